@@ -5,5 +5,37 @@ class DumplineError(Exception):
     """Base of Dumpline's errors."""
 
 
+class BadArgument(DumplineError, ValueError):
+    """An argument, flag or setting has a value that cannot be used."""
+
+
 class UnsupportedDtype(DumplineError, TypeError):
     """The values are not numbers of a type that Dumpline measures."""
+
+
+class DumpNotFound(DumplineError):
+    """A path holds no dump, or more than one."""
+
+
+class RunNotFound(DumplineError, LookupError):
+    """The store has no run of that name."""
+
+
+class NodeNotFound(DumplineError, LookupError):
+    """A name matches no node, or several where one is needed."""
+
+
+class StoreError(DumplineError):
+    """The store is damaged, or was written by a newer release."""
+
+
+class Unavailable(DumplineError):
+    """A store or broker cannot be reached or is full. Trying again later can succeed."""
+
+
+class MissingObject(StoreError):
+    """An object is not in the store."""
+
+
+class BadFile(DumplineError):
+    """One file of a dump cannot be used. The message is the cause; whoever catches it adds the path."""

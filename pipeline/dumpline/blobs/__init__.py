@@ -1,0 +1,1 @@
+"""Where bytes live: stores of results, and the sources that dumps are read from."""

@@ -1,0 +1,1 @@
+"""One reader per dump or graph format. No other part knows a file format."""

@@ -1,0 +1,52 @@
+"""What a format provides: a scanner, which runs in the producer, and a reader, which runs in a worker."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from dumpline.blobs.source import Source
+from dumpline.graph.dataflow import Dataflow
+from dumpline.model.artifacts import Artifact
+from dumpline.model.tensors import Caveat, Record
+from dumpline.model.verdict import Problem
+
+
+@dataclass(frozen=True, slots=True)
+class FoundGraph:
+    name: str
+    """The dump's own name for it."""
+    hash: str
+    artifact: Artifact
+
+
+@dataclass(frozen=True, slots=True)
+class FoundStep:
+    step: int
+    digest: str
+    """Changes whenever the parts would."""
+    location: str
+    parts: Callable[[], list[Artifact]]
+    """Called only for a step that is new or changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class FoundRank:
+    rank: int
+    location: str
+    graphs: list[FoundGraph] = field(default_factory=list)
+    steps: list[FoundStep] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Dump(Protocol):
+    """One job's files, in one format."""
+
+    def expected_ranks(self) -> list[int]:
+        """The ranks that the files show the job to have had, present or not."""
+
+    def scan(self) -> Iterator[FoundRank]:
+        """Each rank that is present, in order, with its steps in order."""
+
+
+Reader = Callable[[Artifact, Source, Mapping[str, Dataflow]], Iterator[Record | Problem | Caveat]]
+"""Yields a part's tensors in execution order. The mapping holds those of the step's graphs that could be parsed."""

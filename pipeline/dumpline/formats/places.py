@@ -1,0 +1,37 @@
+"""The rank and step that folder names give."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MAX_RANK = 65_535
+
+_RANK = r"(?:(?:global_?)?rank|device)[-_= ]?(\d{1,9})"
+_STEP = r"(?:(?:global_?)?step|iter(?:ation)?|checkpoint|ckpt)[-_= ]?(\d{1,15})"
+_TAG = re.compile(rf"(?<![a-z])(?:{_RANK}|{_STEP})(?!\d)[-_. ]?", re.IGNORECASE)
+_NUMBER = re.compile(r"\d{1,15}", re.ASCII)
+
+
+class Place(NamedTuple):
+    rank: int | None
+    step: int | None
+    rest: tuple[str, ...]
+    """What the names say besides."""
+
+
+def place_of(names: Iterable[str], *, bare_steps: bool = True) -> Place:
+    """Inner names win. With `bare_steps`, where no name says `step`, the outermost plain number is the step."""
+    rank = step = None
+    rest = []
+    for name in names:
+        for tag in _TAG.finditer(name):
+            if tag[1]:
+                rank = int(tag[1])
+            else:
+                step = int(tag[2])
+        if left := _TAG.sub("", name).rstrip("-_. ") if _TAG.search(name) else name:
+            rest.append(left)
+    if step is None and bare_steps and (number := next(filter(_NUMBER.fullmatch, rest), None)):
+        step = int(number)
+        rest.remove(number)
+    return Place(rank, step, tuple(rest))

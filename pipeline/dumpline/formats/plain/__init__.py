@@ -1,0 +1,1 @@
+"""A plain folder of `.npy`, `.npz` and `.safetensors` files."""

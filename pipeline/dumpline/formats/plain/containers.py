@@ -1,0 +1,101 @@
+"""Files that hold many named tensors."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+from dumpline.errors import BadFile
+from dumpline.formats.failures import cut_short
+from dumpline.formats.npy import stream_npy
+from dumpline.formats.payload import Layout, from_stream, layout_of
+from dumpline.model.tensors import Chunks, Tensor
+
+Member = tuple[str, Tensor | BadFile]
+
+MAX_INDEX_BYTES = 100_000_000
+MAX_INFLATION = 1100
+"""Deflate cannot pack tighter than about 1,032 to 1, so an archive that claims more has overlapping members."""
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "C64": "complex64",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
+    """In the order in which they were saved."""
+    try:
+        archive = zipfile.ZipFile(stream)
+    except _ZIP_ERRORS:
+        raise BadFile("is cut short or is not a .npz file: it has no zip directory") from None
+    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    if sum(entry.file_size for entry in entries) > MAX_INFLATION * size:
+        raise BadFile(f"claims to unpack to over {MAX_INFLATION:,} times its size")
+    for entry in entries:
+        name = entry.filename.removesuffix(".npy")
+        try:
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise BadFile("is compressed by a method that NumPy doesn't use")
+            with archive.open(entry) as member:
+                tensor = stream_npy(member, entry.file_size)
+                if isinstance(tensor.values, Chunks):
+                    tensor = tensor._replace(values=tensor.values._replace(chunks=_unzipped(name, tensor.values)))
+                yield name, tensor
+        except BadFile as error:
+            yield name, error
+        except _ZIP_ERRORS as error:
+            yield name, BadFile(f"is damaged: {error}")
+
+
+def _unzipped(name: str, values: Chunks) -> Iterator[memoryview]:
+    try:
+        yield from values.chunks
+    except _ZIP_ERRORS as error:
+        raise BadFile(f"{name!r} is damaged: {error}") from None
+
+
+def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
+    """In the order of their bytes."""
+    length = int.from_bytes(stream.read(8), "little")
+    if length > MAX_INDEX_BYTES:
+        raise BadFile(f"is not a .safetensors file: it claims a header of {length:,} bytes")
+    if 8 + length > size:
+        raise cut_short(size, 8 + length)
+    try:
+        index = json.loads(stream.read(length))
+        index.pop("__metadata__", None)
+        entries = sorted((tuple(map(int, entry["data_offsets"])), name, entry) for name, entry in index.items())
+        "".join(index).encode()
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
+        raise BadFile("is not a .safetensors file: its header is not an index of tensors") from None
+    taken = 0
+    for offsets, name, entry in entries:
+        try:
+            layout = _safetensors_layout(entry)
+            if len(offsets) != 2 or offsets[0] < taken or offsets[1] - offsets[0] != layout.nbytes:
+                raise BadFile("has offsets that overlap another tensor's, or don't fit its shape")
+            taken = offsets[1]
+            if 8 + length + taken > size:
+                raise cut_short(size, 8 + length + taken)
+            stream.seek(8 + length + offsets[0])
+            yield name, from_stream(layout, stream)
+        except BadFile as error:
+            yield name, error
+
+
+def _safetensors_layout(entry: dict[str, Any]) -> Layout:
+    dtype, shape = _SAFETENSORS_DTYPES.get(str(entry.get("dtype"))), entry.get("shape")
+    if dtype is None:
+        raise BadFile(f"has the type {entry.get('dtype')!r}, which Dumpline doesn't measure")
+    if not isinstance(shape, list) or not all(type(size) is int for size in shape):
+        raise BadFile("has no valid shape")
+    return layout_of(dtype, tuple(shape))

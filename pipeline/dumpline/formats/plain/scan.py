@@ -1,0 +1,104 @@
+"""Sorting a plain folder's files into ranks and steps."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from dumpline.blobs.source import Listing
+from dumpline.formats.contract import FoundRank, FoundStep
+from dumpline.formats.failures import is_litter
+from dumpline.formats.parts import cut
+from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.model.artifacts import Artifact, Files
+from dumpline.model.codec import digest, encode
+from dumpline.model.verdict import Problem
+
+FORMAT = "plain"
+SUFFIXES = (".npy", ".npz", ".safetensors")
+
+_OTHER_TENSORS = re.compile(r".*\.(?:pth?|bin|ckpt|pkl|h5|hdf5|(?:npy|npz|safetensors)\.\w+)", re.IGNORECASE)
+_DIGITS = re.compile(r"\d+")
+
+_Entry = tuple[str, str, int, int]
+"""A tensor's name, and its file's path, size and time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    names: list[str]
+    """One per file. A container's is the prefix of its members' names."""
+    occurrences: dict[int, int]
+    """For the few files whose name an earlier file of the step has too."""
+
+
+class PlainDump:
+    def __init__(self, root: str, listings: Mapping[str, Listing]) -> None:
+        self._root = root
+        outer = place_of(root.split("/")[-2:], bare_steps=False)
+        self._inside_rank = outer.rank is not None
+        self._steps: dict[int, dict[int, list[_Entry]]] = {}
+        self._problems: dict[int, list[Problem]] = {}
+        for folder, listing in listings.items():
+            self._take(folder, listing, outer.rank or 0, outer.step or 0)
+
+    def expected_ranks(self) -> list[int]:
+        return sorted(self._steps) if self._inside_rank else list(range(max(self._steps, default=0) + 1))
+
+    def scan(self) -> Iterator[FoundRank]:
+        for rank in sorted(self._steps.keys() | self._problems.keys()):
+            steps = []
+            for step, entries in sorted(self._steps.get(rank, {}).items()):
+                entries.sort()
+                folder = posixpath.dirname(entries[0][1])
+                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries)))
+            yield FoundRank(rank, self._root, steps=steps, problems=sorted(self._problems.get(rank, [])))
+
+    def _take(self, folder: str, listing: Listing, outer_rank: int, outer_step: int) -> None:
+        folders = [name for name in folder[len(self._root) :].split("/") if name]
+
+        def locate(names: list[str]) -> tuple[int, int, str]:
+            place = place_of(names)
+            rank = outer_rank if place.rank is None else place.rank
+            return rank, outer_step if place.step is None else place.step, "/".join(place.rest)
+
+        here = locate(folders)
+        problems = list(listing.unusable)
+        for name, size, time in listing.files:
+            base, dot, suffix = name.rpartition(".")
+            suffix = dot + suffix.lower()
+            if suffix not in SUFFIXES or name[0] == ".":
+                if _OTHER_TENSORS.fullmatch(name) and not is_litter(name):
+                    reason = f"may hold tensors, but only {', '.join(SUFFIXES)} files are read"
+                    problems.append(Problem(f"{folder}/{name}", reason))
+                continue
+            if suffix == ".npy":
+                rank, step, label = *here[:2], f"{here[2]}/{base}" if here[2] else base
+            else:  # a container is like a folder of tensors, so its name can give the rank and step too
+                rank, step, label = locate([*folders, base])
+            if rank > MAX_RANK:
+                problems.append(Problem(f"{folder}/{name}", f"has rank {rank}; the limit is {MAX_RANK:,}"))
+                continue
+            self._steps.setdefault(rank, {}).setdefault(step, []).append((label, f"{folder}/{name}", size, time))
+        if problems:
+            self._problems.setdefault(here[0] if here[0] <= MAX_RANK else outer_rank, []).extend(problems)
+
+
+def _parts(entries: list[_Entry]) -> list[Artifact]:
+    """Nothing records the execution order, so names stand in for it, with `layer2` before `layer10`."""
+    entries = sorted(entries, key=lambda entry: _DIGITS.sub(_pad, entry[0]))
+    repeats = [0] * len(entries)
+    for position in range(1, len(entries)):
+        if entries[position][0] == entries[position - 1][0]:
+            repeats[position] = repeats[position - 1] + 1
+    parts = []
+    for span in cut([entry[2] for entry in entries]):
+        names, paths, sizes, times = map(list, zip(*entries[span.start : span.stop], strict=True))
+        plan = Plan(names, {position - span.start: repeats[position] for position in span if repeats[position]})
+        parts.append(Artifact(FORMAT, Files(paths, sizes, times), plan=encode(plan).decode()))
+    return parts
+
+
+def _pad(digits: re.Match[str]) -> str:
+    return digits[0].zfill(20)

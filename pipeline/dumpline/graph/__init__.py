@@ -1,0 +1,1 @@
+"""The graph model: operators, parameters and constants, and what flows between them."""

@@ -1,0 +1,74 @@
+"""A computation graph in columns. A node is its position."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+OPERATOR, PARAMETER, CONSTANT = "operator", "parameter", "constant"
+MONAD = "monad"
+"""The dtype of a token that orders side effects and holds no values."""
+
+_NUMBERED = re.compile(r"-op\d+$")
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    """A negative size is one that is known only at run time."""
+
+
+@dataclass(eq=False)
+class Graph:
+    """Producers come before their consumers, and operators keep the file's order."""
+
+    name: str
+    names: list[str] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)
+    op_types: list[str] = field(default_factory=list)
+    inputs: list[tuple[int, ...]] = field(default_factory=list)
+    """Each node's arguments in order, with -1 for one that the file doesn't define."""
+    outputs: list[tuple[TensorType, ...]] = field(default_factory=list)
+    """One type per output slot."""
+    attributes: list[str] = field(default_factory=list)
+    """A JSON object per node. A constant's value is its attribute `value`."""
+    stacks: list[str] = field(default_factory=list)
+    """See `dumpline.graph.stacks`."""
+    results: list[int] = field(default_factory=list)
+    """The nodes whose values the graph returns."""
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def attributes_of(self, node: int) -> dict[str, Any]:
+        values: dict[str, Any] = json.loads(self.attributes[node])
+        return values
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: node for node, name in enumerate(self.names)}
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """Each node's structural key."""
+        counts: dict[str, int] = {}
+        keys = []
+        for name in self.names:
+            base = stem(name)
+            if base == name:
+                keys.append(name)
+            else:
+                counts[base] = counts.get(base, -1) + 1
+                keys.append(structural_key(base, counts[base]))
+        return keys
+
+
+def stem(name: str) -> str:
+    """An operator's name without its `-opN`."""
+    return _NUMBERED.sub("", name)
+
+
+def structural_key(base: str, ordinal: int) -> str:
+    """A recompile changes an operator's number, but not its place among those of the same scope and type."""
+    return f"{base}#{ordinal}"

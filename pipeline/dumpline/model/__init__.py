@@ -1,0 +1,1 @@
+"""Keys, records, jobs and findings: the values that every other part shares."""

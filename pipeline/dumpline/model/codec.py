@@ -1,0 +1,35 @@
+"""Dataclasses to and from validated JSON, and short digests. Nothing is ever pickled."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+import xxhash
+from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def encode(value: object) -> bytes:
+    kind: type = type(value)
+    return _adapter(kind).dump_json(value)
+
+
+def decode(kind: type[T], data: bytes | str) -> T:
+    """Raises ValueError if `data` is not a `kind`."""
+    key: type = kind
+    value: T = _adapter(key).validate_json(data)
+    return value
+
+
+def digest(*pieces: bytes | str | int) -> str:
+    """Sixteen hex digits that change when any piece does."""
+    state = xxhash.xxh3_64()
+    for piece in pieces:
+        state.update(piece if isinstance(piece, bytes) else str(piece).encode())
+        state.update(b"\0")
+    return state.hexdigest()

@@ -1,0 +1,35 @@
+"""A unit of work. It carries ids only: the store holds everything else."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Stage = Literal["index", "measure", "close", "diagnose"]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    run: str
+    """The run's id, which unlike its name is never used again after a delete."""
+    stage: Stage
+    digest: str = ""
+    """Of the job's inputs."""
+    stamp: int = 0
+    """When those inputs were announced."""
+    step: int = 0
+    rank: int = 0
+    after: tuple[str, ...] = ()
+    """Ids of jobs that must end first, as done or dead-lettered."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.stage}:{self.step}:{self.rank}:{self.digest}:{self.stamp}"
+
+    @property
+    def serial(self) -> bool:
+        """Whether this is the job that folds in others' results, and must run again if asked for while running."""
+        return self.stage == "diagnose"
+
+    def __str__(self) -> str:
+        if self.stage == "measure":
+            return f"measure rank {self.rank}, step {self.step}"
+        return f"close step {self.step}" if self.stage == "close" else f"{self.stage} {self.digest}".strip()

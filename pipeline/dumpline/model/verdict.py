@@ -1,0 +1,53 @@
+"""The answer about a run."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Status = Literal["healthy", "fault", "incomplete"]
+Severity = Literal["fault", "warning", "note"]
+Kind = Literal["non_finite", "divergence", "dead", "frozen", "exploding", "vanishing", "precision", "watchpoint"]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Problem:
+    """Something that could not be read, or is missing."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One cause, at the place where it first shows."""
+
+    kind: Kind
+    severity: Severity
+    rank: int
+    step: int
+    node: str
+    source: str | None
+    summary: str
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A run's status, with its findings, most important first.
+
+    `ranks` and `steps` are those with results. While `finished` is false, more may follow.
+    `caveats` qualify the answer without changing the status.
+    """
+
+    run: str
+    status: Status
+    finished: bool
+    ranks: list[int]
+    steps: list[int]
+    tensors: int
+    findings: list[Finding]
+    problems: list[Problem]
+    caveats: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return asdict(self)
