@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["tests.servers"] if (Path(__file__).parent / "tests/servers.py").exists() else []
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    """No test sees the developer's own store or broker."""
+    for name in [name for name in os.environ if name.startswith("DUMPLINE_") and name != "DUMPLINE_KERNEL"]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real dumps with known answers, which are kept beside the checkout and not in it."""
+    path = Path(__file__).resolve().parent.parent / "shared/corpus"
+    if not path.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the corpus of real dumps is not at {path}")
+    return path
