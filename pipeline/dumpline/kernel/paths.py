@@ -21,7 +21,13 @@ class KernelPath(NamedTuple):
 
 
 def _available() -> dict[str, KernelPath]:
-    return {"numpy": KernelPath("numpy", reference.measure, reference.Accumulator)}
+    try:
+        from dumpline.kernel._native import paths
+    except ImportError:
+        native = {}
+    else:
+        native = {key: KernelPath(f"native ({key})", *functions) for key, functions in paths().items()}
+    return native | {"numpy": KernelPath("numpy", reference.measure, reference.Accumulator)}
 
 
 def _choose(wanted: str | None) -> KernelPath:

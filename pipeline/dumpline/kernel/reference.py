@@ -70,9 +70,10 @@ class Accumulator:
             low, high = min(self._extremes), max(self._extremes)
             with np.errstate(all="ignore"):
                 mean, abs_mean, std, l2 = _combine(self._moments)
-            # Rounding must not carry a mean past the extremes. Adding 0.0 turns -0.0 into 0.0.
-            mean, abs_mean = min(max(mean, low), high), min(abs_mean, max(-low, high))
-            values = (low + 0.0, high + 0.0, mean + 0.0, abs_mean + 0.0, std, l2)
+            # Rounding must not carry a result past the extremes. Adding 0.0 turns -0.0 into 0.0.
+            mean, largest = min(max(mean, low), high), max(abs(low), abs(high))
+            abs_mean = abs(mean) if low >= 0 or high <= 0 else min(abs_mean, largest)
+            values = (low + 0.0, high + 0.0, mean + 0.0, abs_mean, min(std, largest), l2)
             if isinstance(low, int) and isinstance(high, int):
                 integers = (low % 2**64, high % 2**64)
         head = np.array((*self._counts.values(), *values, self._hash.intdigest(), *integers), record.HEAD)
@@ -115,7 +116,7 @@ def measure(dtype: str, data: Buffer) -> bytes:
 def _decode(dtype: str, block: bytearray) -> NDArray[Any]:
     """Integers as they are, and everything else as float64."""
     if dtype == "bool":
-        return np.minimum(np.frombuffer(block, np.uint8), 1)
+        return (np.frombuffer(block, np.uint8) != 0).astype(np.uint8)
     if dtype == "bfloat16" or dtype.startswith("float8"):
         import ml_dtypes
 

@@ -1,0 +1,48 @@
+/* Builds LOOPS for one instruction set. The including file defines PATH_NAME, TARGET, the vector types Floats, Doubles,
+ * Ints and Longs, and the few operations that C's vector operators don't cover. */
+#include "loops_decode.h"
+
+enum { FLOAT_LANES = sizeof(Floats) / sizeof(float) };
+
+TARGET static inline double total(Doubles x) {
+    double sum = x[0];
+    for (size_t lane = 1; lane < sizeof x / sizeof(double); lane++) sum += x[lane];
+    return sum;
+}
+
+/* Adds up small counts held in lanes of 32 or 64 bits. */
+TARGET static inline int64_t total_count(Longs x) {
+    int64_t sum = x[0];
+    for (size_t lane = 1; lane < sizeof x / sizeof(int64_t); lane++) sum += x[lane];
+    return (sum >> 32) + (sum & UINT32_MAX);
+}
+
+/* The address may lie past the end of the data, which a prefetch allows. */
+static inline __attribute__((always_inline)) void prefetch(Upcoming upcoming, size_t element) {
+    __builtin_prefetch((const void *)(upcoming.address + element * upcoming.itemsize));
+}
+
+#define NAMED(name) name##_narrow
+#define Value any_f32
+#define Vector Floats
+#define Mask Ints
+#include "loops_scan.h"
+
+#include "loops_quick.h"
+
+#define load_doubles_wide load_wide
+#define NAMED(name) name##_wide
+#define Value any_f64
+#define Vector Doubles
+#define Mask Longs
+#include "loops_scan.h"
+
+static const Loops LOOPS = {
+    .name = PATH_NAME,
+    .decode = decode,
+    .integer_range = integer_range,
+    .hash_stripes = hash_stripes,
+    .quick_scan = quick_scan,
+    .narrow = {scan_narrow, patch_narrow},
+    .wide = {scan_wide, patch_wide},
+};

@@ -1,0 +1,71 @@
+/* Turns elements into floats or doubles. Included once for each instruction set, after it defines TARGET.
+ * The loops have no branches, so that the compiler vectorises them. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "loops.h"
+
+/* A float of at most 16 bits with `width` bits after its sign. Magnitudes from `special` up are Inf or NaN. */
+TARGET static inline uint32_t small_float_bits(int32_t bits, int width, int fraction, int32_t special) {
+    int bias = (1 << (width - fraction - 1)) - 1;
+    int32_t magnitude = bits & ((1 << width) - 1);
+    uint32_t normal = ((uint32_t)magnitude << (23 - fraction)) + ((uint32_t)(127 - bias) << 23);
+    float tiny = (float)magnitude * (1.0f / (float)(1 << (bias - 1 + fraction)));
+    uint32_t subnormal, is_subnormal = -(uint32_t)(magnitude < 1 << fraction);
+    memcpy(&subnormal, &tiny, sizeof subnormal);
+    uint32_t sign = (uint32_t)(bits >> width) << 31, non_finite = -(uint32_t)(magnitude >= special) & 0x7F800000;
+    return sign | non_finite | (subnormal & is_subnormal) | (normal & ~is_subnormal);
+}
+
+TARGET static inline double complex64_magnitude(double real, double imag) { return sqrt(real * real + imag * imag); }
+
+TARGET static inline double complex128_magnitude(double real, double imag) {
+    if (!isfinite(real) || !isfinite(imag)) return fabs(real) + fabs(imag);
+    /* Finite parts are no fault, so a magnitude beyond float64 is held at its largest value. */
+    double magnitude = hypot(real, imag);
+    return magnitude < DBL_MAX ? magnitude : DBL_MAX;
+}
+
+#define CONVERT(From, To, expression)           \
+    {                                           \
+        const From *in = (const From *)data;    \
+        To *out = (To *)scratch;                \
+        for (; i < n; i++) out[i] = expression; \
+        return scratch;                         \
+    }
+
+TARGET static const void *decode(DtypeId dtype, const uint8_t *restrict data, size_t n, Scratch *restrict scratch) {
+    size_t i = dtype == FLOAT16 ? decode_float16_natively(data, n, scratch) : 0;
+    switch (dtype) {
+        case FLOAT32:
+        case FLOAT64: break;
+        case FLOAT16: CONVERT(any_u16, any_u32, small_float_bits(in[i], 15, 10, 0x7C00))
+        case BFLOAT16: CONVERT(any_u16, any_u32, (uint32_t)in[i] << 16)
+        case FLOAT8_E4M3FN: CONVERT(uint8_t, any_u32, small_float_bits(in[i], 7, 3, 0x7F))
+        case FLOAT8_E5M2: CONVERT(uint8_t, any_u32, small_float_bits(in[i], 7, 2, 0x7C))
+        case INT8: CONVERT(int8_t, any_f32, in[i])
+        case INT16: CONVERT(any_i16, any_f32, in[i])
+        case INT32: CONVERT(any_i32, any_f64, in[i])
+        case INT64: CONVERT(any_i64, any_f64, (double)in[i])
+        case BOOL8:
+        case UINT8: CONVERT(uint8_t, any_f32, in[i])
+        case UINT16: CONVERT(any_u16, any_f32, in[i])
+        case UINT32: CONVERT(any_u32, any_f64, in[i])
+        case UINT64: CONVERT(any_u64, any_f64, (double)(uint32_t)(in[i] >> 32) * 0x1p32 + (double)(uint32_t)in[i])
+        case COMPLEX64: CONVERT(any_f32, any_f64, complex64_magnitude(in[2 * i], in[2 * i + 1]))
+        case COMPLEX128: CONVERT(any_f64, any_f64, complex128_magnitude(in[2 * i], in[2 * i + 1]))
+    }
+    return data;
+}
+
+TARGET static void integer_range(const uint8_t *data, size_t n, uint64_t flip, int64_t range[2]) {
+    int64_t least = range[0], greatest = range[1];
+    for (size_t i = 0; i < n; i++) {
+        int64_t value = (int64_t)(((const any_u64 *)data)[i] ^ flip);
+        least = value < least ? value : least;
+        greatest = value > greatest ? value : greatest;
+    }
+    range[0] = least;
+    range[1] = greatest;
+}
