@@ -116,13 +116,13 @@ def measure(dtype: str, data: Buffer) -> bytes:
 def _decode(dtype: str, block: bytearray) -> NDArray[Any]:
     """Integers as they are, and everything else as float64."""
     if dtype == "bool":
-        return (np.frombuffer(block, np.uint8) != 0).astype(np.uint8)
+        return np.frombuffer(block, np.uint8).astype(bool).astype(np.uint8)
     if dtype == "bfloat16" or dtype.startswith("float8"):
         import ml_dtypes
 
         size = itemsize(dtype)
         bits = np.frombuffer(block, f"<u{size}").astype(f"=u{size}", copy=False)
-        return bits.view(getattr(ml_dtypes, dtype)).astype(np.float64)
+        return np.asarray(bits.view(getattr(ml_dtypes, dtype)), np.float64)
     values = np.frombuffer(block, np.dtype(dtype).newbyteorder("<"))
     if values.dtype.kind == "c":
         return _magnitudes(values)
