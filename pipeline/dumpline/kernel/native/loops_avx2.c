@@ -1,4 +1,4 @@
-/* The loops for x86-64 with AVX2, FMA and F16C. Only functions marked TARGET use those, so the module loads anywhere. */
+/* The loops for x86-64 with AVX2, FMA and F16C. Only functions marked TARGET use those, so it loads anywhere. */
 #include "loops.h"
 
 #ifndef __x86_64__
@@ -32,12 +32,20 @@ TARGET static inline Doubles load_doubles_narrow(const any_f32 *values) {
     return _mm256_cvtps_pd((__m128)_mm_loadu_si128((const void *)values));
 }
 
-/* Returns how many elements it converted. */
-TARGET static inline size_t decode_float16_natively(const uint8_t *data, size_t n, Scratch *scratch) {
+/* One shuffle puts each of eight bfloat16 in the upper half of a float. An index of -1 gives a zero byte. */
+TARGET static inline __m256 widen_bfloat16(__m128i halves) {
+    __m256i order = _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706,
+                                      -1, 0x0908, -1, 0x0B0A, -1, 0x0D0C, -1, 0x0F0E);
+    return (__m256)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(halves), order);
+}
+
+/* Converts whole vectors of float16 or bfloat16, and returns how many elements those were. */
+TARGET static inline size_t decode_natively(DtypeId dtype, const uint8_t *data, size_t n, Scratch *scratch) {
     size_t i = 0;
 #pragma GCC unroll 4
     for (; i + 8 <= n; i += 8) {
-        _mm256_storeu_ps(scratch->narrow + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(data + 2 * i))));
+        __m128i halves = _mm_loadu_si128((const void *)(data + 2 * i));
+        _mm256_storeu_ps(scratch->narrow + i, dtype == FLOAT16 ? _mm256_cvtph_ps(halves) : widen_bfloat16(halves));
     }
     return i;
 }

@@ -36,7 +36,9 @@ TARGET static inline double complex128_magnitude(double real, double imag) {
     }
 
 TARGET static const void *decode(DtypeId dtype, const uint8_t *restrict data, size_t n, Scratch *restrict scratch) {
-    size_t i = dtype == FLOAT16 ? decode_float16_natively(data, n, scratch) : 0;
+    size_t i = 0;
+    if (dtype == FLOAT16) i = decode_natively(FLOAT16, data, n, scratch);
+    if (dtype == BFLOAT16) i = decode_natively(BFLOAT16, data, n, scratch);
     switch (dtype) {
         case FLOAT32:
         case FLOAT64: break;

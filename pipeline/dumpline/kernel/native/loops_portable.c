@@ -27,9 +27,9 @@ static inline Doubles load_doubles_narrow(const any_f32 *values) { return (Doubl
 static inline Floats add_square_narrow(Floats sum, Floats x) { return sum + x * x; }
 static inline Doubles add_square_wide(Doubles sum, Doubles x) { return sum + x * x; }
 
-/* Returns how many elements it converted: none, as plain C has no float16. */
-static inline size_t decode_float16_natively(const uint8_t *data, size_t n, Scratch *scratch) {
-    (void)data, (void)n, (void)scratch;
+/* Returns how many elements it converted: none, as plain C has no 16-bit floats. */
+static inline size_t decode_natively(DtypeId dtype, const uint8_t *data, size_t n, Scratch *scratch) {
+    (void)dtype, (void)data, (void)n, (void)scratch;
     return 0;
 }
 

@@ -58,8 +58,12 @@ void moments_add(Moments *moments, const Loops *loops, bool wide, const void *va
     Scratch scratch;
     Scan scan = {.abs_sum = NAN};
     size_t patched = 0;
-    if (moments->quick && n == BLOCK) scan = loops->quick_scan(values, upcoming);
-    if (!suits_quick_scan(&scan) && !moments->patching) scan = floats->scan(values, n, upcoming);
+    if (moments->quick && n == BLOCK) {
+        scan = loops->quick_scan(values, upcoming);
+        if (isfinite(scan.abs_sum) && !suits_quick_scan(&scan)) scan = floats->scan(values, n, upcoming);
+    } else if (!moments->patching) {
+        scan = floats->scan(values, n, upcoming);
+    }
     if (!isfinite(scan.abs_sum)) {
         patched = floats->patch(values, n, &scratch, &moments->counts, upcoming);
         moments->patching = patched > 0;
