@@ -25,8 +25,8 @@ typedef struct {
 } Scan;
 
 typedef struct {
-    /* Sums in double about the first value. That bounds cancellation in the variance however far the mean is from zero,
-     * and gives a constant block none at all. If any value is non-finite so is `abs_sum`, and the rest means nothing. */
+    /* Sums in double about the first value. That bounds cancellation in the variance however large the mean is,
+     * and gives a constant block none. If any value is non-finite so is `abs_sum`, and the rest means nothing. */
     Scan (*scan)(const void *values, size_t n, Upcoming upcoming);
     /* Copies values with the first finite one in place of each NaN and Inf, and returns how many those were. */
     size_t (*patch)(const void *values, size_t n, void *patched, Counts *counts, Upcoming upcoming);
