@@ -27,10 +27,16 @@ class Blobs(Protocol):
         """Fewer bytes come back only where the object ends. Raises `MissingObject`."""
 
     def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
-        """Write `new` only if the object now holds `old`, or is absent where `old` is None."""
+        """Write `new` only if the object now holds `old`, or is absent where `old` is None.
+
+        After `Unavailable`, it may or may not have been written.
+        """
 
     def keys(self, prefix: str) -> Iterator[str]:
         """Every key below `prefix`, which ends with `/`, in order of their UTF-8 bytes."""
 
     def delete(self, keys: Iterable[str]) -> None:
         """Keys that are absent are passed over."""
+
+    def warnings(self) -> list[str]:
+        """Settings of the backend that could lose objects, each as a line to show at start."""

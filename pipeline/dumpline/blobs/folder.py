@@ -73,6 +73,9 @@ class FolderBlobs:
                     os.rmdir(f"{self.url}/{folder}")
                     folder = os.path.dirname(folder)
 
+    def warnings(self) -> list[str]:
+        return []
+
     def _write(self, key: str, chunks: Iterable[bytes], *, sync: bool) -> None:
         path = f"{self.url}/{key}"
         draft = f"{self.url}/.drafts/{os.urandom(12).hex()}"

@@ -1,5 +1,6 @@
-"""From a URL or path to the backend that serves it."""
+"""From a URL or path to the backend that serves it. redis and boto3 are slow to import, so they wait until needed."""
 
+import functools
 import os
 
 from dumpline.blobs.contract import Blobs
@@ -9,11 +10,32 @@ from dumpline.errors import BadArgument
 
 
 def open_blobs(url: str) -> Blobs:
-    scheme, separator, _ = url.partition("://")
-    if not separator:
-        return FolderBlobs(os.path.expanduser(url))
-    raise BadArgument(f"A store is a folder; {scheme}:// is not supported")
+    """Touches no server. A process gets the same object for the same store, and threads can share it."""
+    return _open(url if "://" in url else os.path.abspath(os.path.expanduser(url)), os.getpid())
 
 
 def open_source(location: str) -> Source:
-    return LocalSource()
+    scheme, separator, _ = location.partition("://")
+    if not separator:
+        return LocalSource()
+    if scheme == "s3":
+        from dumpline.blobs.s3_source import S3Source
+
+        return S3Source()
+    raise BadArgument(f"A dump is read from a path or s3://; {scheme}:// is not supported")
+
+
+@functools.lru_cache(maxsize=32)
+def _open(url: str, process: int) -> Blobs:
+    scheme, separator, _ = url.partition("://")
+    if not separator:
+        return FolderBlobs(url)
+    if scheme in ("redis", "rediss"):
+        from dumpline.blobs.redis import RedisBlobs
+
+        return RedisBlobs(url)
+    if scheme == "s3":
+        from dumpline.blobs.s3 import S3Blobs
+
+        return S3Blobs(url)
+    raise BadArgument(f"A store is a folder, redis://, rediss:// or s3://; {scheme}:// is not supported")
