@@ -1,0 +1,131 @@
+"""Many files in one object, for workers that cannot see the producer's disk.
+
+A pack is the files' bytes end to end, and nothing else. Its index is kept by whoever keeps the paths.
+"""
+
+import errno
+import io
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from dumpline.blobs.contract import Blobs
+from dumpline.blobs.read_ahead import ReadAhead
+from dumpline.blobs.source import Listing, Source
+from dumpline.errors import StoreError
+
+CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class PackIndex:
+    """Where each file lies, in the order of the paths that were packed."""
+
+    key: str
+    offsets: list[int]
+    lengths: list[int]
+    failures: dict[int, tuple[int, str]] = field(default_factory=dict)
+    """From the position of each file that could not be read to its errno and strerror."""
+
+
+def write_pack(blobs: Blobs, key: str, source: Source, paths: Sequence[str], sizes: Sequence[int]) -> PackIndex:
+    """Packs each file up to its listed size. One that cannot be read is recorded, and the rest are still packed."""
+    index = PackIndex(key, [], [])
+
+    def chunks() -> Iterator[bytes]:
+        end = 0
+        for position, (path, size) in enumerate(zip(paths, sizes, strict=True)):
+            start = end
+            try:
+                for chunk in _file_chunks(source, path, size):
+                    end += len(chunk)
+                    yield chunk
+            except OSError as error:
+                index.failures[position] = error.errno or errno.EIO, error.strerror or str(error)
+            index.offsets.append(start)
+            index.lengths.append(end - start)
+
+    blobs.put_stream(key, _gathered(chunks()))
+    return index
+
+
+def _file_chunks(source: Source, path: str, size: int) -> Iterator[bytes]:
+    if size <= CHUNK_BYTES:
+        yield source.read(path, size)
+        return
+    with source.open(path) as stream:
+        while size and (chunk := stream.read(min(size, CHUNK_BYTES))):
+            size -= len(chunk)
+            yield chunk
+
+
+def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Spares a folder store one system call per small file."""
+    held, size = [], 0
+    for chunk in chunks:
+        held.append(chunk)
+        size += len(chunk)
+        if size >= CHUNK_BYTES:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)
+
+
+class PackSource:
+    """Serves the packed files under their original paths.
+
+    Without `read_ahead`, each `read` or `open` is one ranged GET of that file alone, held in memory.
+    """
+
+    def __init__(self, blobs: Blobs, index: PackIndex, paths: Sequence[str], *, read_ahead: bool = True) -> None:
+        if not len(paths) == len(index.offsets) == len(index.lengths):
+            raise StoreError(f"The index of {index.key} in the store {blobs.url} does not fit its {len(paths):,} files")
+        self._blobs = blobs
+        self._index = index
+        self._positions = {path: position for position, path in enumerate(paths)}
+        size = max(map(sum, zip(index.offsets, index.lengths, strict=True)), default=0)
+        self._ahead = ReadAhead(self._fetch, size) if read_ahead else None
+
+    def resolve(self, path: str) -> str:
+        return path
+
+    def is_file(self, path: str) -> bool:
+        return path in self._positions
+
+    def list(self, folder: str) -> Listing:
+        """A pack keeps no times, so they are all 0."""
+        prefix = folder.rstrip("/") + "/"
+        below = {path[len(prefix) :]: at for path, at in self._positions.items() if path.startswith(prefix)}
+        if not below:
+            raise _not_found(folder)
+        return Listing(
+            folders=sorted({name.partition("/")[0] for name in below if "/" in name}),
+            files=[(name, self._index.lengths[at], 0) for name, at in below.items() if "/" not in name],
+        )
+
+    def read(self, path: str, limit: int) -> bytes:
+        start, length = self._range(path)
+        return (self._ahead.read if self._ahead else self._fetch)(start, min(length, limit))
+
+    def open(self, path: str) -> BinaryIO:
+        start, length = self._range(path)
+        return self._ahead.open(start, length) if self._ahead else io.BytesIO(self._fetch(start, length))
+
+    def _range(self, path: str) -> tuple[int, int]:
+        position = self._positions.get(path)
+        if position is None:
+            raise _not_found(path)
+        if failure := self._index.failures.get(position):
+            raise OSError(*failure, path)
+        return self._index.offsets[position], self._index.lengths[position]
+
+    def _fetch(self, start: int, length: int) -> bytes:
+        data = self._blobs.get_range(self._index.key, start, length) if length else b""
+        if len(data) < length:
+            raise StoreError(f"{self._index.key} in the store {self._blobs.url} is cut short. Push the dump again")
+        return data
+
+
+def _not_found(path: str) -> OSError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
