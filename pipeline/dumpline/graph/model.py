@@ -7,6 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 OPERATOR, PARAMETER, CONSTANT = "operator", "parameter", "constant"
+SUBGRAPH = "subgraph"
+"""A function in a text graph. Its input is the value that it returns, and its consumers call it or pass it on."""
+CALL = "call"
+"""The type of an operator that calls a subgraph. The callee is its first input."""
 MONAD = "monad"
 """The dtype of a token that orders side effects and holds no values."""
 
@@ -21,7 +25,11 @@ class TensorType(NamedTuple):
 
 @dataclass(eq=False)
 class Graph:
-    """Producers come before their consumers, and operators keep the file's order."""
+    """Names are unique, and operators keep the file's order.
+
+    Producers come before their consumers, except in a damaged file and from one subgraph to another.
+    The columns from `scopes` to `declarations` are either empty or whole.
+    """
 
     name: str
     names: list[str] = field(default_factory=list)
@@ -37,6 +45,20 @@ class Graph:
     """See `dumpline.graph.stacks`."""
     results: list[int] = field(default_factory=list)
     """The nodes whose values the graph returns."""
+    scopes: list[str] = field(default_factory=list)
+    """Each operator's scope, which a name such as `loss[:Scalar]` doesn't show."""
+    owners: list[str] = field(default_factory=list)
+    """The name of the subgraph that holds each node. Empty for the entry graph, and for constants."""
+    ids: list[str] = field(default_factory=list)
+    """What the file calls each node where it is an input."""
+    declarations: list[bytes] = field(default_factory=list)
+    """Each node's types and values in the file's own encoding, for the compatibility layer."""
+    unnamed: list[int] = field(default_factory=list)
+    """The nodes whose names the reader had to make up."""
+    controls: set[tuple[int, int]] = field(default_factory=set)
+    """The inputs that only order execution, as node and position."""
+    problems: list[str] = field(default_factory=list)
+    """What is wrong with the file. Each reads on from the file's path."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -44,6 +66,13 @@ class Graph:
     def attributes_of(self, node: int) -> dict[str, Any]:
         values: dict[str, Any] = json.loads(self.attributes[node])
         return values
+
+    def owner_of(self, node: int) -> str:
+        return self.owners[node] if self.owners else ""
+
+    @cached_property
+    def scope_names(self) -> list[str]:
+        return self.scopes or [name.rpartition("/")[0] for name in self.names]
 
     @cached_property
     def positions(self) -> dict[str, int]:

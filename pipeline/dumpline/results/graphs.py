@@ -1,46 +1,66 @@
-"""A parsed graph as one Parquet object."""
+"""A parsed graph as one Parquet object.
+
+It has one row, whose cells are lists. A column with few distinct values, such as the source stacks, is held as those
+values and a code per node, so that nodes share them again when the graph is read back.
+"""
 
 import json
+from itertools import accumulate, chain, pairwise
+from typing import Any
 
 import pyarrow as pa
 
+from dumpline.graph.columns import coded
 from dumpline.graph.model import Graph, TensorType
 from dumpline.results.parquet import from_parquet, to_parquet
 
-_SCHEMA = pa.schema(
-    [
-        ("name", pa.string()),
-        ("kind", pa.string()),
-        ("op_type", pa.string()),
-        ("inputs", pa.list_(pa.int32())),
-        ("outputs", pa.string()),
-        ("attributes", pa.string()),
-        ("stack", pa.string()),
-    ]
-)
+_TEXT, _BYTES, _NUMBER = pa.large_string(), pa.large_binary(), pa.int32()
+_PLAIN = {"names": _TEXT, "ids": _TEXT, "problems": _TEXT, "results": _NUMBER, "unnamed": _NUMBER}
+_CODED = {
+    "kinds": _TEXT,
+    "op_types": _TEXT,
+    "outputs": _TEXT,
+    "attributes": _TEXT,
+    "stacks": _TEXT,
+    "scopes": _TEXT,
+    "owners": _TEXT,
+    "declarations": _BYTES,
+}
 
 
 def encode_graph(graph: Graph) -> bytes:
-    spelled = {types: json.dumps(types) for types in set(graph.outputs)}
-    outputs = [spelled[types] for types in graph.outputs]
-    columns = [graph.names, graph.kinds, graph.op_types, graph.inputs, outputs, graph.attributes, graph.stacks]
-    about = {"graph": json.dumps({"name": graph.name, "results": graph.results})}
-    return to_parquet(pa.table(columns, schema=_SCHEMA.with_metadata(about)), repeating=_SCHEMA.names[1:])
+    cells = {name: pa.array(getattr(graph, name), kind) for name, kind in _PLAIN.items()}
+    for name, kind in _CODED.items():
+        values, codes = coded(getattr(graph, name))
+        cells[name] = pa.array(list(map(json.dumps, values)) if name == "outputs" else values, kind)
+        cells[f"{name}_codes"] = pa.array(codes, _NUMBER)
+    cells["name"] = pa.array([graph.name], _TEXT)
+    cells["input_counts"] = pa.array(list(map(len, graph.inputs)), _NUMBER)
+    cells["inputs"] = pa.array(list(chain.from_iterable(graph.inputs)), _NUMBER)
+    cells["controls"] = pa.array(list(chain.from_iterable(sorted(graph.controls))), _NUMBER)
+    row = {name: pa.LargeListArray.from_arrays([0, len(cell)], cell) for name, cell in cells.items()}
+    return to_parquet(pa.table(row), repeating=[])
 
 
 def decode_graph(data: bytes, key: str) -> Graph:
     table = from_parquet(data, key)
-    about = json.loads(table.schema.metadata[b"graph"])
-    names, kinds, op_types, inputs, outputs, attributes, stacks = (column.to_pylist() for column in table.columns)
-    types = {text: tuple(TensorType(dtype, tuple(shape)) for dtype, shape in json.loads(text)) for text in set(outputs)}
+
+    def cell(name: str) -> list[Any]:
+        values: list[Any] = table[name][0].values.to_numpy(zero_copy_only=False).tolist()
+        return values
+
+    columns = {name: cell(name) for name in _PLAIN}
+    for name in _CODED:
+        values = list(map(_types, cell(name))) if name == "outputs" else cell(name)
+        columns[name] = list(map(values.__getitem__, cell(f"{name}_codes")))
+    flat, controls = tuple(cell("inputs")), cell("controls")
     return Graph(
-        about["name"],
-        names,
-        kinds,
-        op_types,
-        list(map(tuple, inputs)),
-        [types[text] for text in outputs],
-        attributes,
-        stacks,
-        about["results"],
+        cell("name")[0],
+        inputs=[flat[start:end] for start, end in pairwise(accumulate(cell("input_counts"), initial=0))],
+        controls=set(zip(controls[::2], controls[1::2], strict=True)),
+        **columns,
     )
+
+
+def _types(text: str) -> tuple[TensorType, ...]:
+    return tuple(TensorType(dtype, tuple(shape)) for dtype, shape in json.loads(text))

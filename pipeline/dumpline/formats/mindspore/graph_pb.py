@@ -1,116 +1,158 @@
-"""From a dump's `.pb` file to the graph model."""
+"""From a `.pb` file, of a dump or of `save_graphs`, to the graph model."""
 
-import json
-import math
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from dumpline.errors import BadFile
+from dumpline.formats.mindspore.declarations import Declaration, Declarations, text_of
 from dumpline.formats.mindspore.schema import message_class
 from dumpline.formats.mindspore.source_lines import frames_in
-from dumpline.graph.model import CONSTANT, MONAD, OPERATOR, PARAMETER, Graph, TensorType
+from dumpline.formats.mindspore.wire import locate_damage
+from dumpline.graph.checks import Problems, check_cycles, quote, separate_names
+from dumpline.graph.model import CALL, CONSTANT, OPERATOR, PARAMETER, Graph
 from dumpline.graph.stacks import pack_stack
 
-_DTYPES = {
-    1: "bool",
-    **{2 + place: f"int{8 << place}" for place in range(4)},
-    **{6 + place: f"uint{8 << place}" for place in range(4)},
-    **{10 + place: f"float{16 << place}" for place in range(3)},
-    13: "string",
-    43: MONAD,
-    44: MONAD,
-    46: "bfloat16",
-    48: "int4",
-}
-_SCALARS = {"bool_val", "int_val", "uint_val", "float_val", "double_val", "str_val"}
+MAX_BYTES = 2**31 - 1
+
+# The first field of a model is its version, its domain or its graph. A bare graph's is an operator.
+_MODEL_STARTS = b"\x08\x12\x18\x22"
 
 
-def parse_graph(data: bytes) -> Graph:
-    try:
-        proto = message_class("ModelProto").FromString(data).graph
-    except DecodeError:
-        raise BadFile("is cut short, or is not a MindSpore graph: it cannot be parsed as one") from None
-    if not proto.node and not proto.parameters:
+def parse_graph(data: bytes, *, saved_pass: bool = False) -> Graph:
+    """Reads a model, or a bare graph. `saved_pass` is for an `ms_output_*.pb` of `save_graphs`. Raises BadFile."""
+    if len(data) > MAX_BYTES:
+        raise BadFile(f"is too large: {len(data):,} bytes, and a graph file can have {MAX_BYTES:,}")
+    graph = _parse(data, in_model=data[:1] in _MODEL_STARTS, saved_pass=saved_pass)
+    if not any(kind and name for kind, name in zip(graph.op_types, graph.ids, strict=True)):
         raise BadFile("is empty, or is not a MindSpore graph: it holds no operators")
-    return graph_of(proto)
-
-
-def graph_of(proto: Any) -> Graph:
-    graph = Graph(_text(proto.name))
-    positions: dict[str, int] = {}
-
-    def add(reference: str, name: str, kind: str, op_type: str, outputs: Any, attributes: dict[str, Any]) -> None:
-        positions[reference] = len(graph.names)
-        graph.names.append(_text(name))
-        graph.kinds.append(kind)
-        graph.op_types.append(_text(op_type))
-        graph.outputs.append(outputs)
-        graph.attributes.append(json.dumps(attributes) if attributes else "{}")
-
-    for parameter in proto.parameters:
-        add(parameter.name, parameter.name, PARAMETER, "Parameter", _types(parameter.type), {})
-    for constant in proto.const_vals:
-        name, value = constant.full_name or constant.key, constant.value
-        add(constant.key, name, CONSTANT, "Const", _constant_types(value), {"value": _value(value)})
-    graph.inputs.extend([()] * len(graph))
-    graph.stacks.extend([""] * len(graph))
-
-    stacks: dict[str, str] = {}
-    for node in proto.node:
-        graph.inputs.append(tuple(positions.get(each.name, -1) for each in node.input))
-        address = _text(node.source_address)
-        if address not in stacks:
-            stacks[address] = pack_stack(frames_in(address))
-        graph.stacks.append(stacks[address])
-        name = node.full_name or f"{_text(node.scope)}/{_text(node.op_type)}-op{_text(node.name)}"
-        attributes = {_text(each.name): _value(each.value) for each in node.attribute}
-        add(node.name, name, OPERATOR, node.op_type, _types(node.output_type), attributes)
-    graph.results.extend(positions[each.name] for each in proto.outputs if each.name in positions)
+    if saved_pass:
+        graph.declarations.clear()
     return graph
 
 
-def _text(value: str | bytes) -> str:
-    """proto2 hands over a string that isn't UTF-8 as bytes."""
-    return value if isinstance(value, str) else value.decode(errors="replace")
+def parse_bare_graph(data: bytes) -> Graph:
+    """Reads an encoded GraphProto, which may be empty. Raises BadFile."""
+    return _parse(data, in_model=False, saved_pass=False)
 
 
-def _types(proto: Any) -> tuple[TensorType, ...]:
-    if proto.HasField("sequence_type"):
-        return tuple(_type(each) for each in proto.sequence_type.elem_types)
-    return (_type(proto),) if proto.data_type else ()
+def _parse(data: bytes, *, in_model: bool, saved_pass: bool) -> Graph:
+    try:
+        proto = message_class("ModelProto" if in_model else "GraphProto", variant="outline").FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        where = locate_damage(data, in_model=in_model)
+        raise BadFile(f"is cut short, or is not a MindSpore graph: {where}") from None
+    return _Reader(saved_pass).read(proto.graph if in_model else proto)
 
 
-def _type(proto: Any) -> TensorType:
-    if proto.HasField("tensor_type"):
-        tensor = proto.tensor_type
-        return TensorType(_DTYPES.get(tensor.elem_type, ""), tuple(each.size for each in tensor.shape.dim))
-    return TensorType(_DTYPES.get(proto.data_type, ""), ())
+class _Reader:
+    def __init__(self, saved_pass: bool) -> None:
+        self.graph = Graph("")
+        self.problems = Problems()
+        self.declarations = Declarations("pass" if saved_pass else "dump")
+        self.declared: list[Declaration] = []
+        self.references: list[list[str]] = []
+        self.calls: list[tuple[str, int]] = []
+
+    def read(self, proto: Any) -> Graph:
+        graph = self.graph
+        graph.name = text_of(proto.name)
+        try:
+            self._read_values(proto)
+            self._read_operators(proto)
+        except (DecodeError, UnicodeDecodeError):
+            name = quote(text_of(graph.ids[-1])) if graph.ids else "the first node"
+            raise BadFile(f"is damaged, or is not a MindSpore graph: the type or values of {name} are broken") from None
+        graph.outputs = [each.outputs for each in self.declared]
+        graph.attributes = [each.attributes for each in self.declared]
+        graph.declarations = [each.encoded for each in self.declared]
+        graph.names, graph.ids = _texts(graph.names), _texts(graph.ids)
+        graph.op_types, graph.scopes = _texts(graph.op_types), _texts(graph.scopes)
+        self._name_nodes()
+        positions = self._link()
+        graph.results = [positions[name] for each in proto.outputs if (name := text_of(each.name)) in positions]
+        check_cycles(graph, self.problems)
+        graph.problems = self.problems.listed()
+        return graph
+
+    def _read_values(self, proto: Any) -> None:
+        graph = self.graph
+        for parameter in proto.parameters:
+            graph.ids.append(parameter.name)
+            graph.names.append(parameter.name)
+            self.declared.append(self.declarations.of_node(parameter.type))
+        parameters = len(graph)
+        for constant in proto.const_vals:
+            graph.ids.append(constant.key)
+            graph.names.append(constant.full_name or constant.key)
+            self.declared.append(self.declarations.of_constant(constant.value if constant.HasField("value") else None))
+        constants = len(graph) - parameters
+        graph.kinds = [PARAMETER] * parameters + [CONSTANT] * constants + [OPERATOR] * len(proto.node)
+        graph.op_types = ["Parameter"] * parameters + ["Const"] * constants
+        graph.scopes, graph.stacks, graph.inputs = [""] * len(graph), [""] * len(graph), [()] * len(graph)
+
+    def _read_operators(self, proto: Any) -> None:
+        graph, declare = self.graph, self.declarations.of_node
+        stacks: dict[bytes, str] = {}
+        shared: dict[str, str] = {}
+        for position, node in enumerate(proto.node, len(graph)):
+            graph.ids.append(node.name)
+            graph.names.append(node.full_name)
+            graph.op_types.append(shared.setdefault(op_type := node.op_type, op_type))
+            graph.scopes.append(shared.setdefault(scope := node.scope, scope))
+            # Slicing a repeated field is much faster than iterating over it.
+            self.declared.append(declare(node.output_type, node.output_i, *node.attribute[:]))
+            names: list[str] = []
+            for edge in node.input[:]:
+                if edge.type == 1:
+                    graph.controls.add((position, len(names)))
+                names.append(edge.name)
+            self.references.append(names)
+            address = node.source_address
+            if (stack := stacks.get(address)) is None:
+                stack = stacks[address] = pack_stack(frames_in(text_of(address)))
+            graph.stacks.append(stack)
+
+    def _name_nodes(self) -> None:
+        graph, first = self.graph, len(self.graph.inputs)
+        graph.unnamed = [node for node, name in enumerate(graph.names) if not name]
+        for node in graph.unnamed:
+            number = graph.ids[node] or str(node - first + 1 if node >= first else node + 1)
+            if node < first:
+                graph.names[node] = f"{graph.op_types[node]}_{number}"
+                continue
+            if not graph.op_types[node] and not graph.ids[node]:
+                # save_graphs writes a call as an empty entry, and refers to it by its place.
+                graph.op_types[node] = CALL
+                self.calls.append((number, node))
+            graph.names[node] = f"{graph.scopes[node]}/{graph.op_types[node]}-op{number}".removeprefix("/")
+        for node, name in separate_names(graph.names):
+            self.problems.add(
+                f"has several nodes named {quote(name)}: a later one is shown as {quote(graph.names[node])}"
+            )
+
+    def _link(self) -> dict[str, int]:
+        graph = self.graph
+        positions = dict(zip(graph.ids, range(len(graph)), strict=True))
+        if len(positions) < len(graph):
+            for node, name in enumerate(graph.ids):
+                if name and positions[name] != node:
+                    self.problems.add(f"has several nodes with the id {quote(name)}: inputs refer to the last one")
+        positions.pop("", None)
+        for number, node in self.calls:
+            positions.setdefault(number, node)
+        known = positions.__getitem__
+        for names in self.references:
+            try:
+                graph.inputs.append(tuple(map(known, names)))
+            except KeyError:
+                reader = quote(graph.names[len(graph.inputs)])
+                names = list(map(text_of, names))
+                graph.inputs.append(tuple(positions.get(name, -1) for name in names))
+                for name in (name for name in names if name not in positions):
+                    self.problems.add(f"has a dangling input: {reader} reads {quote(name)}, which it does not define")
+        return positions
 
 
-def _constant_types(value: Any) -> tuple[TensorType, ...]:
-    if value.HasField("tensor_val"):
-        return (TensorType(_DTYPES.get(value.tensor_val.data_type, ""), tuple(value.tensor_val.dims)),)
-    # The token that starts a chain of side effects is saved with no value at all.
-    return (TensorType(_DTYPES.get(value.dtype, "") if value.ListFields() else MONAD, ()),)
-
-
-def _value(proto: Any) -> Any:
-    for field, value in proto.ListFields():
-        if field.name in _SCALARS:
-            return _scalar(value)
-        if field.name[:-1] in _SCALARS:
-            return [_scalar(each) for each in value]
-        if field.name == "values":
-            return [_value(each) for each in value]
-        if field.name == "dict_val":
-            return {_text(each.key): _value(each.value) for each in value}
-        if field.name == "type_val":
-            return _type(value).dtype
-    return None
-
-
-def _scalar(value: Any) -> Any:
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return _text(value) if isinstance(value, bytes) else value
+def _texts(column: list[Any]) -> list[str]:
+    return list(map(text_of, column)) if bytes in set(map(type, column)) else column
