@@ -1,0 +1,1 @@
+"""Interfaces of other tools, for code that was written against them."""

@@ -1,0 +1,10 @@
+"""The graph interface of MindInsight's debugger, releases 1.0 and 1.1, with its quirks."""
+
+from dumpline.compat.mindinsight.errors import DebuggerError
+from dumpline.compat.mindinsight.graph_handler import GraphHandler, NodeBasicInfo
+from dumpline.formats.mindspore.schema import message_class
+
+GraphProto = message_class("GraphProto", variant="declared")
+TensorProto = message_class("TensorProto", variant="declared")
+
+__all__ = ["DebuggerError", "GraphHandler", "GraphProto", "NodeBasicInfo", "TensorProto"]
