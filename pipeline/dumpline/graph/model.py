@@ -13,6 +13,8 @@ CALL = "call"
 """The type of an operator that calls a subgraph. The callee is its first input."""
 MONAD = "monad"
 """The dtype of a token that orders side effects and holds no values."""
+UNKNOWN_RANK = (-2,)
+"""The shape of a tensor of which not even the number of dimensions is known."""
 
 _NUMBERED = re.compile(r"-op\d+$")
 

@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from dumpline.formats.mindspore.schema import Variant, message_class
-from dumpline.graph.model import MONAD, TensorType
+from dumpline.graph.model import MONAD, UNKNOWN_RANK, TensorType
 
 TENSOR, TUPLE, LIST = 14, 31, 32
 LARGE = 1024
@@ -102,7 +102,13 @@ class Declarations:
 
     def _slots(self, proto: Any) -> tuple[TensorType, ...]:
         if proto.HasField("sequence_type"):
-            return tuple(self._type(each) for each in proto.sequence_type.elem_types)
+            elements = proto.sequence_type.elem_types
+            if self._variant == "pass" or any(each.tensor_type.HasField("shape") for each in elements):
+                return tuple(map(self._type, elements))
+            # A dump leaves out the shapes of a tuple's tensors, so no shape does not mean a scalar.
+            return tuple(
+                self._type(each)._replace(shape=UNKNOWN_RANK * (each.data_type == TENSOR)) for each in elements
+            )
         return (self._type(proto),) if proto.data_type else ()
 
     def _type(self, proto: Any) -> TensorType:
@@ -123,7 +129,7 @@ class Declarations:
             if field.name == "dict_val":
                 return {text_of(each.key): self._value(each.value) for each in value}
             if field.name == "type_val":
-                return self._type(value).dtype
+                return self._type(value).dtype or None
         return [] if proto.dtype in (TUPLE, LIST) else None
 
 

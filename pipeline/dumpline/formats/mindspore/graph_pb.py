@@ -8,6 +8,7 @@ from dumpline.errors import BadFile
 from dumpline.formats.mindspore.declarations import Declaration, Declarations, text_of
 from dumpline.formats.mindspore.schema import message_class
 from dumpline.formats.mindspore.source_lines import frames_in
+from dumpline.formats.mindspore.tuples import fill_tuple_shapes
 from dumpline.formats.mindspore.wire import locate_damage
 from dumpline.graph.checks import Problems, check_cycles, quote, separate_names
 from dumpline.graph.model import CALL, CONSTANT, OPERATOR, PARAMETER, Graph
@@ -72,6 +73,7 @@ class _Reader:
         positions = self._link()
         graph.results = [positions[name] for each in proto.outputs if (name := text_of(each.name)) in positions]
         check_cycles(graph, self.problems)
+        fill_tuple_shapes(graph)
         graph.problems = self.problems.listed()
         return graph
 

@@ -13,11 +13,15 @@ _LONGEST = 4096
 
 def frames_in(text: str) -> list[Frame]:
     """In the order in which they are written."""
-    return [frame for line in text.split("\n") if (frame := frame_in(line[:_LONGEST]))]
+    return [frame for line in text.split("\n") if (frame := frame_in(line))]
+
+
+def frame_in(line: str) -> Frame | None:
+    return _parse(line[:_LONGEST])
 
 
 @lru_cache(maxsize=8192)
-def frame_in(line: str) -> Frame | None:
+def _parse(line: str) -> Frame | None:
     rest = line.partition(_MARK)[2].replace("\0", "").rstrip()
     place = _PLACE.search(rest, 1)
     if place is None:
