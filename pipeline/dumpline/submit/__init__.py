@@ -1,0 +1,1 @@
+"""Finding artifacts, uploading them and enqueueing their jobs."""
