@@ -60,7 +60,8 @@ def _differences(old: Side, former: int, new: Side, node: int) -> dict[str, tupl
         found["outputs"] = before.outputs[former], after.outputs[node]
     if old.attributes[former] != new.attributes[node]:
         were, are = before.attributes_of(former), after.attributes_of(node)
-        found["attributes"] = _without(were, are), _without(are, were)
+        if were != are:  # one file may write 1 where another has 1.0
+            found["attributes"] = _without(were, are), _without(are, were)
     if before.scope_names[former] != after.scope_names[node]:
         found["scope"] = before.scope_names[former], after.scope_names[node]
     return found

@@ -44,15 +44,14 @@ class Side:
                 self.shapes[node] = numbers.setdefault((key, repeats[counted]), len(numbers))
         for node in producers_first(graph)[0]:
             if graph.kinds[node] == OPERATOR:
-                key = (
-                    self.look(node),
-                    self._stem(graph.owner_of(node)),
-                    *map(self.shapes.__getitem__, graph.inputs[node]),
-                )
+                key = self.look(node), self.owner(node), *map(self.shapes.__getitem__, graph.inputs[node])
                 self.shapes[node] = numbers.setdefault(key, len(numbers))
 
     def place(self, node: int) -> tuple[str, str]:
         return self.graph.op_types[node], self.graph.scope_names[node]
+
+    def owner(self, node: int) -> str:
+        return self._stem(self.graph.owner_of(node))
 
     def look(self, node: int) -> Hashable:
         return self.place(node), self.attributes[node], self.graph.outputs[node]
@@ -73,8 +72,10 @@ Key = Callable[[Side, int], Hashable]
 
 # From the surest evidence to the weakest. With True, equal keys pair up in order; else only a key that is unique does.
 _ROUNDS: list[tuple[Key, bool]] = [
+    (lambda side, node: (side.place(node), side.graph.stacks[node], side.owner(node)), False),
     (lambda side, node: (side.look(node), side.graph.stacks[node]), False),
     (lambda side, node: (side.place(node), side.graph.stacks[node]), False),
+    (lambda side, node: side.graph.stacks[node] and (side.look(node), side.graph.stacks[node], side.owner(node)), True),
     (lambda side, node: side.graph.stacks[node] and (side.look(node), side.graph.stacks[node]), True),
     (lambda side, node: side.graph.stacks[node] and (side.graph.op_types[node], side.graph.stacks[node]), True),
     (lambda side, node: side.place(node), False),
