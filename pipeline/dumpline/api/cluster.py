@@ -1,0 +1,122 @@
+"""What the workers are doing, and putting back on the queue what they have not done."""
+
+import os
+from dataclasses import dataclass
+
+from dumpline.api.stores import Location, open_store, store_url
+from dumpline.blobs.urls import open_blobs
+from dumpline.errors import BadArgument, RunNotFound, StoreError, Unavailable
+from dumpline.ledger.contract import Progress
+from dumpline.ledger.roster import Worker
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import RunEntry
+from dumpline.results.snapshot import Snapshot
+from dumpline.results.store import Store
+from dumpline.submit.broker import Broker
+from dumpline.submit.producer import pending_jobs
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    job: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunStatus:
+    run: str | None
+    """None if the store has no such run; the id if the store cannot be reached."""
+    id: str
+    waiting: int
+    running: int
+    done: int
+    lag_seconds: float
+    """The age of its oldest open job."""
+    stranded: bool
+    """Whether the store shows unfinished work for which the broker has no job."""
+    dead_letters: list[Letter]
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    broker: str
+    store: str
+    queue_depth: int
+    workers: list[Worker]
+    runs: list[RunStatus]
+    warnings: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    requeued: dict[str, int]
+    """Jobs, by the run's name."""
+    dropped: list[str]
+    """Ids of runs that had dead letters and have since been deleted."""
+
+
+def broker_url(broker: str | None) -> str:
+    if url := broker or os.environ.get("DUMPLINE_BROKER"):
+        return url
+    raise BadArgument("No broker is set. Give --broker redis://host:6379/0, or set DUMPLINE_BROKER.")
+
+
+def status(*, broker: str | None = None, store: Location | None = None) -> Status:
+    """Of each run that the broker has had jobs for, or should have."""
+    queue, url = Broker(broker_url(broker)), store_url(store)
+    ledger, warnings = queue.ledger, queue.warnings()
+    # The ledger is read before and after the store, so that a run that is merely moving never looks stranded.
+    before = ledger.progress()
+    try:
+        opened = open_store(url)
+        names = {entry.id: entry.name for entry in _entries(opened)}
+        unfinished = {run for run in names if not before.get(run, Progress()).open and _is_unfinished(opened, run)}
+    except Unavailable as error:
+        names, unfinished = {run: run for run in before}, set()
+        warnings.append(str(error))
+    progress, lags, runs = ledger.progress(), ledger.lags(), []
+    for run in sorted(progress.keys() | unfinished):
+        jobs, name = progress.get(run, Progress()), names.get(run)
+        letters = [Letter(str(each.job), each.cause) for each in ledger.dead_letters(run)] if jobs.dead else []
+        stranded = run in unfinished and jobs == before.get(run, Progress()) and not letters
+        if name or jobs.open or letters:
+            counts = (jobs.waiting, jobs.running, jobs.done)
+            runs.append(RunStatus(name, run, *counts, lags.get(run, 0.0), stranded, letters))
+    return Status(queue.url, open_blobs(url).url, sum(run.waiting for run in runs), queue.workers(), runs, warnings)
+
+
+def retry(run: str | None = None, *, broker: str | None = None, store: Location | None = None) -> Retried:
+    """Requeues dead letters, and what else the store shows as unfinished or unreadable. By default, of every run."""
+    queue, opened = Broker(broker_url(broker)), open_store(store)
+    progress = queue.ledger.progress()  # first, so that a run that begins meanwhile is not taken for a deleted one
+    entries = _entries(opened) if run is None else [opened.find(run)]
+    requeued = {}
+    for entry in entries:
+        try:
+            pending = pending_jobs(opened.blobs, Keys(entry.id))
+        except RunNotFound:
+            continue  # it is being deleted
+        dead = [letter.job for letter in queue.ledger.dead_letters(entry.id)]
+        if dead or not all(job.serial for job in pending) or _is_unfinished(opened, entry.id):
+            jobs = list({job.id: job for job in [*pending, *dead]}.values())
+            queue.enqueue(jobs)
+            requeued[entry.name] = len(jobs)
+
+    gone = progress.keys() - {entry.id for entry in entries} if run is None and opened.exists else set()
+    ended = sorted(each for each in gone if not progress[each].open)
+    for each in ended:
+        queue.ledger.forget(each)
+    return Retried(requeued, [each for each in ended if progress[each].dead])
+
+
+def _entries(store: Store) -> list[RunEntry]:
+    return [entry for entry in map(store.lookup, store.names()) if entry]
+
+
+def _is_unfinished(store: Store, run: str) -> bool:
+    keys = Keys(run)
+    try:
+        return inbox.has_announcements(store.blobs, keys) or Snapshot(store.blobs, keys).manifest.waiting > 0
+    except (RunNotFound, StoreError):
+        return False  # `dumpline runs` reports it, and no job could mend it

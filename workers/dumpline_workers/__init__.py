@@ -1,0 +1,1 @@
+"""Dumpline's Celery workers: `celery -A dumpline_workers worker`."""
