@@ -1,5 +1,7 @@
 """From a `.pb` file, of a dump or of `save_graphs`, to the graph model."""
 
+from bisect import bisect_right
+from itertools import pairwise, repeat
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -52,7 +54,9 @@ class _Reader:
         self.problems = Problems()
         self.declarations = Declarations("pass" if saved_pass else "dump")
         self.declared: list[Declaration] = []
-        self.references: list[list[str]] = []
+        self.references: list[str] = []
+        """The inputs of all operators, end to end: a list for each would keep the garbage collector busy."""
+        self.starts = [0]
         self.calls: list[tuple[str, int]] = []
 
     def read(self, proto: Any) -> Graph:
@@ -94,7 +98,7 @@ class _Reader:
         graph.scopes, graph.stacks, graph.inputs = [""] * len(graph), [""] * len(graph), [()] * len(graph)
 
     def _read_operators(self, proto: Any) -> None:
-        graph, declare = self.graph, self.declarations.of_node
+        graph, declare, references, starts = self.graph, self.declarations.of_node, self.references, self.starts
         stacks: dict[bytes, str] = {}
         shared: dict[str, str] = {}
         for position, node in enumerate(proto.node, len(graph)):
@@ -104,12 +108,11 @@ class _Reader:
             graph.scopes.append(shared.setdefault(scope := node.scope, scope))
             # Slicing a repeated field is much faster than iterating over it.
             self.declared.append(declare(node.output_type, node.output_i, *node.attribute[:]))
-            names: list[str] = []
             for edge in node.input[:]:
                 if edge.type == 1:
-                    graph.controls.add((position, len(names)))
-                names.append(edge.name)
-            self.references.append(names)
+                    graph.controls.add((position, len(references) - starts[-1]))
+                references.append(edge.name)
+            starts.append(len(references))
             address = node.source_address
             if (stack := stacks.get(address)) is None:
                 stack = stacks[address] = pack_stack(frames_in(text_of(address)))
@@ -143,16 +146,12 @@ class _Reader:
         positions.pop("", None)
         for number, node in self.calls:
             positions.setdefault(number, node)
-        known = positions.__getitem__
-        for names in self.references:
-            try:
-                graph.inputs.append(tuple(map(known, names)))
-            except KeyError:
-                reader = quote(graph.names[len(graph.inputs)])
-                names = list(map(text_of, names))
-                graph.inputs.append(tuple(positions.get(name, -1) for name in names))
-                for name in (name for name in names if name not in positions):
-                    self.problems.add(f"has a dangling input: {reader} reads {quote(name)}, which it does not define")
+        references, first = _texts(self.references), len(graph.inputs)
+        found = tuple(map(positions.get, references, repeat(-1)))
+        graph.inputs += [found[start:end] for start, end in pairwise(self.starts)]
+        for at in (at for at, producer in enumerate(found) if producer < 0):
+            reader, name = quote(graph.names[first + bisect_right(self.starts, at) - 1]), quote(references[at])
+            self.problems.add(f"has a dangling input: {reader} reads {name}, which it does not define")
         return positions
 
 
