@@ -22,7 +22,7 @@ from dumpline.submit.broker import Broker
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 90
 DUMPLINE = (sys.executable, "-m", "dumpline")
 CELERY = (sys.executable, "-m", "celery", "-A", "dumpline_workers", "worker")
 

@@ -1,0 +1,84 @@
+"""A small dump with its result from a clean local run, and a way to hold a worker in the middle of a job."""
+
+import contextlib
+import os
+
+import numpy as np
+
+import dumpline
+from dumpline.api.stores import open_store
+from dumpline.blobs.urls import open_source
+from dumpline.formats.discovery import find_dump
+from dumpline.submit.producer import Producer
+from tests.cluster import wait_for
+
+RUN = "job"
+
+
+def write_dump(folder, *, nan=True):
+    """Two ranks of six steps. The NaN is at rank 1, step 4."""
+    random = np.random.default_rng(0)
+    for rank in range(2):
+        for step in range(6):
+            place = folder / f"rank_{rank}" / f"step_{step}"
+            place.mkdir(parents=True)
+            for name in ("a", "b", "c"):
+                values = random.normal(size=50).astype(np.float32)
+                if nan and (rank, step, name) == (1, 4, "b"):
+                    values[7] = np.nan
+                np.save(place / f"{name}.npy", values)
+    return folder
+
+
+def push(cluster, dump, *, run=RUN, upload=False):
+    """Returns the run's id."""
+    source, store = open_source(str(dump)), open_store(cluster.store)
+    path = source.resolve(str(dump))
+    found, entry = find_dump(source, path), store.own(path, run)
+    producer = Producer(store.blobs, entry, source, path, cluster.broker.enqueue, upload)
+    producer.mirror(found.scan(), found.expected_ranks())
+    return entry.id
+
+
+def result_of(run):
+    return run.verdict, run.tensors().to_pylist()
+
+
+def assert_same_as_a_clean_run(cluster, dump):
+    cluster.wait_until_idle()
+    verdict, rows = result_of(dumpline.analyze(dump, run=RUN, store=cluster.folder / "clean", concurrency=1))
+    assert rows
+    assert verdict.status != "incomplete"
+    assert result_of(dumpline.open_run(RUN, store=cluster.store)) == (verdict, rows)
+
+
+def attempts(cluster, outcome, stage="measure"):
+    return cluster.broker.ledger.totals()[0].get((stage, outcome), 0)
+
+
+class Snag:
+    """Puts a named pipe in the place of a file of rank 0, step 2. Whoever reads it waits, as on a hung filesystem."""
+
+    def __init__(self, dump):
+        self._path, self._aside = dump / "rank_0/step_2/b.npy", dump.parent / "aside"
+        self._path.rename(self._aside)
+        os.mkfifo(self._path)
+        self._pipe = None
+
+    def catch(self):
+        """Returns once a job is stuck. Later readers find the real file."""
+
+        def opened():
+            with contextlib.suppress(OSError):
+                return os.fdopen(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK), "wb")
+
+        self._pipe = wait_for(opened, "a worker to read the pipe")
+        self.remove()
+
+    def remove(self):
+        self._aside.replace(self._path)
+
+    def release(self):
+        """Gives the stuck job the file's bytes."""
+        with self._pipe:
+            self._pipe.write(self._path.read_bytes())
