@@ -87,7 +87,7 @@ def test_totals_count_each_attempt_by_how_it_ended(redis_url):
     assert ledger.lags().keys() == {"a"}
     ledger.finish(ledger.claim("w", LONG), [])
     attempts, seconds = ledger.totals()
-    expected = {"lost": 1, "failed": 1, "postponed": 2, "dead": 1, "done": 1}
+    expected = {"lost": 1, "failed": 1, "postponed": 2, "buried": 1, "done": 1}
     assert attempts == {("measure", outcome): number for outcome, number in expected.items()}
     assert (seconds.keys(), ledger.lags()) == ({"measure"}, {})
 

@@ -39,18 +39,21 @@ def test_a_killed_child_is_replaced_and_its_job_does_not_wait_for_the_lease(clus
     assert_same_as_a_clean_run(cluster, dump)
     assert attempts(cluster, "lost") == 1
     assert "died with signal 9 (SIGKILL)" in worker.wait_for_event("process_lost")["message"]
+    assert all("level" in json.loads(line) for line in worker.output.splitlines())
 
 
 def test_a_killed_worker_loses_no_step(cluster, dump):
     worker, _ = stuck_worker(cluster, dump, **SHORT)
     other = cluster.start_worker()
-    worker.kill()
+    worker.process.kill()  # its stuck child must die with it, or that would renew the lease for ever
     assert_same_as_a_clean_run(cluster, dump)
     assert (0, 2) in [(job.get("rank"), job.get("step")) for job in other.events("job")]
     wait_for(lambda: len(cluster.broker.workers()) == 1, "the dead worker to leave the roster")
 
 
-def test_workers_ride_out_a_killed_redis(cluster, dump, redis):
+def test_workers_ride_out_a_killed_redis(cluster, dump, redis, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    cluster.env["TMPDIR"] = str(scratch)
     worker, snag = stuck_worker(cluster, dump, **SHORT)
     redis.kill()
     snag.release()
@@ -58,7 +61,7 @@ def test_workers_ride_out_a_killed_redis(cluster, dump, redis):
     wait_for(lambda: child in [each["pid"] for each in worker.events("unavailable")], "the job to fail to finish")
     redis.start()
     assert_same_as_a_clean_run(cluster, dump)
-    assert worker.stop() == 0
+    assert (worker.stop(), os.listdir(scratch)) == (0, [])
 
 
 def test_an_idle_worker_rides_out_a_frozen_redis(cluster, dump, redis):
@@ -138,7 +141,7 @@ def test_a_poison_artifact_is_dead_lettered_while_all_else_finishes(cluster, tmp
 
     verdict = dumpline.open_run(RUN, store=cluster.store).verdict
     assert (verdict.status, verdict.tensors) == ("incomplete", 33)
-    assert (attempts(cluster, "failed"), attempts(cluster, "dead")) == (2, 1)
+    assert (attempts(cluster, "failed"), attempts(cluster, "buried")) == (2, 1)
     (letter,) = status(cluster)["runs"][0]["dead_letters"]
     assert letter["job"] == "measure rank 1, step 3"
     assert key in letter["cause"]

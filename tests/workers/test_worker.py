@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -162,3 +164,14 @@ def test_a_command_with_no_broker_says_how_to_give_one(command, tmp_path):
     done = subprocess.run([*DUMPLINE, command], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout, os.listdir(tmp_path)) == (2, "", [])
     assert "DUMPLINE_BROKER" in done.stderr
+
+
+def test_the_documented_acl_rights_are_enough(dump, redis, tmp_path):
+    (rights,) = re.findall(r"^ACL SETUSER .*", (Path(__file__).parents[2] / "docs/stores.md").read_text(), re.MULTILINE)
+    redis.client().execute_command(*rights.split())
+    url = redis.url.replace("//", "//lab:PASSWORD@")
+    with Cluster(tmp_path, broker=url, store=url, source_roots=dump) as cluster:
+        cluster.start_worker()
+        push(cluster, dump)
+        assert_same_as_a_clean_run(cluster, dump)
+    assert redis.client().acl_log() == []

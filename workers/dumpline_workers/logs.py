@@ -2,7 +2,6 @@
 
 import json
 import logging
-import warnings
 from datetime import UTC, datetime
 
 LOGGER = logging.getLogger("dumpline")
@@ -27,9 +26,8 @@ def install() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines())
     logging.getLogger().handlers = [handler]
+    logging.getLogger("multiprocessing").handlers = [handler]  # the pool's, which does not propagate
     logging.captureWarnings(True)
-    # Celery announces a change to a default that the app sets itself, each time that it reconnects.
-    warnings.filterwarnings("ignore", category=PendingDeprecationWarning, module="celery")
     for name in ("boto3", "botocore", "urllib3"):  # below this level they log request headers, tokens included
         logging.getLogger(name).setLevel(logging.WARNING)
 

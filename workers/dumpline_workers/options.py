@@ -1,16 +1,25 @@
 """Celery's settings. The ledger gives every guarantee, so Celery only has to deliver wake-ups and keep running."""
 
+import warnings
 from typing import Any
 
+from celery.exceptions import CPendingDeprecationWarning
 from kombu import Exchange, Queue
+from kombu.transport.virtual import QoS
 
 from dumpline.blobs.redis_client import connect, key_prefix
 from dumpline.config.settings import Settings
 from dumpline.submit.broker import QUEUE
 
-# These features write to Redis, as do remote control, declaring a queue and emulating acknowledgements. With them all
-# off, a worker can start and run on a full Redis.
-WORKER_FLAGS = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+
+def adjust(worker: Any) -> None:
+    """What Celery has no setting for."""
+    # These write to Redis, as do remote control, declaring a queue and emulating acknowledgements. With them all off,
+    # a worker can start and run on a full Redis.
+    worker.options.update(without_gossip=True, without_mingle=True, without_heartbeat=True)
+    # Each lost connection would leave a file of undelivered wake-ups, and a notice about a default that is set below.
+    QoS.restore_at_shutdown = False
+    warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
 
 
 def celery_options(settings: Settings) -> dict[str, Any]:

@@ -15,8 +15,7 @@ from dumpline.config.settings import Settings, load_settings
 from dumpline.errors import BadArgument, DumplineError, Unavailable
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
-from dumpline_workers import logs, metrics
-from dumpline_workers.options import WORKER_FLAGS
+from dumpline_workers import logs, metrics, options
 
 EXIT_UNUSABLE = 2
 RETRY_SECONDS = 2
@@ -28,7 +27,7 @@ class Startup(bootsteps.Step):  # type: ignore[misc]
     def __init__(self, worker: Any, **_: Any) -> None:
         # Celery's own handler comes later, and a container's first process ignores a signal that has none.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        worker.options.update(WORKER_FLAGS)
+        options.adjust(worker)
         settings = load_settings()
         try:
             if worker.pool_cls is not TaskPool:

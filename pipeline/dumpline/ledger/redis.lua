@@ -162,7 +162,7 @@ end
 function operations.finish(run, id, token, following, cause)
   local job = held(run, id, token)
   if not job then return end
-  end_attempt(job, cause and 'dead' or 'done')
+  end_attempt(job, cause and 'buried' or 'done')
   call('HDEL', key(run, 'jobs'), id)
   call('ZREM', key(run, 'ages'), id)
   if cause then

@@ -1,0 +1,18 @@
+# From the root of a checkout: docker build -f deploy/Dockerfile -t dumpline .
+FROM python:3.12 AS build
+WORKDIR /source
+COPY pyproject.toml setup.py MANIFEST.in README.md ./
+COPY pipeline pipeline
+COPY workers workers
+# The import fails the build if the C kernel did not compile, which pip alone would let pass.
+RUN python -m venv /opt/dumpline \
+    && /opt/dumpline/bin/pip install --no-cache-dir . \
+    && /opt/dumpline/bin/python -c "import dumpline.kernel._native"
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --user-group --create-home dumpline
+COPY --from=build /opt/dumpline /opt/dumpline
+ENV PATH=/opt/dumpline/bin:$PATH
+USER 10001:10001
+WORKDIR /home/dumpline
+CMD ["dumpline", "worker"]

@@ -1,0 +1,106 @@
+"""The Kubernetes manifests, the alert rules, the Slurm script and the sample settings."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import yaml
+
+from dumpline.config.settings import Settings, load_settings
+from dumpline.model.jobs import Job
+from tests.cluster import Cluster, WorkerProcess, wait_for
+from tests.servers import find_program, free_port
+
+ROOT = Path(__file__).resolve().parents[2]
+DEPLOY = ROOT / "deploy"
+MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))
+VALIDATE = [os.path.join(os.path.dirname(sys.executable), "kubernetes-validate"), "--strict"]
+
+
+def load(variables, monkeypatch):
+    """Settings pass over names that they don't know, so a misspelt one is caught here."""
+    assert {name.removeprefix("DUMPLINE_").lower() for name in variables} <= Settings.model_fields.keys()
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return load_settings()
+
+
+def test_the_sample_settings_load_and_state_the_true_defaults(monkeypatch):
+    monkeypatch.setenv("DUMPLINE_S3_TIMEOUT", "9")
+    lines = (ROOT / "configs/worker.env").read_text().splitlines()
+    settings = load(dict(line.split("=", 1) for line in lines if line and line[0] != "#"), monkeypatch)
+    assert settings.source_roots == ["/shared/dumps", "s3://your-bucket/dumps"]
+    assert "change-me" not in repr(settings)
+    for name in ("lease", "max_attempts", "job_timeout", "log_level", "metrics_host"):
+        assert getattr(settings, name) == Settings.model_fields[name].default
+
+
+def test_the_manifests_pass_a_strict_validation_that_a_misspelt_key_fails(tmp_path):
+    done = subprocess.run([*VALIDATE, *MANIFESTS], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("passed")) == (0, 5), done.stdout
+    spoilt = tmp_path / "autoscaler.yaml"
+    spoilt.write_text((DEPLOY / "kubernetes/autoscaler.yaml").read_text().replace("minReplicas", "minReplica"))
+    assert subprocess.run([*VALIDATE, spoilt], capture_output=True).returncode != 0
+
+
+def test_the_manifests_give_a_worker_settings_that_load(monkeypatch):
+    found = {each["kind"]: each for path in MANIFESTS for each in yaml.safe_load_all(path.read_text())}
+    (container,) = found["Deployment"]["spec"]["template"]["spec"]["containers"]
+    settings = load(
+        found["ConfigMap"]["data"] | {each["name"]: each["value"] for each in container["env"]}, monkeypatch
+    )
+    assert settings.metrics_port == container["ports"][0]["containerPort"]
+    assert f"@{found['Service']['metadata']['name']}:" in settings.broker
+
+
+def test_prometheus_loads_the_alerts_and_fires_one_on_a_real_workers_metrics(tmp_path, redis_url, request):
+    program, port, metrics_port = find_program("prometheus"), free_port(), free_port()
+    rules = DEPLOY / "prometheus/alerts.yaml"
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(rules)],
+        "scrape_configs": [{"job_name": "dumpline", "static_configs": [{"targets": [f"127.0.0.1:{metrics_port}"]}]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    server = WorkerProcess([program, f"--web.listen-address=127.0.0.1:{port}"], {}, tmp_path / "prometheus.log")
+    request.addfinalizer(server.kill)
+
+    def ask(path):
+        assert server.process.poll() is None, server.output
+        with contextlib.suppress(OSError), build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as got:
+            return json.load(got)["data"]
+
+    def firing():
+        alerts = (ask("/api/v1/alerts") or {}).get("alerts", [])
+        return [(each["labels"]["alertname"], each["annotations"]) for each in alerts if each["state"] == "firing"]
+
+    with Cluster(tmp_path, broker=redis_url, store=str(tmp_path / "store"), metrics_port=metrics_port) as cluster:
+        ledger = cluster.broker.ledger
+        ledger.add([Job("a", "measure")])
+        ledger.bury(ledger.claim("w", 600), "bad", [])
+        cluster.start_worker()
+        ((name, annotations),) = wait_for(firing, "an alert")
+        assert (name, annotations["summary"][:7]) == ("DumplineDeadLetters", "1 jobs ")
+        (group,) = ask("/api/v1/rules")["groups"]
+        assert {rule["health"] for rule in group["rules"]} == {"ok"}
+        texts = [path.read_text() for path in (*DEPLOY.glob("prometheus/*"), *MANIFESTS, ROOT / "docs/workers.md")]
+        named = set(re.findall(r"dumpline_\w+", "".join(texts)))
+        assert named == {each for each in ask("/api/v1/label/__name__/values") if each.startswith("dumpline_")}
+
+
+def test_the_slurm_script_starts_a_worker_from_a_file_of_settings(tmp_path, redis_url):
+    """A two-line script takes the place of srun, so the #SBATCH lines are not tested."""
+    script, srun, settings = DEPLOY / "slurm/workers.sbatch", tmp_path / "srun", tmp_path / "worker.env"
+    subprocess.run([find_program("shellcheck"), script], check=True)
+    srun.write_text('#!/bin/sh\nshift; exec "$@"\n')
+    srun.chmod(0o755)
+    settings.write_text(f"DUMPLINE_BROKER={redis_url}\nDUMPLINE_SOURCE_ROOTS={tmp_path}\n")
+    path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
+    with Cluster(tmp_path, broker=redis_url, store="store", env={"PATH": path, "SLURM_CPUS_PER_TASK": "3"}) as cluster:
+        cluster.start_worker(["bash", script, settings], broker="")
+        assert [(each.concurrency, each.source_roots) for each in cluster.broker.workers()] == [(3, [str(tmp_path)])]
