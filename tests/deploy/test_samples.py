@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import pytest
 import yaml
 
 from dumpline.config.settings import Settings, load_settings
@@ -30,10 +31,11 @@ def load(variables, monkeypatch):
     return load_settings()
 
 
-def test_the_sample_settings_load_and_state_the_true_defaults(monkeypatch):
+@pytest.mark.parametrize("ending", ["", "\r"])
+def test_the_sample_settings_load_and_state_the_true_defaults(monkeypatch, ending):
     monkeypatch.setenv("DUMPLINE_S3_TIMEOUT", "9")
     lines = (ROOT / "configs/worker.env").read_text().splitlines()
-    settings = load(dict(line.split("=", 1) for line in lines if line and line[0] != "#"), monkeypatch)
+    settings = load(dict(f"{line}{ending}".split("=", 1) for line in lines if line and line[0] != "#"), monkeypatch)
     assert settings.source_roots == ["/shared/dumps", "s3://your-bucket/dumps"]
     assert "change-me" not in repr(settings)
     for name in ("lease", "max_attempts", "job_timeout", "log_level", "metrics_host"):

@@ -54,11 +54,13 @@ def test_a_killed_worker_loses_no_step(cluster, dump):
 def test_workers_ride_out_a_killed_redis(cluster, dump, redis, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     cluster.env["TMPDIR"] = str(scratch)
-    worker, snag = stuck_worker(cluster, dump, **SHORT)
+    worker, snag = stuck_worker(cluster, dump, concurrency=2, **SHORT)
+    wait_for(lambda: attempts(cluster, "done") >= 11, "the other child to run out of jobs")
     redis.kill()
+    wait_for(lambda: "Cannot connect" in worker.output, "Celery to notice")
     snag.release()
-    child = worker.children()[0]
-    wait_for(lambda: child in [each["pid"] for each in worker.events("unavailable")], "the job to fail to finish")
+    children = set(worker.children())
+    wait_for(lambda: children & {each["pid"] for each in worker.events("unavailable")}, "a job to fail to finish")
     redis.start()
     assert_same_as_a_clean_run(cluster, dump)
     assert (worker.stop(), os.listdir(scratch)) == (0, [])

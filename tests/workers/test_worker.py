@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -117,6 +118,14 @@ def test_a_worker_waits_for_a_redis_that_is_not_up_yet_and_can_be_stopped_meanwh
     assert stopped.stop() == 0
     redis.start()
     assert_same_as_a_clean_run(cluster, dump)
+
+
+def test_a_worker_under_nohup_outlives_its_terminal(cluster, dump):
+    worker = cluster.start_worker(["nohup", *DUMPLINE, "worker"])
+    worker.signal_all(signal.SIGHUP)
+    push(cluster, dump)
+    assert_same_as_a_clean_run(cluster, dump)
+    assert (worker.process.poll(), worker.events("stopping")) == (None, [])
 
 
 def test_a_worker_that_cannot_work_says_why_and_exits(cluster, redis):

@@ -21,12 +21,13 @@ EXIT_UNUSABLE = 2
 RETRY_SECONDS = 2
 
 
-class Startup(bootsteps.Step):  # type: ignore[misc]
+class Startup(bootsteps.StartStopStep):  # type: ignore[misc]
     """Waits for servers that are down, and exits on what waiting cannot mend."""
 
     def __init__(self, worker: Any, **_: Any) -> None:
         # Celery's own handler comes later, and a container's first process ignores a signal that has none.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        self._on_hangup = signal.getsignal(signal.SIGHUP)
         options.adjust(worker)
         settings = load_settings()
         try:
@@ -38,6 +39,10 @@ class Startup(bootsteps.Step):  # type: ignore[misc]
         except DumplineError as error:
             logs.event(logging.ERROR, "cannot_start", str(error))
             raise SystemExit(EXIT_UNUSABLE) from None
+
+    def start(self, worker: Any) -> None:
+        # Celery restarts on a hangup, even under nohup, with a command that fails if it was run as `python -m celery`.
+        signal.signal(signal.SIGHUP, self._on_hangup)
 
 
 def _server_warnings(settings: Settings) -> list[str]:

@@ -12,9 +12,13 @@ PREFIX = "DUMPLINE_"
 DAY_SECONDS = 86_400
 
 
+def _word(text: str) -> str:
+    return text.strip().lower()
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_ignore_empty=True, extra="ignore", frozen=True, hide_input_in_errors=True
+        env_prefix=PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True, str_strip_whitespace=True
     )
 
     store: str = Field(".dumpline", repr=False)
@@ -26,7 +30,7 @@ class Settings(BaseSettings):
     job_timeout: int = Field(900, ge=1, le=DAY_SECONDS)
     metrics_port: int | None = Field(None, ge=1, le=65_535)
     metrics_host: str = "127.0.0.1"
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_word)] = "info"
 
     @field_validator("source_roots", mode="before")
     @classmethod
