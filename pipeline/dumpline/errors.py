@@ -17,6 +17,10 @@ class DumpNotFound(DumplineError):
     """A path holds no dump, or more than one."""
 
 
+class DumpChanged(DumplineError):
+    """A dump's files changed in the middle of a scan."""
+
+
 class RunNotFound(DumplineError, LookupError):
     """The store has no run of that name."""
 

@@ -10,6 +10,8 @@ class Blobs(Protocol):
     Every method raises `Unavailable` if the backend cannot be reached or is full.
     """
 
+    def __hash__(self) -> int: ...
+
     @property
     def url(self) -> str:
         """Names the store in messages. It holds no credentials."""

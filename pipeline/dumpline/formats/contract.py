@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from dumpline.blobs.source import Source
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
 from dumpline.model.tensors import Caveat, Record
 from dumpline.model.verdict import Problem
+
+T = TypeVar("T")
+
+
+class Memo:
+    """Lets whoever scans a dump again and again skip the folders that haven't changed. This one skips nothing."""
+
+    def recall(self, path: str, look: Callable[[str], T]) -> T:
+        """`look(path)`, or what it gave last time. A path is always looked at in the same way."""
+        return look(path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +37,8 @@ class FoundStep:
     location: str
     parts: Callable[[], list[Artifact]]
     """Called only for a step that is new or changed."""
+    whole: bool
+    """Whether the files show that the job has finished writing it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ def problem_of(path: str, error: BadFile | OSError) -> Problem:
     if isinstance(error, BadFile):
         return Problem(path, str(error))
     reason = f"{UNREADABLE}: {error.strerror or error}"
-    if isinstance(error, PermissionError):
+    if type(error) is PermissionError and not path.startswith("s3://"):
         reason += ". MindSpore lets only a dump's owner read it: run as that user, or have them run chmod -R a+rX on it"
     return Problem(path, reason)
 

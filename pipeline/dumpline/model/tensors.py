@@ -8,6 +8,9 @@ Role = Literal["activation", "gradient", "weight", "optimizer", "input", "consta
 STATE_ROLES = ("weight", "optimizer")
 """Roles of tensors that last from one step to the next."""
 
+NEG_INF, POS_INF, NAN = 1, 2, 4
+"""The kinds of non-finite value, as bits. A higher one is the more telling."""
+
 
 class Identity(NamedTuple):
     """Which tensor of a rank's step this is."""

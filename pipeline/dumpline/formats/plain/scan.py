@@ -48,11 +48,11 @@ class PlainDump:
 
     def scan(self) -> Iterator[FoundRank]:
         for rank in sorted(self._steps.keys() | self._problems.keys()):
-            steps = []
+            steps, last = [], max(self._steps.get(rank, [0]))
             for step, entries in sorted(self._steps.get(rank, {}).items()):
                 entries.sort()
                 folder = posixpath.dirname(entries[0][1])
-                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries)))
+                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), step < last))
             yield FoundRank(rank, self._root, steps=steps, problems=sorted(self._problems.get(rank, [])))
 
     def _take(self, folder: str, listing: Listing, outer_rank: int, outer_step: int) -> None:

@@ -1,0 +1,109 @@
+"""Which dump a path holds."""
+
+import posixpath
+from collections import deque
+
+from dumpline.blobs.source import Listing, Source
+from dumpline.errors import DumpNotFound
+from dumpline.formats.contract import Dump, Memo
+from dumpline.formats.failures import is_litter, problem_of
+from dumpline.formats.mindspore.entries import holds_tensors
+from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
+from dumpline.formats.mindspore.scan import MindSporeDump
+from dumpline.formats.places import MAX_RANK
+from dumpline.formats.plain.scan import SUFFIXES, PlainDump
+from dumpline.model.verdict import Problem
+
+MAX_DEPTH = 24
+_NEVER_DUMPS = {"node_modules", "site-packages", "dist-packages"}
+_LOOKED_FOR = (
+    "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv) "
+    "and no .npy, .npz or .safetensors file"
+)
+
+
+def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
+    """`path` is resolved. It may be a dump's root, a folder above it, one rank, one step or one file."""
+    memo = memo or Memo()
+    if source.is_file(path):
+        return _one_file(source, path)
+    if rank := rank_around(source, path):
+        return MindSporeDump(source, memo, path, [rank])
+    try:
+        memo.recall(path, source.list)
+    except FileNotFoundError:
+        raise DumpNotFound(f"{path} doesn't exist") from None
+    except OSError as error:
+        raise DumpNotFound(f"{path} {problem_of(path, error).reason}") from None
+
+    ranks, listings = _walk(source, memo, path)
+    if ranks:
+        return MindSporeDump(source, memo, path, _one_job(path, ranks))
+    if any(
+        name.lower().endswith(SUFFIXES) and name[0] != "." for each in listings.values() for name, _, _ in each.files
+    ):
+        return PlainDump(path, listings)
+    unread = [problem for each in listings.values() for problem in each.unusable]
+    detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
+    raise DumpNotFound(f"{path} holds no {_LOOKED_FOR}{detail}")
+
+
+def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict[str, Listing]]:
+    """The MindSpore ranks below `root`, and the listings of the folders outside them."""
+    ranks: list[RankFolder] = []
+    loose: dict[tuple[int, str], RankFolder] = {}
+    listings: dict[str, Listing] = {}
+    waiting, visited = deque([(root, 0)]), set()
+    while waiting:
+        path, depth = waiting.popleft()
+        real = source.resolve(path)
+        if real in visited:
+            continue
+        visited.add(real)
+        try:
+            listing = memo.recall(path, source.list)
+        except OSError as error:
+            listings[path] = Listing(unusable=[problem_of(path, error)])
+            continue
+        if rank := rank_at(source, path, listing):
+            ranks.append(rank)
+        elif holds_tensors(listing):
+            number, folder = loose_folder(path)
+            parent = posixpath.dirname(path).removesuffix(f"/{folder.graph}")
+            loose.setdefault((number, parent), RankFolder(number, parent)).loose.append(folder)
+        elif depth == MAX_DEPTH:
+            listings[path] = Listing(unusable=[Problem(path, f"was not read: the limit is {MAX_DEPTH} folders deep")])
+        elif not any(name == "pyvenv.cfg" for name, _, _ in listing.files):
+            listings[path] = listing
+            inside = sorted(name for name in listing.folders if not is_litter(name) and name not in _NEVER_DUMPS)
+            waiting.extend((f"{path.rstrip('/')}/{name}", depth + 1) for name in inside)
+    if ranks:  # a rank that is unreadable, or empty so far, looks like any other folder
+        parents = {posixpath.dirname(each.path) for each in ranks}
+        for path in listings:
+            parent, name = posixpath.split(path)
+            if parent in parents and name.startswith("rank_") and name[5:].isdecimal():
+                ranks.append(RankFolder(int(name[5:]), path))
+    return ranks + list(loose.values()), listings
+
+
+def _one_job(path: str, ranks: list[RankFolder]) -> list[RankFolder]:
+    """Each host may have its own folder of ranks, but one rank in two places means two jobs."""
+    if (highest := max(ranks, key=lambda each: each.rank)).rank > MAX_RANK:
+        raise DumpNotFound(f"{highest.path} has rank {highest.rank:,}; the limit is {MAX_RANK:,}")
+    if len({each.rank for each in ranks}) == len(ranks):
+        return ranks
+    roots = sorted({each.path if each.loose else posixpath.dirname(each.path) for each in ranks})
+    roots = roots if len(roots) > 1 else sorted(each.path for each in ranks)
+    shown = "\n  ".join([*roots[:10], *["..."] * (len(roots) > 10)])
+    raise DumpNotFound(f"{path} holds {len(roots)} dumps. Name one of them:\n  {shown}")
+
+
+def _one_file(source: Source, path: str) -> Dump:
+    folder, name = posixpath.split(path)
+    if not name.lower().endswith(SUFFIXES):
+        raise DumpNotFound(f"{path} is not a .npy, .npz or .safetensors file. For a dump, name its folder.")
+    try:
+        files = [file for file in source.list(folder).files if file[0] == name]
+    except OSError as error:
+        raise DumpNotFound(f"{folder} {problem_of(folder, error).reason}") from None
+    return PlainDump(folder, {folder: Listing(files=files)})

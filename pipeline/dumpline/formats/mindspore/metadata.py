@@ -1,0 +1,88 @@
+"""The files beside a rank's tensors: the dump's settings, its graphs and their order of launch."""
+
+import contextlib
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import xxhash
+
+from dumpline.blobs.source import Source
+from dumpline.formats.contract import FoundGraph
+from dumpline.formats.failures import problem_of
+from dumpline.formats.mindspore.plan import FORMAT
+from dumpline.model.artifacts import Artifact, Files
+from dumpline.model.verdict import Problem
+
+SETTINGS, GRAPHS, ORDER = ".dump_metadata", "graphs", "execution_order"
+GRAPH_FILE = re.compile(r"ms_output_trace_code_graph_(\d+)\.pb")
+_ORDER_FILE = re.compile(r"ms_global_execution_order_graph_(\d+)\.csv")
+_MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What the dump was asked for. The defaults assume nothing."""
+
+    devices: list[int] | None = None
+    """The only devices that dump, where that setting has an effect."""
+    ends_with_parameters: bool = False
+    sparse: bool = False
+    """Whether only the operators that overflowed or failed were dumped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Graphs:
+    found: list[FoundGraph] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def read_settings(source: Source, rank_folder: str) -> Settings | None:
+    """The settings only sharpen the checks for missing data, so a dump is usable without them."""
+
+    def load(name: str) -> Any:
+        return json.loads(source.read(f"{rank_folder}/{SETTINGS}/{name}", _MAX_BYTES))
+
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        common = load("data_dump.json")["common_dump_settings"]
+        on_cpu = load("config.json")["device_target"] == "CPU"
+        return Settings(
+            None if on_cpu else [int(each) for each in common["support_device"]],
+            on_cpu and common["dump_mode"] == 0 and common["input_output"] != 1,
+            not on_cpu and bool(common.get("op_debug_mode")),
+        )
+    return None
+
+
+def read_graphs(source: Source, folder: str) -> Graphs:
+    graphs = Graphs()
+    try:
+        listing = source.list(folder)
+    except OSError as error:
+        return Graphs(problems=[problem_of(folder, error)])
+    graphs.problems.extend(each for each in listing.unusable if each.path.endswith(".pb"))
+    for name, size, time in sorted(listing.files):
+        if match := GRAPH_FILE.fullmatch(name):
+            path, state = f"{folder}/{name}", xxhash.xxh3_128()
+            try:
+                with source.open(path) as stream:
+                    while chunk := stream.read(1 << 20):
+                        state.update(chunk)
+            except OSError as error:
+                graphs.problems.append(problem_of(path, error))
+            else:
+                artifact = Artifact(FORMAT, Files([path], [size], [time]))
+                graphs.found.append(FoundGraph(match[1], state.hexdigest(), artifact))
+    return graphs
+
+
+def read_launches(source: Source, folder: str) -> dict[str, set[int]]:
+    """For each graph with an order file, the iterations that it began."""
+    begun = {}
+    with contextlib.suppress(OSError):
+        for name, _, _ in source.list(folder).files:
+            if match := _ORDER_FILE.fullmatch(name):
+                text = source.read(f"{folder}/{name}", _MAX_BYTES)
+                begun[match[1]] = {int(number) for number in re.findall(rb"(?m)^(\d{1,15})\r?\n", text)}
+    return begun

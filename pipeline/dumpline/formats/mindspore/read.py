@@ -1,0 +1,129 @@
+"""Reading one part of a MindSpore step."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+
+from dumpline.blobs.source import Source
+from dumpline.errors import BadFile
+from dumpline.formats.failures import problem_of
+from dumpline.formats.mindspore import statistic
+from dumpline.formats.mindspore.entries import MAX_ROW_PROBLEMS, PARAMETER
+from dumpline.formats.mindspore.matching import matcher_for
+from dumpline.formats.mindspore.plan import Plan, numbered
+from dumpline.formats.npy import peek_shape, read_npy
+from dumpline.graph.dataflow import Dataflow, operator_role, parameter_role
+from dumpline.graph.model import structural_key
+from dumpline.model.artifacts import Artifact
+from dumpline.model.codec import decode
+from dumpline.model.tensors import Caveat, Identity, Record, Tensor
+from dumpline.model.verdict import Problem
+
+_SIDES = ("input", "output")
+_DOUBT = (
+    "Only some operators were dumped, and MindSpore renumbers them after saving the graph, "
+    "so an operator named {} may be another of the same scope, type and shape"
+)
+
+
+def read_part(
+    artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
+) -> Iterator[Record | Problem | Caveat]:
+    part = _Part(artifact, source, graphs)
+    yield from part.match()
+    yield from part.lacks()
+    yield from part.tensors()
+
+
+class _Part:
+    def __init__(self, artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> None:
+        self._plan = decode(Plan, artifact.plan)
+        self._files, self._source, self._graphs = artifact.files, source, graphs
+        self._nodes: list[int | None] = []
+        self._tables: dict[int, dict[int, statistic.Row | BadFile]] = {}
+
+    def match(self) -> Iterator[Caveat]:
+        taken, doubted = set(), []
+        for number, operator in enumerate(self._plan.operators):
+            node = None
+            if flow := self._graphs.get(operator[0]):
+                node, doubt = matcher_for(flow).find(operator, partial(self._shapes, number))
+                if (operator[0], node) in taken:
+                    node = None
+                taken.add((operator[0], node))
+                doubted += [operator[2]] * doubt
+            self._nodes.append(node)
+        if doubted:
+            yield Caveat(_DOUBT.format(min(doubted)))
+
+    def lacks(self) -> Iterator[Problem]:
+        lacking = []
+        for number, output, slot in self._plan.absent:
+            graph, _, name, _, _ = self._plan.operators[number]
+            node = self._nodes[number]
+            if node is None or not matcher_for(self._graphs[graph]).may_be_empty(node, output, slot):
+                lacking.append(f"{_SIDES[output]} {slot} of {name}")
+        if lacking:
+            reason = f"lacks {len(lacking):,} of the tensors that other steps have, such as {lacking[0]}"
+            yield Problem(self._plan.folder, f"{reason}. Was the job killed, or is it still writing?")
+
+    def tensors(self) -> Iterator[Record | Problem]:
+        plan, paths, sizes, source = self._plan, self._files.paths, self._files.sizes, self._source
+        known = [self._describe(number) for number in range(len(plan.operators))]
+        new, bad_rows = tuple.__new__, 0
+        for number, output, slot, occurrence, file, line in zip(
+            plan.operator, plan.output, plan.slot, plan.occurrence, plan.file, plan.line, strict=True
+        ):
+            try:
+                tensor = self._reported(file, line) if line else read_npy(source, paths[file], sizes[file])
+            except (BadFile, OSError) as error:
+                bad_rows += line > 0
+                if not line or bad_rows <= MAX_ROW_PROBLEMS:
+                    yield problem_of(paths[file], error)
+                continue
+            graph, name, key, op_type, role, flow, node = known[number]
+            if flow and not output:
+                role = flow.input_role(node, slot)
+            identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
+            yield new(Record, (identity, paths[file], tensor))
+
+    def _describe(self, number: int) -> tuple[str, str, str, str, str, Dataflow | None, int]:
+        graph, op_type, name, place, _ = self._plan.operators[number]
+        node = self._nodes[number]
+        if node is not None:
+            flow = self._graphs[graph]
+            return graph, flow.graph.names[node], flow.graph.keys[node], op_type, flow.roles[node], flow, node
+        if op_type == PARAMETER:
+            return graph, name, name, op_type, "constant" if "data-" in name else parameter_role(name), None, -1
+        return graph, name, structural_key(numbered(name)[0], place), op_type, operator_role(name), None, -1
+
+    def _reported(self, file: int, line: int) -> Tensor:
+        if file not in self._tables:
+            self._tables[file] = {}
+            rows = statistic.read_rows(self._source, self._files.paths[file], self._files.sizes[file])
+            self._tables[file] = dict(rows)
+        row = self._tables[file].get(line)
+        try:
+            if not isinstance(row, dict):
+                raise BadFile("could not be read again: the file has changed or gone")
+            return statistic.tensor_in(row)
+        except BadFile as error:
+            raise BadFile(f"line {line:,} {error}") from None
+
+    @cached_property
+    def _rows(self) -> dict[int, list[int]]:
+        """The first occurrence of each operator's tensors."""
+        rows: dict[int, list[int]] = {}
+        for row, number in enumerate(self._plan.operator):
+            if not self._plan.occurrence[row]:
+                rows.setdefault(number, []).append(row)
+        return rows
+
+    def _shapes(self, number: int) -> list[tuple[bool, int, tuple[int, ...]]]:
+        plan, shapes = self._plan, []
+        for row in self._rows.get(number, []):
+            file, line = plan.file[row], plan.line[row]
+            with contextlib.suppress(BadFile, OSError):  # reported when the tensor itself is read
+                shape = self._reported(file, line).shape if line else peek_shape(self._source, self._files.paths[file])
+                shapes.append((plan.output[row], plan.slot[row], shape))
+        return shapes

@@ -1,0 +1,165 @@
+"""Scanning a MindSpore dump into ranks, graphs and steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from dumpline.blobs.source import Source
+from dumpline.errors import DumpChanged
+from dumpline.formats.contract import FoundRank, FoundStep, Memo
+from dumpline.formats.mindspore import metadata
+from dumpline.formats.mindspore.entries import Entry, read_entries
+from dumpline.formats.mindspore.launches import Folder, Launch, Slot, Visit, group, split
+from dumpline.formats.mindspore.locate import CONSTANTS, RankFolder, iteration_folders
+from dumpline.formats.mindspore.plan import parts_of, places_of
+from dumpline.model.artifacts import Artifact
+from dumpline.model.codec import digest
+from dumpline.model.spans import describe, to_spans
+from dumpline.model.verdict import Problem
+
+MAX_HELD_ENTRIES = 300_000
+"""A rank keeps up to this many entries between the scan and the making of parts. Others are listed again."""
+
+
+class MindSporeDump:
+    def __init__(self, source: Source, memo: Memo, path: str, ranks: list[RankFolder]) -> None:
+        """`path` is what the user named: it may lie inside the one rank's folder."""
+        self._source, self._memo, self._path = source, memo, path
+        self._ranks = sorted(ranks, key=lambda each: each.rank)
+        # In a CPU cluster only rank 0 has the settings and the order files.
+        self._settings = metadata.read_settings(source, self._ranks[0].path) or metadata.Settings()
+
+    def expected_ranks(self) -> list[int]:
+        present = [each.rank for each in self._ranks]
+        if any(each.loose or len(each.path) <= len(self._path) for each in self._ranks):
+            return present
+        devices = self._settings.devices
+        if devices is not None and len(set(devices)) < 8 and set(range(present[-1] + 1)) - set(devices):
+            return present  # some devices were told not to dump
+        return list(range(present[-1] + 1))
+
+    def scan(self) -> Iterator[FoundRank]:
+        launched: set[str] = set()
+        for rank in self._ranks:
+            scan = _RankScan(self._source, self._memo, rank, self._settings, self._path)
+            launched = set(scan.begun) or launched
+            yield scan.found(launched)
+
+
+@dataclass(frozen=True, slots=True)
+class _Seen:
+    visits: list[Visit]
+    problems: list[Problem]
+
+
+class _RankScan:
+    def __init__(self, source: Source, memo: Memo, rank: RankFolder, settings: metadata.Settings, wanted: str) -> None:
+        self._source, self._memo, self._rank, self._settings = source, memo, rank, settings
+        self._wanted = wanted + "/"
+        self._held: dict[Folder, list[Entry]] = {}
+        self._room = MAX_HELD_ENTRIES
+        self._known: dict[frozenset[Slot], frozenset[Slot]] = {}
+        self._slots: dict[str, frozenset[Slot]] = {}
+        self._places: dict[str, dict[str, tuple[int, int]]] = {}
+        self._graphs, self.begun = metadata.Graphs(), {}
+        self._folders = rank.loose
+        self._problems: list[Problem] = []
+        if rank.loose:
+            return
+        # Read before the folders are listed: an iteration's line is written before its folder is.
+        self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}")
+        self._folders, self._problems = iteration_folders(source, memo, rank.path)
+        graphs = f"{rank.path}/{metadata.GRAPHS}"
+        try:
+            if metadata.GRAPHS in memo.recall(rank.path, source.list).folders:
+                self._graphs = memo.recall(graphs, partial(metadata.read_graphs, source))
+        except OSError:  # already among the problems
+            pass
+
+    def found(self, launched: set[str]) -> FoundRank:
+        seen = {folder: self._memo.recall(folder.path, partial(self._look, folder)) for folder in self._folders}
+        problems = self._problems + [problem for each in seen.values() for problem in each.problems]
+        problems += self._unwritten()
+        visits = [visit for each in seen.values() for visit in each.visits]
+        launches = group((visit for visit in visits if visit.folder.number != CONSTANTS), launched)
+        for graph, slots in {(visit.folder.graph, visit.slots) for launch in launches for visit in launch.visits}:
+            self._slots[graph] = self._slots[graph] | slots if graph in self._slots else slots
+
+        last = launches[-1] if launches else None
+        if (
+            last
+            and last.parameters_end is None
+            and self._settings.ends_with_parameters
+            and self._stands_alone(launches)
+        ):
+            problems.append(Problem(last.visits[0].folder.path, "lacks the Parameter files that end a step"))
+        constants = [visit for visit in visits if visit.folder.number == CONSTANTS]
+        steps = []
+        for launch in launches:
+            # Constants are written once, so they go with the first launch of their graph.
+            own = [visit for visit in constants if visit.folder.graph in launch.graphs]
+            constants = [visit for visit in constants if visit.folder.graph not in launch.graphs]
+            whole = launch is not last or any(launch.outline == other.outline for other in launches[-9:-1])
+            if any(self._is_wanted(visit.folder.path) for visit in launch.visits):
+                steps.append(self._step(launch, own, whole))
+        problems = [each for each in problems if self._is_wanted(each.path)] + self._graphs.problems
+        return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems))
+
+    def _is_wanted(self, path: str) -> bool:
+        return (path + "/").startswith(self._wanted)
+
+    @staticmethod
+    def _stands_alone(launches: list[Launch]) -> bool:
+        """Whether no earlier launch shows what the last should hold."""
+        return not any(launch.graphs & launches[-1].graphs for launch in launches[:-1])
+
+    def _look(self, folder: Folder, path: str) -> _Seen:
+        entries, problems = read_entries(self._source, path)
+        if not entries and not problems and folder.number != CONSTANTS:
+            problems = [Problem(path, "holds no tensors. Was the job killed as this step began?")]
+        if len(entries) <= self._room:
+            self._held[folder] = entries
+            self._room -= len(entries)
+        return _Seen(split(folder, entries, self._known), problems)
+
+    def _unwritten(self) -> list[Problem]:
+        numbers: dict[str, set[int]] = {}
+        for folder in self._folders:
+            numbers.setdefault(folder.path.rpartition("/")[0], set()).add(folder.number)
+        problems = []
+        for path, present in numbers.items():
+            if (missing := self.begun.get(path.rpartition("/")[2], set()) - present) and not self._settings.sparse:
+                reason = f"has no folder for {describe('iteration', to_spans(missing))}, which the job began"
+                problems.append(Problem(path, reason))
+        return problems
+
+    def _step(self, launch: Launch, constants: list[Visit], whole: bool) -> FoundStep:
+        hashes = {each.name: each.hash for each in self._graphs.found if each.name in launch.graphs}
+        absent = {
+            (visit.folder.graph, slot)
+            for visit in launch.visits
+            if len(visit.slots) < len(self._slots[visit.folder.graph]) and not self._settings.sparse
+            for slot in self._slots[visit.folder.graph] - visit.slots
+        }
+        if absent:  # of a loop's turns, only the last has the parameters
+            absent -= {(visit.folder.graph, slot) for visit in launch.visits for slot in visit.slots}
+        visits = launch.visits + constants
+        widths = [len(self._slots[graph]) for graph in sorted(launch.graphs)]
+        content = digest(*(visit.digest for visit in visits), repr((sorted(hashes.items()), widths)))
+        parts = partial(self._parts, visits, hashes, sorted(absent))
+        return FoundStep(launch.step, content, launch.visits[0].folder.path, parts, whole)
+
+    def _parts(self, visits: list[Visit], hashes: dict[str, str], absent: list[tuple[str, Slot]]) -> list[Artifact]:
+        entries = {}
+        for folder in {visit.folder for visit in visits}:
+            if folder.graph not in self._places:
+                self._places[folder.graph] = places_of(self._slots[folder.graph])
+            if folder in self._held:
+                entries[folder] = self._held[folder]
+                continue
+            entries[folder] = read_entries(self._source, folder.path)[0]
+            spans = {visit.span for visit in split(folder, entries[folder], self._known)}
+            if any(visit.folder == folder and visit.span not in spans for visit in visits):
+                raise DumpChanged(f"{folder.path} changed while it was being read. For a running job, use watch.")
+        pieces = [(visit.folder, entries[visit.folder][visit.span.start : visit.span.stop]) for visit in visits]
+        return parts_of(pieces, hashes, self._places, absent)

@@ -1,0 +1,151 @@
+"""`statistic.csv`, in each of its generations and as a spreadsheet saves it."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+
+from dumpline.blobs.source import Source
+from dumpline.errors import BadFile
+from dumpline.model.tensors import Reported, Tensor
+
+NAME = "statistic.csv"
+MAX_BYTES = 512 << 20
+
+Row = dict[str, str]
+"""Cells by the lower-case name of their column."""
+
+_HEADER = re.compile(r"^.{0,4096}?op[ _]name\"? *([,;\t|])", re.IGNORECASE | re.MULTILINE)
+_ALIASES = {"input/output": "io", "md5 value": "md5", "l2 norm value": "l2norm value"}
+_REQUIRED = ("op name", "io", "slot", "data type", "shape")
+_COUNTS = {
+    "nan_count": "nan count",
+    "pos_inf_count": "positive inf count",
+    "neg_inf_count": "negative inf count",
+    "zero_count": "zero count",
+    "negative_count": "negative zero count",  # despite its name, it counts the values below zero
+}
+_DTYPES = {"float": "float32", "half": "float16", "double": "float64", "bf16": "bfloat16"}
+_SIZE = re.compile(r"-?\d{1,18}")
+_HASH = re.compile(r"[0-9a-fA-F]{32,}")
+_OLD_MEAN_LIMIT = 20_000
+"""The first generation averages larger tensors in pieces, and its result cannot be relied on."""
+
+
+def read_rows(source: Source, path: str, size: int) -> Iterator[tuple[int, Row | BadFile]]:
+    """Each row with its line number. Raises BadFile if the file as a whole cannot be used."""
+    if size > MAX_BYTES:
+        raise BadFile(f"has {size:,} bytes; the limit is {MAX_BYTES:,}")
+    try:
+        text = source.read(path, size).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadFile(f"is not UTF-8 text (byte {error.start:,}). Save it as CSV in UTF-8") from None
+    found = _HEADER.search(text, 0, 1 << 16)
+    if not found:
+        raise BadFile("has no header row with an Op Name column" if text.strip() else "is empty")
+    skipped = text.count("\n", 0, found.start())
+    lines = io.StringIO(text[found.start() :], newline="")
+    reader = csv.reader(lines, delimiter=found[1], skipinitialspace=True)
+    try:
+        first = next(reader)
+        columns = _columns(first)
+        widths: set[int] = set()
+        end = len(text) - found.start()
+        for cells in reader:
+            if not "".join(cells).strip() or cells == first:
+                continue
+            line = skipped + reader.line_num
+            # The writer ends a row with a comma and a line feed, so the lack of both shows a cut in the last cell.
+            cut = lines.tell() == end and text[-1] not in "\r\n" and widths == {len(cells) + 1}
+            widths.add(len(cells))
+            if len(cells) < len(columns) or cut:
+                yield line, BadFile(f"line {line:,} is cut short: it has {len(cells) - cut} of {len(columns)} cells")
+            elif "".join(cells[len(columns) :]).strip():
+                yield line, BadFile(f"line {line:,} has {len(cells)} cells, but the header names {len(columns)}")
+            else:
+                yield line, dict(zip(columns, map(str.strip, cells), strict=False))
+    except csv.Error as error:
+        yield reader.line_num, BadFile(f"cannot be parsed from line {skipped + reader.line_num:,} on: {error}")
+
+
+def _columns(cells: list[str]) -> list[str]:
+    names = [" ".join(cell.lower().replace("_", " ").split()) for cell in cells]
+    while not names[-1]:
+        names.pop()
+    names = [_ALIASES.get(name, name) for name in names]
+    if missing := [name for name in _REQUIRED if name not in names]:
+        raise BadFile(f"has no column {', '.join(map(repr, missing))}")
+    if twice := [name for name in (*_REQUIRED, *_COUNTS.values(), "max value", "min value") if names.count(name) > 1]:
+        raise BadFile(f"has the column {twice[0]!r} twice")
+    return names
+
+
+def place_in(row: Row) -> tuple[int, bool, int]:
+    """The row's timestamp, whether it is of an output, and its slot."""
+    side, slot = row["io"].lower(), _whole(row, "slot")
+    if side not in ("input", "output") or slot is None or slot > 999_999 or not row["op name"]:
+        raise BadFile("lacks an operator's name, a slot, or an IO of input or output")
+    return _whole(row, "timestamp") or 0, side == "output", slot
+
+
+def tensor_in(row: Row) -> Tensor:
+    shape = tuple(map(int, _SIZE.findall(row["shape"])))
+    count = _whole(row, "count")
+    if count is None:
+        count = math.prod(shape[:65])
+    if len(shape) > 64 or not 0 <= count < 1 << 63:
+        raise BadFile(f"has the impossible shape {row['shape'][:80]!r}")
+    counts = {field: _whole(row, column) for field, column in _COUNTS.items()}
+    low, high, mean, l2 = (_number(row, f"{name} value") for name in ("min", "max", "avg", "l2norm"))
+    if "l2norm value" not in row and None not in counts.values() and count >= _OLD_MEAN_LIMIT:
+        mean = None
+
+    # One NaN makes every statistic NaN. An infinite norm shows nothing, because finite values can overflow it.
+    poisoned = any(each is not None and math.isnan(each) for each in (low, high, l2))
+    bounded = low is not None and high is not None and not poisoned
+    has_pos_inf = high == math.inf if bounded or high == math.inf else None
+    has_neg_inf = low == -math.inf if bounded or low == -math.inf else None
+    hashed = _HASH.fullmatch(row.get("md5") or row.get("sha1") or "")
+    reported = Reported(
+        count,
+        min=_finite(low),
+        max=_finite(high),
+        mean=_finite(mean),
+        l2=_finite(l2),
+        fingerprint=int(hashed[0][:16], 16) if hashed else None,
+        has_nan=_holds(counts["nan_count"], poisoned if poisoned or bounded else None),
+        has_pos_inf=_holds(counts["pos_inf_count"], has_pos_inf),
+        has_neg_inf=_holds(counts["neg_inf_count"], has_neg_inf),
+        **counts,
+    )
+    dtype = row["data type"].lower()
+    return Tensor(_DTYPES.get(dtype, dtype), shape, reported)
+
+
+def _holds(count: int | None, otherwise: bool | None) -> bool | None:
+    return otherwise if count is None else count > 0
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _number(row: Row, column: str) -> float | None:
+    cell = row.get(column, "").lower()
+    if cell in ("", "null", "none"):
+        return None
+    try:
+        return float({"true": "1", "false": "0"}.get(cell) or cell.replace(",", "."))
+    except ValueError:
+        raise BadFile(f"has {row[column][:40]!r} for its {column}, which is not a number") from None
+
+
+def _whole(row: Row, column: str) -> int | None:
+    cell = row.get(column, "")
+    if cell.isascii() and cell.isdigit() and len(cell) < 19:
+        return int(cell)
+    value = _number(row, column)
+    if value is not None and not (0 <= value < 1e18 and value.is_integer()):
+        raise BadFile(f"has {cell[:40]!r} for its {column}, which is not a whole number")
+    return None if value is None else int(value)

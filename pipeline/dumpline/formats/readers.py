@@ -1,0 +1,30 @@
+"""The reader for each format that an artifact can name."""
+
+from dumpline.blobs.source import Source
+from dumpline.errors import BadFile, StoreError
+from dumpline.formats.contract import Reader
+from dumpline.formats.mindspore import read as mindspore
+from dumpline.formats.plain import read as plain
+from dumpline.graph.model import Graph
+from dumpline.model.artifacts import Artifact
+
+MAX_GRAPH_BYTES = (2 << 30) - 1
+"""Protobuf's own limit."""
+
+_STEP_READERS: dict[str, Reader] = {"mindspore": mindspore.read_part, "plain": plain.read_part}
+
+
+def step_reader(artifact: Artifact) -> Reader:
+    if artifact.format not in _STEP_READERS:
+        raise StoreError(f"This release cannot read the format {artifact.format!r}. Upgrade the workers.")
+    return _STEP_READERS[artifact.format]
+
+
+def read_graph(artifact: Artifact, source: Source) -> Graph:
+    """Raises BadFile or OSError."""
+    from dumpline.formats.mindspore.graph_pb import parse_graph  # protobuf is slow to import, and steps don't need it
+
+    path, size = artifact.files.paths[0], artifact.files.sizes[0]
+    if size > MAX_GRAPH_BYTES:
+        raise BadFile(f"has {size:,} bytes; the limit is {MAX_GRAPH_BYTES:,}")
+    return parse_graph(source.read(path, size))
