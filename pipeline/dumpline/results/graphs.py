@@ -5,13 +5,14 @@ values and a code per node, so that nodes share them again when the graph is rea
 """
 
 import json
+from functools import partial
 from itertools import accumulate, chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from dumpline.graph.columns import coded
-from dumpline.graph.model import Graph, TensorType
+from dumpline.graph.model import OPERATOR, SUBGRAPH, Graph, TensorType
 from dumpline.results.parquet import from_parquet, to_parquet
 
 _TEXT, _BYTES, _NUMBER = pa.large_string(), pa.large_binary(), pa.int32()
@@ -26,6 +27,12 @@ _CODED = {
     "owners": _TEXT,
     "declarations": _BYTES,
 }
+
+
+class Outline(NamedTuple):
+    name: str
+    operators: int
+    subgraphs: int
 
 
 def encode_graph(graph: Graph) -> bytes:
@@ -43,12 +50,7 @@ def encode_graph(graph: Graph) -> bytes:
 
 
 def decode_graph(data: bytes, key: str) -> Graph:
-    table = from_parquet(data, key)
-
-    def cell(name: str) -> list[Any]:
-        values: list[Any] = table[name][0].values.to_numpy(zero_copy_only=False).tolist()
-        return values
-
+    cell = partial(_cell, from_parquet(data, key))
     columns = {name: cell(name) for name in _PLAIN}
     for name in _CODED:
         values = list(map(_types, cell(name))) if name == "outputs" else cell(name)
@@ -60,6 +62,18 @@ def decode_graph(data: bytes, key: str) -> Graph:
         controls=set(zip(controls[::2], controls[1::2], strict=True)),
         **columns,
     )
+
+
+def decode_outline(data: bytes, key: str) -> Outline:
+    """Far quicker than decoding the whole graph."""
+    cell = partial(_cell, from_parquet(data, key, ["name", "kinds", "kinds_codes"]))
+    counts = {kind: cell("kinds_codes").count(code) for code, kind in enumerate(cell("kinds"))}
+    return Outline(cell("name")[0], counts.get(OPERATOR, 0), counts.get(SUBGRAPH, 0))
+
+
+def _cell(table: pa.Table, name: str) -> list[Any]:
+    values: list[Any] = table[name][0].values.to_numpy(zero_copy_only=False).tolist()
+    return values
 
 
 def _types(text: str) -> tuple[TensorType, ...]:

@@ -1,0 +1,76 @@
+"""Comparing one step's tensors across ranks."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dumpline.diagnosis.reading import Reading
+from dumpline.model.codec import digest
+from dumpline.results.records import RankStep
+
+_VALUES = ["fingerprint", "min", "max", "mean", "l2"]
+_IDENTITY = ["key", "side", "slot", "occurrence"]
+_DESCRIBING = ["op_type", "side", "role", "dtype", "count"]
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def tensor_ids(table: pa.Table) -> list[str]:
+    """Names that are the same on every rank and step. Two graphs of one launch may share a key, hence the count."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    ids = []
+    for identity in zip(*(table[name].to_pylist() for name in _IDENTITY), strict=True):
+        ids.append("|".join(map(str, (*identity, seen[identity]))))
+        seen[identity] += 1
+    return ids
+
+
+def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, Any], str]:
+    """The columns of the step's agreement, and its pattern."""
+    places: dict[str, int] = {}
+    layouts: dict[tuple[str, ...], NDArray[np.int64]] = {}
+    described: list[pa.Table] = []
+    ranks = []
+    for entry in entries:
+        layout = tuple(summary.layout for summary in entry.summaries)
+        table = reading.table(entry, _VALUES if layout in layouts else [*{*_IDENTITY, *_DESCRIBING}, *_VALUES])
+        if layout not in layouts:
+            known = len(places)
+            layouts[layout] = np.array([places.setdefault(each, len(places)) for each in tensor_ids(table)], np.int64)
+            described.append(table.filter(layouts[layout] >= known).select([*_DESCRIBING, "min", "max"]))
+        ranks.append((layouts[layout], _signatures(table)))
+
+    signatures = np.zeros((len(places), len(entries)), np.uint64)
+    for column, (rows, values) in enumerate(ranks):
+        signatures[rows, column] = values
+    first = signatures[np.arange(len(places)), (signatures != 0).argmax(axis=1)]
+    groups = [""] * len(places)
+    spelled: dict[bytes, str] = {}
+    for row in np.flatnonzero((signatures != first[:, None]).any(axis=1)):
+        _, leaders, inverse = np.unique(signatures[row], return_index=True, return_inverse=True)
+        numbers = np.where(signatures[row] == 0, -1, leaders[inverse])
+        groups[row] = spelled.get(numbers.tobytes()) or spelled.setdefault(
+            numbers.tobytes(), ",".join(map(str, numbers))
+        )
+
+    table = pa.concat_tables(described)
+    flat = pc.equal(table["min"], table["max"]).fill_null(False)
+    columns = {name: table[name] for name in _DESCRIBING}
+    columns |= {"tensor": list(places), "signature": first, "groups": groups, "flat": flat}
+    columns["zero"] = pc.and_(flat, pc.equal(table["max"], 0).fill_null(False))
+    differing = [f"{name}={digest(each)}" for name, each in zip(places, groups, strict=True) if each]
+    return columns, digest(*differing) if differing else ""
+
+
+def _signatures(table: pa.Table) -> NDArray[np.uint64]:
+    """The fingerprint or, where a row has none, a mix of its statistics. Zero where it has neither."""
+    mixed = np.zeros(table.num_rows, np.uint64)
+    if table["fingerprint"].null_count:
+        for name in _VALUES[1:]:
+            bits = (table[name].fill_null(0.0).to_numpy() + 0.0).view(np.uint64)
+            mixed = (mixed ^ bits ^ bits >> np.uint64(32)) * _MIXER + table[name].is_valid().to_numpy()
+    fingerprints = table["fingerprint"].fill_null(0).to_numpy()
+    return np.where(fingerprints == 0, mixed, fingerprints)

@@ -1,0 +1,99 @@
+"""From each rank's causes at each step to one finding per cause."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from dumpline.diagnosis.causes import Cause
+from dumpline.model.codec import digest
+from dumpline.model.verdict import Finding
+from dumpline.results.records import RankStep
+
+MAX_FAULTS = 20
+MAX_NOTES = 20
+MAX_PATTERNS = 2_000
+
+Look = Callable[[RankStep, RankStep | None], list[Cause]]
+
+
+@dataclass(slots=True)
+class Reach:
+    """A cause, and how far it and its effects go."""
+
+    cause: Cause
+    ranks: list[int]
+    last_step: int
+
+    def extend(self, entry: RankStep) -> None:
+        if entry.rank not in self.ranks:
+            self.ranks.append(entry.rank)
+        self.last_step = entry.step
+
+
+@dataclass(slots=True)
+class NonFinite:
+    """The state of a fold over steps in order."""
+
+    faults: dict[str, Reach] = field(default_factory=dict)
+    notes: dict[str, Reach] = field(default_factory=dict)
+    previous: dict[int, RankStep] = field(default_factory=dict)
+    spoilt: dict[int, str] = field(default_factory=dict)
+    """The ranks whose weights are non-finite, with the fault to blame."""
+    patterns: dict[str, list[tuple[str, bool]]] = field(default_factory=dict)
+    """Steps that look alike have the same causes: for each look, their ids and whether they last."""
+
+    def fold(self, entries: list[RankStep], look: Look) -> None:
+        """`entries` are the measured ranks of the next step."""
+        if len(self.patterns) > MAX_PATTERNS:
+            self.patterns.clear()
+        affected = [each for each in entries if any(summary.pattern for summary in each.summaries)]
+        looks = {each.rank: self._look_of(each) for each in affected if each.rank not in self.spoilt}
+        found = []
+        for entry in affected:
+            if entry.rank in looks and looks[entry.rank] not in self.patterns:
+                self.patterns[looks[entry.rank]] = []
+                found += look(entry, self.previous.get(entry.rank))
+        found.sort(key=lambda each: (each.second_hand, not each.certain, each.position, each.finding.rank))
+        for cause in found:
+            self.patterns[looks[cause.finding.rank]].append((self._admit(cause), cause.lasting))
+
+        for entry in affected:
+            blamed = self.patterns[looks[entry.rank]] if entry.rank in looks else [(self.spoilt[entry.rank], True)]
+            for name, lasting in blamed:
+                if reach := self.faults.get(name) or self.notes.get(name):
+                    reach.extend(entry)
+                if lasting:
+                    self.spoilt.setdefault(entry.rank, name)
+        for entry in entries:
+            parts = [replace(part, summary=part.summary and replace(part.summary, problems=[])) for part in entry.parts]
+            self.previous[entry.rank] = replace(entry, parts=parts, location="")
+
+    def findings(self) -> list[tuple[bool, Finding]]:
+        """Each with whether it may be only a mask."""
+        reaches = sorted(self.faults.values(), key=lambda each: (each.cause.finding.step, each.cause.position))
+        return [(each.cause.like_mask, _finding(each)) for each in [*reaches, *self.notes.values()]]
+
+    def _look_of(self, entry: RankStep) -> str:
+        previous = self.previous.get(entry.rank)
+        earlier = [previous.step == entry.step - 1, *(each.pattern for each in previous.summaries)] if previous else []
+        return digest(repr((earlier, [each.pattern for each in entry.summaries], sorted(entry.graphs.items()))))
+
+    def _admit(self, cause: Cause) -> str:
+        """The id of the finding that answers for a cause."""
+        finding = cause.finding
+        kept, most = (self.faults, MAX_FAULTS) if finding.severity == "fault" else (self.notes, MAX_NOTES)
+        if cause.id in kept:
+            return cause.id
+        firm = [each.cause for each in self.faults.values() if not each.cause.like_mask]
+        if kept is self.faults and firm:
+            elsewhere = any((each.finding.rank, each.finding.step) != (finding.rank, finding.step) for each in firm)
+            if cause.second_hand or (elsewhere and not cause.certain and not cause.like_mask) or len(firm) >= most:
+                return firm[0].id
+        if len(kept) < most or (kept is self.faults and not cause.like_mask):
+            kept[cause.id] = Reach(cause, [], finding.step)
+        return cause.id
+
+
+def _finding(reach: Reach) -> Finding:
+    evidence = reach.cause.finding.evidence
+    spread = evidence.get("spread", {}) | {"ranks": sorted(reach.ranks), "last_step": reach.last_step}
+    return replace(reach.cause.finding, evidence=evidence | {"spread": spread})

@@ -1,0 +1,194 @@
+"""Joining a step's rows into a flow: by the graph's edges, and where there is no graph, by equal values."""
+
+from collections.abc import Mapping
+
+from dumpline.diagnosis.flow import Call, End, Flow, Row, Value, kinds_in, signature
+from dumpline.graph.dataflow import Dataflow
+from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
+from dumpline.model.tensors import NEG_INF, STATE_ROLES, is_float
+
+PHASES = {"constant": 0, "input": 0, "activation": 1, "gradient": 2, "optimizer": 3, "weight": 3}
+"""The order of roles within a training step."""
+
+_Slots = dict[tuple[int, str, int], Row]
+"""One turn's rows by node, side and slot."""
+
+
+def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, Row], adjacent: bool) -> Flow:
+    """`before` holds the parameters as the previous dumped step left them; `adjacent`, whether it was the last step."""
+    turns: dict[tuple[str, int], _Slots] = {}
+    final: dict[str, dict[int, Row]] = {}
+    for row in rows:
+        dataflow = graphs.get(row["graph"])
+        node = dataflow.graph.positions.get(row["node"]) if dataflow else None
+        if dataflow and node is not None and dataflow.graph.kinds[node] == OPERATOR:
+            turns.setdefault((row["graph"], row["occurrence"]), {})[node, row["side"], row["slot"]] = row
+        elif node is not None:
+            final.setdefault(row["graph"], {})[node] = row
+
+    flow, results = Flow(), _Results()
+    for (graph, _), slots in turns.items():
+        # Parameters are dumped once, at the end, so they say nothing of a loop's earlier turns.
+        ending = {} if (graph, 1) in turns else final.get(graph, {})
+        _Turn(graphs[graph], slots, ending, flow).wire(before, adjacent, results)
+
+    values = [*flow.sources, *(value for call in flow.calls for value in call.outputs)]
+    values += [value for call in flow.calls for _, value in call.inputs]
+    placed = {id(row) for slots in turns.values() for row in slots.values()}
+    placed |= {id(value.row) for value in values}
+    shown = {signature(value.row) for value in values if value.row and value.kinds}
+    rest = [row for row in rows if id(row) not in placed and not (kinds_in(row) and signature(row) in shown)]
+    _infer(rest, before, flow)
+    return flow
+
+
+class _Results:
+    """The non-finite results of the graphs that have run so far in this step."""
+
+    def __init__(self) -> None:
+        self.by_value: dict[tuple[object, ...], Value] = {}
+        self.by_type: dict[TensorType, Value] = {}
+
+
+class _Turn:
+    """One pass through one graph."""
+
+    def __init__(self, dataflow: Dataflow, slots: _Slots, ending: Mapping[int, Row], flow: Flow) -> None:
+        self._dataflow, self._graph, self._slots, self._ending, self._flow = (
+            dataflow,
+            dataflow.graph,
+            slots,
+            ending,
+            flow,
+        )
+        self._values: dict[tuple[int, int], Value] = {}
+        self._starts: dict[int, Value] = {}
+
+    def wire(self, before: Mapping[str, Row], adjacent: bool, results: _Results) -> None:
+        graph = self._graph
+        for node in range(len(graph)):
+            if graph.kinds[node] != OPERATOR:
+                self._starts[node] = self._values[node, 0] = self._new(node, 0)
+            elif self._dataflow.computes(node):
+                self._call(node)
+        for node, value in self._starts.items():
+            self._settle(node, value, before.get(value.name), adjacent)
+            if value.role == "input" and value.kinds is None and graph.outputs[node]:
+                value.follows = results.by_type.get(graph.outputs[node][0])
+            elif value.row and value.kinds:
+                value.follows = results.by_value.get(signature(value.row))
+            self._flow.sources.append(value)
+        for node, slot in self._dataflow.results:
+            if (result := self._values.get((node, slot))) and not result.end:
+                result.end = "result"
+                if result.row and result.kinds:
+                    results.by_value[signature(result.row)] = result
+                    results.by_type.update(dict.fromkeys(graph.outputs[node][slot : slot + 1], result))
+
+    def _new(self, node: int, slot: int) -> Value:
+        value = Value(self._graph.names[node], self._dataflow.roles[node], slot)
+        types = self._graph.outputs[node]
+        if slot < len(types) and types[slot].dtype and not is_float(types[slot].dtype):
+            value.kinds = 0
+        return value
+
+    def _call(self, node: int) -> None:
+        graph, dataflow = self._graph, self._dataflow
+        call = Call(graph.names[node], graph.keys[node], graph.op_types[node], dataflow.roles[node], graph.stacks[node])
+        slot = 0
+        while slot < max(1, len(graph.outputs[node])) or (node, "output", slot) in self._slots:
+            value = self._values[node, slot] = self._new(node, slot)
+            value.produced = True
+            if row := self._slots.get((node, "output", slot)):
+                value.show(row)
+            call.outputs.append(value)
+            slot += 1
+
+        written = dataflow.updates.get(node, {})
+        for slot, argument in enumerate(graph.inputs[node]):
+            values = [self._values[each] for each in dataflow.sources(argument) if each in self._values]
+            row = self._slots.get((node, "input", slot))
+            if row and slot not in written:
+                values = (
+                    [self._as_read(values[0] if len(values) == 1 else None, row, call)] if len(values) < 2 else values
+                )
+            call.inputs += [(slot, value) for value in values]
+        for slot, parameter in written.items():
+            # Inputs are saved after the kernel has run, so this one shows what was written.
+            value = self._values[parameter, 0] = self._new(parameter, 0)
+            value.produced, value.end = True, "state" if value.role in STATE_ROLES else "result"
+            if row := self._slots.get((node, "input", slot)) or self._ending.get(parameter):
+                value.show(row)
+            call.outputs.append(value)
+        self._flow.calls.append(call)
+
+    @staticmethod
+    def _as_read(value: Value | None, row: Row, call: Call) -> Value:
+        """The value as its reader's own record shows it."""
+        if value and value.row is None:
+            value.show(row)
+        if value and kinds_in(row) in (value.kinds, None):
+            return value
+        if value and any(each.row and signature(each.row) == signature(row) for each in call.outputs):
+            return value  # the call wrote its output over its input
+        differing = Value(
+            value.name if value else call.node, "activation" if not value or value.produced else value.role
+        )
+        differing.show(row)
+        differing.earlier = value.kinds if value else None
+        return differing
+
+    def _settle(self, node: int, value: Value, earlier: Row | None, adjacent: bool) -> None:
+        """What a parameter or constant held as the step began, where no reader's record shows it."""
+        last = self._ending.get(node)
+        if value.role in STATE_ROLES and earlier:
+            value.earlier = kinds_in(earlier)
+        if value.row:
+            return
+        if last and self._values[node, 0] is value:
+            value.show(last)
+        elif earlier and value.role in STATE_ROLES and (adjacent or value.earlier):
+            value.show(earlier)
+        elif (last and kinds_in(last) == 0) or (
+            self._graph.kinds[node] == CONSTANT
+            and isinstance(self._graph.attributes_of(node).get("value"), float | list)
+        ):  # no update turns NaN back into a number
+            value.kinds = 0
+
+
+def _infer(rows: list[Row], before: Mapping[str, Row], flow: Flow) -> None:
+    """An input is taken to be the latest earlier output with the same values."""
+    if not any(row["op_type"] for row in rows):  # files with no recorded order
+        rows = sorted(rows, key=lambda row: PHASES[row["role"]])
+    latest: dict[tuple[object, ...], Value] = {}
+    for row in rows:
+        if row["role"] in ("input", "constant") and row["op_type"] == "Parameter":
+            value = latest[signature(row)] = _shown(row, end="unseen")
+            flow.sources.append(value)
+    calls: dict[tuple[str, str, int], Call] = {}
+    for row in rows:
+        if row["role"] in ("input", "constant") and row["op_type"] == "Parameter":
+            continue
+        which = (row["graph"], row["node"], row["occurrence"])
+        call = calls.setdefault(which, Call(row["node"], row["key"], row["op_type"], row["role"], wired=False))
+        known = latest.get(signature(row))
+        if row["side"] == "input":
+            value = known or _shown(row, end="")
+            value.end = "" if value.end == "unseen" else value.end
+            latest[signature(row)] = value
+            call.inputs.append((row["slot"], value))
+            continue
+        state = row["role"] in STATE_ROLES and row["op_type"] in ("Parameter", "")
+        if state and known and not known.produced and known.kinds == NEG_INF:  # a mask that is kept as a parameter
+            continue
+        value = latest[signature(row)] = _shown(row, end="state" if state else "unseen")
+        value.produced = True
+        value.earlier = kinds_in(before[row["node"]]) if state and row["node"] in before else None
+        call.outputs.append(value)
+    flow.calls += calls.values()
+
+
+def _shown(row: Row, end: End) -> Value:
+    value = Value(row["node"], row["role"], row["slot"], end=end)
+    value.show(row)
+    return value

@@ -1,0 +1,1 @@
+"""The one read interface: every face asks here."""

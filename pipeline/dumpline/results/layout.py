@@ -1,0 +1,57 @@
+"""The key of every object in a store. `docs/store-format.md` describes them."""
+
+import os
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+FORMAT_KEY = "dumpline.json"
+RUNS = "runs/"
+
+
+def run_key(name: str) -> str:
+    return f"{RUNS}{name}.json"
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """Of one run."""
+
+    run: str
+
+    @property
+    def root(self) -> str:
+        return f"data/{self.run}/"
+
+    @property
+    def manifest(self) -> str:
+        return f"{self.root}manifest.json"
+
+    @property
+    def deleted(self) -> str:
+        return f"deleted/{self.run}"
+
+    @property
+    def announcements(self) -> str:
+        return f"{self.root}inbox/announced/"
+
+    @property
+    def outcomes(self) -> str:
+        return f"{self.root}inbox/done/"
+
+    def descriptor(self, digest: str, stamp: int) -> str:
+        return f"{self.root}artifacts/{digest}-{stamp}.json.z"
+
+    def pack(self, digest: str, stamp: int) -> str:
+        return f"{self.root}raw/{digest}-{stamp}.pack"
+
+    def graph(self, content_hash: str) -> str:
+        return f"{self.root}graphs/{content_hash}.parquet"
+
+    def segment(self, step: int, rank: int, digest: str, stamp: int) -> str:
+        return f"{self.root}segments/{step}/{rank}-{digest}-{stamp}.parquet"
+
+    def agreement(self, step: int, digest: str) -> str:
+        return f"{self.root}agreements/{step}-{digest}.parquet"
+
+    def new_index(self, kind: str) -> str:
+        return f"{self.root}index/{kind}-{os.urandom(8).hex()}.json.z"

@@ -1,0 +1,211 @@
+"""The stored documents. A later release may add fields with defaults; anything else needs a new format version."""
+
+from dataclasses import dataclass, field
+
+from dumpline.model.codec import digest
+from dumpline.model.spans import Spans
+from dumpline.model.verdict import Finding, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class RunEntry:
+    name: str
+    id: str
+    source: str
+    """Where the first producer read the dump."""
+    created: float
+    shared: bool = False
+    """Whether producers add to it, each its own ranks. Otherwise it mirrors the dump at `source`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """How measuring one part ended."""
+
+    rows: int = 0
+    layout: str = ""
+    """Equal for segments that hold the same tensors in the same order."""
+    non_finite: int = 0
+    pattern: str = ""
+    """Equal for segments in which the same tensors hold the same kinds of non-finite value. Empty if none does."""
+    problems: list[Problem] = field(default_factory=list)
+    unlisted_problems: int = 0
+    caveats: list[str] = field(default_factory=list)
+    retry: bool = False
+    """Whether measuring the same files again could do better."""
+    buried: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    digest: str
+    stamp: int
+    """Tells apart two announcements of the same files, so that a key is never used again once it is deleted."""
+    summary: Summary | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RankStep:
+    """One with no parts marks a step that has gone from the dump."""
+
+    rank: int
+    step: int
+    stamp: int
+    digest: str = ""
+    location: str = ""
+    graphs: dict[str, str] = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return [part.summary for part in self.parts if part.summary]
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.parts) and all(part.summary for part in self.parts)
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever its rows may have."""
+        return digest(self.rank, *(f"{p.digest}{p.stamp}{p.summary and p.summary.layout}" for p in self.parts))
+
+
+@dataclass(frozen=True, slots=True)
+class GraphFile:
+    name: str
+    hash: str
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    rank: int
+    stamp: int
+    location: str
+    graphs: list[GraphFile] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    finished: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Indexed:
+    """How parsing one graph ended."""
+
+    hash: str
+    nodes: int = 0
+    reasons: list[str] = field(default_factory=list)
+    """What was wrong with the file."""
+    retry: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    step: int
+    rank: int
+    part: Part
+
+
+@dataclass(frozen=True, slots=True)
+class Closed:
+    """How comparing one step's ranks ended."""
+
+    step: int
+    digest: str
+    pattern: str = ""
+    """Equal for steps at which the same tensors differ between the same ranks. Empty if none does."""
+    failure: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A note from a stage. One field is set."""
+
+    indexed: Indexed | None = None
+    measured: Measured | None = None
+    closed: Closed | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Announcement:
+    """A note from a producer."""
+
+    stamp: int
+    ranks: list[Rank] = field(default_factory=list)
+    steps: list[RankStep] = field(default_factory=list)
+    expected: Spans = field(default_factory=list)
+    replaces: bool = False
+    """Whether `expected` is all that the run has, so that other ranks leave it."""
+    finishes: bool = False
+
+
+@dataclass(slots=True)
+class Catalog:
+    """What is known of a run apart from its steps."""
+
+    ranks: dict[int, Rank] = field(default_factory=dict)
+    graphs: dict[str, Indexed] = field(default_factory=dict)
+    expected: Spans = field(default_factory=list)
+    replaced: int = 0
+    """The stamp of the last announcement that replaced `expected`."""
+    finished: int = 0
+    """The stamp of the last that finished the run."""
+
+
+@dataclass(slots=True)
+class Page:
+    """Consecutive steps, each with all of its ranks."""
+
+    steps: dict[int, dict[int, RankStep]] = field(default_factory=dict)
+    closed: dict[int, Closed] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What a page holds, in brief."""
+
+    tensors: int = 0
+    parts: int = 0
+    waiting: int = 0
+    """Parts with no result."""
+    oldest: int = 0
+    """The stamp of the part that has waited longest."""
+    coverage: list[tuple[Spans, Spans]] = field(default_factory=list)
+    """Pairs of ranks and steps: at each of those steps, exactly those ranks were announced."""
+    measured: tuple[Spans, Spans] = field(default_factory=lambda: ([], []))
+    """The ranks and the steps that have any rows."""
+    to_close: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class PageRef:
+    first: int
+    """The page holds the steps from this one up to the next page's first."""
+    key: str
+    checkpoint: str = ""
+    """The key of the diagnosis as it stood after this page. It can be made again."""
+    tally: Tally = field(default_factory=Tally)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    name: str
+    source: str
+    revision: int = 0
+    updated: float = 0.0
+    catalog: str = ""
+    pages: list[PageRef] = field(default_factory=list)
+    finished: bool = False
+    diagnosis: int = 0
+    """The version of the rules that made the findings."""
+    indexing: int = 0
+    """Graphs with no result."""
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    retired: list[str] = field(default_factory=list)
+    """Objects that this revision no longer names. Its writer deletes them, and so does the next."""
+
+    @property
+    def waiting(self) -> int:
+        """Jobs whose results are still to come."""
+        return self.indexing + sum(page.tally.waiting + len(page.tally.to_close) for page in self.pages)

@@ -1,0 +1,96 @@
+"""Segments: the statistics of one part of a rank's step, a row per tensor in execution order."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dumpline import kernel
+from dumpline.model.codec import digest
+from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Identity, Reported
+from dumpline.results.parquet import to_parquet
+
+IDENTITY = Identity._fields
+COUNTS = ("count", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "negative_count")
+VALUES = ("min", "max", "mean", "abs_mean", "std", "l2")
+FLAGS = {"has_nan": NAN, "has_pos_inf": POS_INF, "has_neg_inf": NEG_INF}
+
+SCHEMA = pa.schema(
+    [
+        ("rank", pa.int32()),
+        ("step", pa.int64()),
+        *((name, pa.int32() if name in ("slot", "occurrence") else pa.string()) for name in IDENTITY),
+        ("dtype", pa.string()),
+        ("shape", pa.list_(pa.int64())),
+        *((name, pa.int64()) for name in COUNTS),
+        *((name, pa.float64()) for name in VALUES),
+        ("fingerprint", pa.uint64()),
+        *((name, pa.bool_()) for name in FLAGS),
+        ("histogram_bins", pa.list_(pa.int16())),
+        ("histogram_counts", pa.list_(pa.uint32())),
+        ("path", pa.string()),
+    ]
+)
+_REPEATING = ["rank", "step", "graph", "op_type", "side", "slot", "role", "dtype", *COUNTS[:4]]
+_REPORTED = {each.name for each in fields(Reported)}
+
+Row = tuple[Identity, str, str, tuple[int, ...], bytes | Reported]
+"""A tensor's identity, path, dtype and shape, with the kernel's measurement or the framework's."""
+
+
+def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:
+    identities, paths, dtypes, shapes, results = zip(*rows, strict=True)
+    columns: dict[str, Any] = dict(zip(IDENTITY, zip(*identities, strict=True), strict=True))
+    columns |= {"rank": np.full(len(rows), rank, np.int32), "step": np.full(len(rows), step, np.int64)}
+    columns |= {"dtype": dtypes, "shape": shapes, "path": paths}
+    reported = [each for each in results if type(each) is not bytes]
+    if not reported:
+        columns |= _measured(results)
+    elif len(reported) == len(rows):
+        columns |= _reported(reported)
+    else:
+        measured, told = _measured([each for each in results if type(each) is bytes]), _reported(reported)
+        order = np.argsort(np.argsort([type(each) is not bytes for each in results], kind="stable"))
+        columns |= {name: pa.concat_arrays([measured[name], told[name]]).take(order) for name in measured}
+    return pa.table([pa.array(columns[each.name], each.type) for each in SCHEMA], schema=SCHEMA)
+
+
+def encode_segment(table: pa.Table) -> bytes:
+    return to_parquet(table, repeating=_REPEATING)
+
+
+def kinds_of(table: pa.Table) -> NDArray[np.int8]:
+    """For each row, the kinds of non-finite value that it is known to hold, as bits."""
+    kinds = np.zeros(table.num_rows, np.int8)
+    for name, bit in FLAGS.items():
+        kinds[table[name].to_numpy().astype(bool)] |= bit
+    return kinds
+
+
+def layout_digest(table: pa.Table) -> str:
+    pieces = (each for name in IDENTITY for each in table[name].chunk(0).buffers()[1:])
+    return digest(table.num_rows, *(each.to_pybytes() for each in pieces))
+
+
+def _measured(measurements: Sequence[bytes]) -> dict[str, pa.Array]:
+    found = kernel.columns(measurements)
+    columns = {name: pa.array(found[name]) for name in (*COUNTS, "fingerprint")}
+    columns |= {name: pa.array(found[name], mask=~np.isfinite(found[name])) for name in VALUES}
+    columns |= {name: pa.array(found[f"{name[4:]}_count"] > 0) for name in FLAGS}
+    for name in ("histogram_bins", "histogram_counts"):
+        columns[name] = pa.ListArray.from_arrays(found["histogram_offsets"], found[name])
+    return columns
+
+
+def _reported(reported: Sequence[Reported]) -> dict[str, pa.Array]:
+    columns = {}
+    for name in (*COUNTS, *VALUES, "fingerprint", *FLAGS, "histogram_bins", "histogram_counts"):
+        kind = SCHEMA.field(name).type
+        told = name in _REPORTED
+        columns[name] = (
+            pa.array([getattr(each, name) for each in reported], kind) if told else pa.nulls(len(reported), kind)
+        )
+    return columns

@@ -1,0 +1,73 @@
+"""One revision of a run: its manifest, and the immutable objects that the manifest names."""
+
+import bisect
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from dumpline.blobs.contract import Blobs
+from dumpline.errors import MissingObject, RunNotFound
+from dumpline.results import documents
+from dumpline.results.layout import Keys
+from dumpline.results.records import Catalog, Manifest, Page, RankStep
+
+T = TypeVar("T")
+
+
+class Snapshot:
+    """Its pages and catalog are shared with other readers, and must not be changed."""
+
+    def __init__(self, blobs: Blobs, keys: Keys) -> None:
+        self.blobs, self.keys = blobs, keys
+        try:
+            self.stored = blobs.get(keys.manifest)
+        except MissingObject:
+            raise RunNotFound(f"The run {keys.run} is not in the store {blobs.url}. Was it deleted?") from None
+        self.manifest = documents.parse(blobs, keys.manifest, Manifest, self.stored)
+        self._firsts = [page.first for page in self.manifest.pages]
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return _catalog(self.blobs, self.manifest.catalog) if self.manifest.catalog else Catalog()
+
+    def page(self, number: int) -> Page:
+        return _page(self.blobs, self.manifest.pages[number].key) if self.manifest.pages else Page()
+
+    def page_number(self, step: int) -> int:
+        return max(0, bisect.bisect_right(self._firsts, step) - 1)
+
+    def ranks_at(self, step: int) -> list[RankStep]:
+        ranks = self.page(self.page_number(step)).steps.get(step, {})
+        return [ranks[rank] for rank in sorted(ranks) if ranks[rank].parts]
+
+    def rank_steps(self, rank: int | None = None) -> Iterator[RankStep]:
+        """By step, then rank."""
+        # The last page is the one that a live run keeps replacing, so it is read while this revision is fresh.
+        numbers = range(len(self._firsts))
+        last = self.page(len(numbers) - 1)
+        for number in numbers:
+            page = last if number == numbers[-1] else self.page(number)
+            for _, ranks in sorted(page.steps.items()):
+                yield from (each for at, each in sorted(ranks.items()) if each.parts and rank in (None, at))
+
+
+def consistently(blobs: Blobs, keys: Keys, read: Callable[[Snapshot], T]) -> T:
+    """`read` of one revision. A writer deletes what it replaces, so a reader that finds a gap begins again."""
+    snapshot = Snapshot(blobs, keys)
+    while True:
+        try:
+            return read(snapshot)
+        except MissingObject:
+            before, snapshot = snapshot, Snapshot(blobs, keys)
+            if snapshot.stored == before.stored:
+                raise
+
+
+@lru_cache(maxsize=8)
+def _page(blobs: Blobs, key: str) -> Page:
+    return documents.read(blobs, key, Page)
+
+
+@lru_cache(maxsize=8)
+def _catalog(blobs: Blobs, key: str) -> Catalog:
+    return documents.read(blobs, key, Catalog)

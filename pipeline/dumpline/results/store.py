@@ -1,0 +1,116 @@
+"""A store's format version and its list of runs."""
+
+import contextlib
+import difflib
+import itertools
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from dumpline.blobs.contract import Blobs
+from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError
+from dumpline.model.codec import digest, encode
+from dumpline.results import documents
+from dumpline.results.layout import FORMAT_KEY, FORMAT_VERSION, RUNS, Keys, run_key
+from dumpline.results.records import Manifest, RunEntry
+
+MAX_NAME_BYTES = 200
+_UNFIT = re.compile(r"^[.\s]|\s$|[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class _Format:
+    format: int
+
+
+class Store:
+    """Opening one writes nothing."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self.blobs = blobs
+        self.exists = False
+        """Whether it had ever held a run when it was opened."""
+        with contextlib.suppress(MissingObject):
+            version = documents.read(blobs, FORMAT_KEY, _Format).format
+            self.exists = True
+            if version > FORMAT_VERSION:
+                raise StoreError(
+                    f"The store {blobs.url} has format version {version}, and this release of Dumpline reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Dumpline."
+                )
+
+    def names(self) -> list[str]:
+        return sorted(key[len(RUNS) : -len(".json")] for key in self.blobs.keys(RUNS) if key.endswith(".json"))
+
+    def lookup(self, name: str) -> RunEntry | None:
+        if _fits(name):
+            with contextlib.suppress(MissingObject):
+                return documents.read(self.blobs, run_key(name), RunEntry)
+        return None
+
+    def find(self, name: str) -> RunEntry:
+        if entry := self.lookup(name):
+            return entry
+        names = self.names()
+        near = difflib.get_close_matches(name, names, 5) or names[:10]
+        hint = f"It has {', '.join(near)}." if near else "It is empty: is --store or DUMPLINE_STORE right?"
+        raise RunNotFound(f"The store {self.blobs.url} has no run {name!r}. {hint}")
+
+    def join(self, name: str, source: str, *, shared: bool = False) -> RunEntry:
+        """The run of this name, made if there is none. Of many producers that ask at once, all get the same."""
+        if not _fits(name):
+            raise BadArgument(
+                f"{name!r} cannot name a run. Use 1 to {MAX_NAME_BYTES} bytes with no slash or control character, "
+                "no dot at the start and no space at either end."
+            )
+        while (entry := self.lookup(name)) is None:
+            slug = re.sub(r"[^A-Za-z0-9]+", "-", name)[:32].strip("-")
+            entry = RunEntry(name, f"{slug}-{os.urandom(6).hex()}".lstrip("-"), source, time.time(), shared)
+            self.blobs.swap(FORMAT_KEY, None, encode(_Format(FORMAT_VERSION)))
+            documents.write(self.blobs, Keys(entry.id).manifest, Manifest(name, source, updated=entry.created))
+            if not self.blobs.swap(run_key(name), None, encode(entry)):
+                self.blobs.delete([Keys(entry.id).manifest])
+        return entry
+
+    def own(self, source: str, name: str | None) -> RunEntry:
+        """The run that holds the dump at `source` and no other, named after its folder unless `name` is given."""
+        if name is not None:
+            entry = self.join(name, source)
+            if entry.source != source:
+                raise BadArgument(
+                    f"The run {name!r} holds the dump at {entry.source}, not {source}. "
+                    "Choose another name, or delete that run first."
+                )
+            return entry
+        base = _UNFIT.sub("_", source.rstrip("/").rpartition("/")[2])
+        base = base.encode()[: MAX_NAME_BYTES - 20].decode(errors="ignore").strip() or "dump"
+        own = f"{base}-{digest(source)[:6]}"
+        if (earlier := self.lookup(own)) and earlier.source == source:
+            return earlier
+        candidates = itertools.chain([base, own], (f"{own}-{number}" for number in itertools.count(2)))
+        return next(entry for each in candidates if (entry := self.join(each, source)).source == source)
+
+    def delete(self, entry: RunEntry, *, busy: bool) -> None:
+        """`busy` leaves a mark, by which jobs still queued know that the run was deleted and not mislaid."""
+        keys = Keys(entry.id)
+        if busy:
+            self.blobs.put(keys.deleted, b"")
+        self.blobs.delete([keys.manifest])
+        self.sweep(keys)
+        if self.lookup(entry.name) == entry:  # last, so that a delete that was interrupted can be asked for again
+            self.blobs.delete([run_key(entry.name)])
+
+    def was_deleted(self, keys: Keys) -> bool:
+        try:
+            self.blobs.get(keys.deleted)
+        except MissingObject:
+            return False
+        return True
+
+    def sweep(self, keys: Keys) -> None:
+        self.blobs.delete(list(self.blobs.keys(keys.root)))
+
+
+def _fits(name: str) -> bool:
+    return not _UNFIT.search(name) and 0 < len(name.encode()) <= MAX_NAME_BYTES

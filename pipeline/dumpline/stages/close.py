@@ -1,0 +1,31 @@
+"""The close stage: compare one step across its ranks."""
+
+from dumpline.diagnosis.agreement import compare_ranks
+from dumpline.diagnosis.reading import Reading
+from dumpline.model.jobs import Job
+from dumpline.results import inbox
+from dumpline.results.agreements import encode_agreement
+from dumpline.results.layout import Keys
+from dumpline.results.records import Closed, Outcome
+from dumpline.results.revision import closing_digest
+from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.stages.context import Context
+
+
+def close(context: Context, job: Job) -> list[Job]:
+    blobs, keys = context.store.blobs, Keys(job.run)
+
+    def compare(snapshot: Snapshot) -> list[Job]:
+        page = snapshot.page(snapshot.page_number(job.step))
+        done = page.closed.get(job.step)
+        if closing_digest(page.steps.get(job.step, {})) != job.digest:
+            return []  # the step has changed since, and will be closed by another job
+        if done and done.digest == job.digest and not done.failure:
+            return []
+        entries = snapshot.ranks_at(job.step)
+        columns, pattern = compare_ranks(Reading(blobs, keys), entries)
+        blobs.put(keys.agreement(job.step, job.digest), encode_agreement(columns, [each.rank for each in entries]))
+        inbox.post(blobs, keys, Outcome(closed=Closed(job.step, job.digest, pattern)))
+        return [Job(job.run, "diagnose")]
+
+    return consistently(blobs, keys, compare)

@@ -1,0 +1,136 @@
+"""The diagnose stage: fold the inbox into the run's pages, bring the findings up to date, and write the manifest."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from dumpline.diagnosis import fold
+from dumpline.diagnosis.completeness import expected_ranks, gaps, is_finished, tally_of
+from dumpline.diagnosis.reading import Reading
+from dumpline.errors import MissingObject, StoreError
+from dumpline.model.codec import encode
+from dumpline.model.jobs import Job
+from dumpline.model.verdict import Problem
+from dumpline.results import documents, inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import Manifest, Page, PageRef
+from dumpline.results.revision import Revision
+from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.stages.context import Context
+
+PAGE_ENTRIES = 1_024
+"""A page is split once it holds more rank-steps than this, though never within a step."""
+MAX_OUTCOMES = 5_000
+MAX_CLOSE_JOBS = 256
+
+
+def diagnose(context: Context, job: Job) -> list[Job]:
+    blobs, keys = context.store.blobs, Keys(job.run)
+    while (done := consistently(blobs, keys, _advance)) is None:
+        pass  # another writer came first
+    manifest, more = done
+    closing = [each for page in manifest.pages for each in page.tally.to_close][:MAX_CLOSE_JOBS]
+    return [Job(job.run, "close", digest, step=step) for step, digest in closing] + [job] * more
+
+
+def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
+    """The new manifest, and whether notes are left."""
+    blobs, keys, old = snapshot.blobs, snapshot.keys, snapshot.manifest
+    notes = inbox.collect(blobs, keys, MAX_OUTCOMES)
+    if not notes.keys and old.diagnosis == fold.VERSION:
+        return old, False
+    writer = _Writer(Revision(snapshot, notes))
+    try:
+        manifest = writer.manifest()
+    except MissingObject:
+        blobs.delete(writer.written)
+        raise
+    if not blobs.swap(keys.manifest, snapshot.stored, encode(manifest)):
+        # A swap that was sent twice reports failure after it has succeeded, so only unnamed objects may go.
+        current = Snapshot(blobs, keys).manifest
+        named = {current.catalog, *(key for page in current.pages for key in (page.key, page.checkpoint))}
+        blobs.delete(set(writer.written) - named)
+        return None
+    blobs.delete([*notes.keys, *old.retired, *manifest.retired])
+    return manifest, notes.more
+
+
+class _Writer:
+    def __init__(self, revision: Revision) -> None:
+        self._revision, self._snapshot = revision, revision.snapshot
+        self._blobs, self._keys = revision.snapshot.blobs, revision.snapshot.keys
+        self.written: list[str] = []
+
+    def manifest(self) -> Manifest:
+        old, catalog = self._snapshot.manifest, self._revision.catalog
+        pages, state = self._pages()
+        catalog_key = old.catalog if catalog == self._snapshot.catalog else self._write("catalog", catalog)
+        problems = gaps(catalog, [page.tally for page in pages], old.source)
+        unlisted = state.unlisted_problems + len(problems[fold.MAX_PROBLEMS :])
+        problems = state.problems + problems[: fold.MAX_PROBLEMS]
+        problems += [Problem(old.source, f"has {unlisted:,} more problems, which are not listed")] * (unlisted > 0)
+        wanted = {file.hash for rank in catalog.ranks.values() for file in rank.graphs}
+        named = {catalog_key, "", *(key for page in pages for key in (page.key, page.checkpoint))}
+        unnamed = {old.catalog, *(key for page in old.pages for key in (page.key, page.checkpoint))} - named
+        return replace(
+            old,
+            revision=old.revision + 1,
+            updated=time.time(),
+            catalog=catalog_key,
+            pages=pages,
+            finished=is_finished(catalog),
+            diagnosis=fold.VERSION,
+            indexing=len(wanted - catalog.graphs.keys()),
+            findings=state.findings(),
+            problems=problems,
+            caveats=state.caveats,
+            retired=sorted(unnamed | self._revision.retired),
+        )
+
+    def _pages(self) -> tuple[list[PageRef], fold.State]:
+        """Replays from the first page that changed."""
+        revision, refs = self._revision, self._snapshot.manifest.pages
+        catalog, before = revision.catalog, self._snapshot.catalog
+        start = min(revision.changed, default=len(refs))
+        state = self._checkpoint(refs[start - 1]).state if start else fold.State()
+        if state is None:
+            start, state = 0, fold.State()
+        pages = refs[:start]
+        if (expected_ranks(catalog), is_finished(catalog)) != (expected_ranks(before), is_finished(before)):
+            pages = [replace(ref, tally=tally_of(revision.page(at), catalog)) for at, ref in enumerate(pages)]
+
+        reading = Reading(self._blobs, self._keys)
+        for number in range(start, revision.page_count):
+            ref = refs[number] if refs else PageRef(0, "")
+            known = self._checkpoint(ref).conclusions
+            for first, page in _split(ref.first, revision.page(number)):
+                checkpoint = self._write("checkpoint", fold.fold_page(state, page, reading, known))
+                key = self._write("page", page) if number in revision.changed else ref.key
+                pages.append(PageRef(first, key, checkpoint, tally_of(page, catalog)))
+        return pages, state
+
+    def _checkpoint(self, ref: PageRef) -> fold.Checkpoint:
+        """One with no state if it is of other rules, or lost."""
+        if ref.checkpoint and self._snapshot.manifest.diagnosis == fold.VERSION:
+            with contextlib.suppress(StoreError):
+                return documents.read(self._blobs, ref.checkpoint, fold.Checkpoint)
+        return fold.Checkpoint(None, fold.Conclusions())
+
+    def _write(self, kind: str, record: object) -> str:
+        self.written.append(self._keys.new_index(kind))
+        documents.write(self._blobs, self.written[-1], record)
+        return self.written[-1]
+
+
+def _split(first: int, page: Page) -> Iterator[tuple[int, Page]]:
+    piece, held = Page(), 0
+    for step, ranks in sorted(page.steps.items()):
+        if held and held + len(ranks) > PAGE_ENTRIES:
+            yield first, piece
+            first, piece, held = step, Page(), 0
+        piece.steps[step] = ranks
+        if step in page.closed:
+            piece.closed[step] = page.closed[step]
+        held += len(ranks)
+    yield first, piece

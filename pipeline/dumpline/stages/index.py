@@ -1,0 +1,28 @@
+"""The index stage: parse one graph."""
+
+from dumpline.errors import BadFile
+from dumpline.formats.failures import problem_of
+from dumpline.formats.readers import read_graph
+from dumpline.graph.model import Graph
+from dumpline.model.jobs import Job
+from dumpline.results import inbox
+from dumpline.results.graphs import encode_graph
+from dumpline.results.layout import Keys
+from dumpline.results.records import Indexed, Outcome
+from dumpline.stages.context import Context
+
+
+def index(context: Context, job: Job) -> list[Job]:
+    blobs, keys = context.store.blobs, Keys(job.run)
+    artifact, source = context.artifact(job)
+    try:
+        graph = read_graph(artifact, source)
+    except BadFile as error:
+        graph = Graph("", problems=[str(error)])
+    except OSError as error:
+        reason = problem_of("", error).reason
+        inbox.post(blobs, keys, Outcome(indexed=Indexed(job.digest, reasons=[reason], retry=True)))
+        return [Job(job.run, "diagnose")]
+    blobs.put(keys.graph(job.digest), encode_graph(graph))
+    inbox.post(blobs, keys, Outcome(indexed=Indexed(job.digest, len(graph), graph.problems)))
+    return [Job(job.run, "diagnose")]

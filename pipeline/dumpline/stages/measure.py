@@ -1,0 +1,82 @@
+"""The measure stage: the statistics of one part of a rank's step."""
+
+import numpy as np
+import pyarrow as pa
+
+from dumpline import kernel
+from dumpline.errors import BadFile
+from dumpline.formats.failures import UNREADABLE, problem_of
+from dumpline.formats.readers import step_reader
+from dumpline.model.codec import digest
+from dumpline.model.jobs import Job
+from dumpline.model.tensors import Caveat, Chunks, Record, Reported, is_float
+from dumpline.model.verdict import Problem
+from dumpline.query.objects import read_flows
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import Measured, Outcome, Part, Summary
+from dumpline.results.segments import Row, build_segment, encode_segment, kinds_of, layout_digest
+from dumpline.stages.context import Context
+
+MAX_PROBLEMS = 1_000
+
+
+def measure(context: Context, job: Job) -> list[Job]:
+    blobs, keys = context.store.blobs, Keys(job.run)
+    artifact, source = context.artifact(job)
+    flows = read_flows(blobs, keys, artifact.graphs)
+    rows: list[Row] = []
+    problems: list[Problem] = []
+    caveats: list[str] = []
+    for item in step_reader(artifact)(artifact, source, flows):
+        if type(item) is Record:
+            identity, path, (dtype, shape, values) = item
+            try:
+                result = kernel.measure(dtype, values) if type(values) is memoryview else _measure_other(dtype, values)
+            except (BadFile, OSError) as error:
+                problems.append(problem_of(path, error))
+            else:
+                rows.append((identity, path, dtype, shape, result))
+        elif isinstance(item, Caveat):
+            caveats.append(item.text)
+        elif isinstance(item, Problem):
+            problems.append(item)
+
+    layout, pattern, non_finite = "", "", 0
+    if rows:
+        table = build_segment(job.rank, job.step, rows)
+        blobs.put(keys.segment(job.step, job.rank, job.digest, job.stamp), encode_segment(table))
+        kinds, layout = kinds_of(table), layout_digest(table)
+        if non_finite := int(np.count_nonzero(kinds)):
+            pattern = digest(layout, kinds.tobytes())
+        problems += _unknown(table, kinds == 0)
+    retry = len(flows) < len(artifact.graphs) or any(each.reason.startswith(UNREADABLE) for each in problems)
+    listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
+    summary = Summary(len(rows), layout, non_finite, pattern, listed, unlisted, caveats, retry)
+    inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary))))
+    return [Job(job.run, "diagnose")]
+
+
+def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes | Reported:
+    if isinstance(values, Reported):
+        return values
+    if isinstance(values, memoryview):
+        return kernel.measure(dtype, values)
+    accumulator = kernel.Accumulator(dtype, values.elements)
+    for chunk in values.chunks:
+        accumulator.update(chunk)
+    return accumulator.finish()
+
+
+def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
+    """A reported tensor with neither counts nor a max and min may hold anything."""
+    silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
+    doubtful = table.filter(np.logical_or.reduce(silent) & unflagged).select(["path", "node", "dtype", "count"])
+    rows = [row for row in doubtful.to_pylist() if row["count"] and is_float(row["dtype"])]
+    if not rows:
+        return []
+    reason = (
+        f"gives neither NaN and Inf counts nor a max and min for {len(rows):,} float tensors, such as one of "
+        f"{rows[0]['node']}. Add max and min to statistic_category"
+    )
+    return [Problem(rows[0]["path"], reason)]
