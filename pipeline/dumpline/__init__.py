@@ -1,3 +1,63 @@
 """Dumpline finds the operator, rank and step at which a training job first went wrong."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from dumpline.errors import (
+    BadArgument,
+    DumplineError,
+    DumpNotFound,
+    NodeNotFound,
+    RunNotFound,
+    StoreError,
+    Unavailable,
+    UnsupportedDtype,
+)
+
+if TYPE_CHECKING:
+    from dumpline.api.analysis import analyze
+    from dumpline.api.run import Run, open_run, runs
+    from dumpline.kernel.summary import Stats, stats
+    from dumpline.model.verdict import Finding, Problem, Verdict
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "BadArgument",
+    "DumpNotFound",
+    "DumplineError",
+    "Finding",
+    "NodeNotFound",
+    "Problem",
+    "Run",
+    "RunNotFound",
+    "Stats",
+    "StoreError",
+    "Unavailable",
+    "UnsupportedDtype",
+    "Verdict",
+    "analyze",
+    "open_run",
+    "runs",
+    "stats",
+]
+
+# Loaded on first use, so that a training job pays only for what it calls.
+_HOMES = {
+    "api.analysis": ("analyze",),
+    "api.run": ("Run", "open_run", "runs"),
+    "kernel.summary": ("Stats", "stats"),
+    "model.verdict": ("Finding", "Problem", "Verdict"),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"dumpline.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'dumpline' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

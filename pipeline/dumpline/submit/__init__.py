@@ -1,1 +1,1 @@
-"""Finding artifacts, uploading them and enqueueing their jobs."""
+"""The producer side: finding what is new in a dump, storing its descriptors and enqueueing its jobs."""

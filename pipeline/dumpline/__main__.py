@@ -1,0 +1,3 @@
+from dumpline.cli.main import main
+
+main()

@@ -1,0 +1,94 @@
+"""A stored run, and the questions that it answers."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from dumpline.api.stores import Location, open_store
+from dumpline.errors import RunNotFound, StoreError
+from dumpline.model.verdict import Verdict
+from dumpline.query.verdicts import RunSummary, list_runs, verdict_of
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import RunEntry
+from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.store import Store
+
+# The table queries are imported when first asked: pyarrow is slow to load, and a verdict doesn't need it.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dumpline.graph.view import GraphView
+
+T = TypeVar("T")
+
+
+class Run:
+    """Comes from `analyze` or `open_run`. Each question is answered from the store as it then stands."""
+
+    def __init__(self, store: Store, entry: RunEntry) -> None:
+        self._store, self._entry = store, entry
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r} in {self._store.blobs.url}>"
+
+    @property
+    def name(self) -> str:
+        return self._entry.name
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self._store, self._entry)
+
+    def tensors(
+        self,
+        *,
+        step: int | None = None,
+        rank: int | None = None,
+        match: str | None = None,
+        sort: str | None = None,
+        limit: int | None = None,
+    ) -> "pa.Table":
+        """Statistics rows by step, rank and execution order.
+
+        `match` is any part of the node's name, in any letter case, with `*` and `?` as wildcards. `sort` is a
+        column, then `:asc` or `:desc` if needed; statistics sort largest first.
+        """
+        from dumpline.query.tensors import select_tensors
+
+        return self._read(lambda snapshot: select_tensors(snapshot, step, rank, match, sort, limit))
+
+    def history(self, node: str, *, rank: int | None = None) -> "pa.Table":
+        """The rows of one node, named in full or by any part that fits no other. Raises NodeNotFound."""
+        from dumpline.query.history import history_of
+
+        return self._read(lambda snapshot: history_of(snapshot, node, rank))
+
+    def graph(self, *, rank: int | None = None) -> "GraphView":
+        """A rank's graphs; by default, the lowest rank's. Raises NodeNotFound if the dump has none."""
+        from dumpline.query.graphs import graph_of
+
+        return self._read(lambda snapshot: graph_of(snapshot, rank))
+
+    def delete(self) -> None:
+        """Removes the run from its store. The dump itself is not touched."""
+        try:
+            manifest = self._read(lambda snapshot: snapshot.manifest)
+            queued = manifest.waiting > 0 or inbox.has_announcements(self._store.blobs, Keys(self._entry.id))
+            busy = queued or not manifest.finished
+        except (RunNotFound, StoreError):
+            busy = True
+        self._store.delete(self._entry, busy=busy)
+
+    def _read(self, read: Callable[[Snapshot], T]) -> T:
+        return consistently(self._store.blobs, Keys(self._entry.id), read)
+
+
+def open_run(name: str, *, store: Location | None = None) -> Run:
+    """Raises RunNotFound. `store` is a folder or a URL; by default `DUMPLINE_STORE`, else `.dumpline`."""
+    opened = open_store(store)
+    return Run(opened, opened.find(name))
+
+
+def runs(*, store: Location | None = None) -> list[RunSummary]:
+    """The store's runs, by name."""
+    return list_runs(open_store(store))

@@ -1,0 +1,21 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `dumpline runs` lists it.")]
+NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or any part of it that fits no other.")]
+DumpPath = Annotated[
+    str, typer.Argument(metavar="PATH", help="A dump, a folder above it, one of its ranks or one of its steps.")
+]
+Store = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="A folder, redis://... or s3://bucket/prefix. [default: DUMPLINE_STORE, else .dumpline]"
+    ),
+]
+Broker = Annotated[str | None, typer.Option(metavar="URL", help="The workers' Redis. [default: DUMPLINE_BROKER]")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Rank = Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")]
+Step = Annotated[int | None, typer.Option(metavar="N", help="Only this step.")]

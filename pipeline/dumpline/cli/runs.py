@@ -1,0 +1,30 @@
+"""`runs` and `delete`."""
+
+import dumpline
+from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.output import say, say_json, say_table
+
+
+def runs(store: Store = None, as_json: Json = False) -> None:
+    """List the store's runs."""
+    found = dumpline.runs(store=store)
+    if as_json:
+        say_json(found)
+    elif not found:
+        say("The store has no runs. Make one with: dumpline analyze PATH")
+    else:
+        rows = []
+        for each in found:
+            status = each.status + ("" if each.finished else " so far")
+            counts = (len(each.ranks), each.step_count, each.tensors)
+            rows.append((each.run, status, *counts, each.updated, each.error or each.source))
+        say_table(("run", "status", "ranks", "steps", "tensors", "updated", "source"), rows)
+
+
+def delete(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Remove a run from the store. The dump itself stays."""
+    dumpline.open_run(run, store=store).delete()
+    if as_json:
+        say_json({"deleted": [run]})
+    else:
+        say(f"Deleted {run}.")

@@ -1,0 +1,102 @@
+"""`analyze` and `diagnose`."""
+
+import shlex
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import dumpline
+from dumpline.cli import statistics
+from dumpline.cli.options import DumpPath, Json, RunName, Store
+from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.model.spans import describe, to_spans
+
+if TYPE_CHECKING:
+    from dumpline.model.verdict import Finding, Verdict
+
+EXIT_STATUS = {"healthy": 0, "fault": 1, "incomplete": 3}
+MAX_PROBLEMS = 10
+MAX_INPUTS = 8
+_COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning": "yellow"}
+
+
+def analyze(
+    path: DumpPath,
+    run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
+    store: Store = None,
+    concurrency: Annotated[
+        int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read a dump and say where it first went wrong.
+
+    Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
+    """
+    _answer(dumpline.analyze(path, run=run, store=store, concurrency=concurrency, progress=True).verdict, as_json)
+
+
+def diagnose(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Print a stored run's verdict.
+
+    Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
+    """
+    _answer(dumpline.open_run(run, store=store).verdict, as_json)
+
+
+def _answer(verdict: "Verdict", as_json: bool) -> None:
+    if as_json:
+        say_json(verdict)
+    else:
+        _say_verdict(verdict)
+    raise typer.Exit(EXIT_STATUS[verdict.status])
+
+
+def _say_verdict(verdict: "Verdict") -> None:
+    say(f"{verdict.run}: {verdict.status}", color=_COLORS[verdict.status], bold=True)
+    reach = [describe("rank", to_spans(verdict.ranks)), describe("step", to_spans(verdict.steps))]
+    so_far = "" if verdict.finished else " so far; the run has not finished"
+    say("; ".join([counted(verdict.tensors, "tensor"), *reach * bool(verdict.steps)]) + so_far)
+    for finding in verdict.findings:
+        say()
+        _say_finding(finding)
+    if verdict.problems:
+        say()
+        say(f"{counted(len(verdict.problems), 'problem')} with the data", color="yellow", bold=True)
+        for problem in verdict.problems[:MAX_PROBLEMS]:
+            say(f"  {problem.path} {problem.reason}")
+        if unlisted := len(verdict.problems[MAX_PROBLEMS:]):
+            say(f"  and {unlisted:,} more, which --json lists")
+    for caveat in verdict.caveats:
+        say(f"\nNote: {caveat}")
+    if verdict.status == "fault":
+        first = verdict.findings[0]
+        say(f"\nNext: dumpline history {shlex.quote(verdict.run)} {shlex.quote(first.node)}")
+
+
+def _say_finding(finding: "Finding") -> None:
+    title = f"{finding.severity.capitalize()} at rank {finding.rank}, step {finding.step}: {finding.summary}"
+    say(title, color=_COLORS.get(finding.severity), bold=finding.severity != "note")
+    evidence = finding.evidence
+    facts = {"node": finding.node, "source": finding.source}
+    if finding.severity != "note":
+        facts |= {"weight": evidence.get("weight"), "spread": _spread(evidence.get("spread"))}
+    for name, fact in facts.items():
+        if fact:
+            say(f"  {name:<7} {fact}")
+    if finding.severity != "note" and evidence.get("inputs"):
+        tensors = [(f"input {each['slot']}", each) for each in evidence["inputs"][:MAX_INPUTS]]
+        tensors.append((f"output {evidence['tensor']['slot']}", evidence["tensor"]))
+        say()
+        rows = (
+            [name, *statistics.cells_of(each), each["node"] * (each is not evidence["tensor"])]
+            for name, each in tensors
+        )
+        say_table(("tensor", *statistics.HEADER, "from"), rows, indent="  ")
+
+
+def _spread(spread: dict[str, Any] | None) -> str:
+    if not spread or "operators" not in spread:
+        return ""
+    reached = f"{counted(spread['operators'], 'operator')} and {counted(spread['weights'], 'weight')} in that step"
+    return f"{reached}; seen on {describe('rank', to_spans(spread['ranks']))} up to step {spread['last_step']}"

@@ -1,0 +1,1 @@
+"""Runs jobs: the runner that every worker uses, and the local pool."""

@@ -1,0 +1,92 @@
+"""The local pool: this process and, once there is enough to do, a child process for each other core."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Self
+
+from dumpline.errors import StoreError, Unavailable
+from dumpline.ledger.contract import Progress
+from dumpline.ledger.sqlite import SqliteLedger
+from dumpline.results.store import Store
+
+IDLE_SECONDS = 0.005
+ALONE_SECONDS = 0.5
+"""About what a child takes to start. Work that ends sooner is done without any."""
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalPool:
+    """Its ledger lasts only as long as it does: after a crash, the store shows what is left to do."""
+
+    def __init__(self, store: Store, url: str, processes: int) -> None:
+        self._store, self._url, self._room = store, url, processes - 1
+        self._folder = tempfile.TemporaryDirectory(prefix="dumpline-", ignore_cleanup_errors=True)
+        self._path = f"{self._folder.name}/jobs.sqlite"
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._starts_left = 4 * processes  # children that cannot start leave the work to this process
+        self.ledger = SqliteLedger(self._path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._children:
+            child.kill()
+        for child in self._children:
+            child.communicate()
+        self.ledger.close()
+        self._folder.cleanup()
+
+    def grow(self, wanted: int) -> None:
+        """Start children until there are `wanted`, or one for each other core."""
+        while len(self._children) < min(wanted, self._room) and self._starts_left:
+            self._starts_left -= 1
+            # Not multiprocessing, whose children import the caller's script again.
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "dumpline.engine.child"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+            self._children.append(child)
+            assert child.stdin
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.write(json.dumps([self._url, self._path]).encode() + b"\n")  # arguments are public
+
+    def drain(self, run: str, report: Callable[[Progress], None]) -> None:
+        """Works until all of the run's jobs have ended."""
+        from dumpline.engine.runner import Runner  # slow to import, so the children start first
+        from dumpline.stages.context import Context
+
+        runner, began = Runner(Context(self._store), self.ledger, "main"), time.monotonic()
+        while (progress := self.ledger.progress().get(run, Progress())).open:
+            report(progress)
+            self._reap()
+            if time.monotonic() - began > ALONE_SECONDS:
+                self.grow(progress.open - 2)
+            ran = runner.run_one()
+            if ran is None:
+                time.sleep(IDLE_SECONDS)
+            elif ran.outcome == "postponed":
+                raise Unavailable(ran.cause)
+        for letter in self.ledger.dead_letters(run):
+            if letter.job.serial:
+                raise StoreError(f"The diagnosis could not be made: {letter.cause}")
+
+    def _reap(self) -> None:
+        for child in [each for each in self._children if each.poll() is not None]:
+            child.communicate()
+            self._children.remove(child)
+            self.ledger.expire(str(child.pid))

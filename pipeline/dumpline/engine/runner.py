@@ -1,0 +1,119 @@
+"""One job from its claim to its end. The local pool and the Celery workers both run jobs this way."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound, StoreError, Unavailable
+from dumpline.ledger.contract import Claim, Ledger
+from dumpline.model.jobs import Job, Stage
+from dumpline.results.layout import Keys
+from dumpline.stages.burial import bury, is_obsolete
+from dumpline.stages.close import close
+from dumpline.stages.context import Context
+from dumpline.stages.diagnose import diagnose
+from dumpline.stages.index import index
+from dumpline.stages.measure import measure
+
+STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
+    "index": index,
+    "measure": measure,
+    "close": close,
+    "diagnose": diagnose,
+}
+RETRY_SECONDS = 0.25
+"""Before a failed job's second attempt. Each later one waits twice as long."""
+POSTPONE_SECONDS = 2.0
+
+Outcome = Literal["done", "failed", "postponed", "buried"]
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    job: Job
+    outcome: Outcome
+    """A job is postponed, at no cost in attempts, when the store is at fault."""
+    seconds: float
+    cause: str = ""
+    following: int = 0
+
+
+class Runner:
+    def __init__(
+        self, context: Context, ledger: Ledger, worker: str, *, lease: float = 60.0, max_attempts: int = 3
+    ) -> None:
+        self._context, self._ledger, self._worker = context, ledger, worker
+        self._lease, self._max_attempts = lease, max_attempts
+
+    def run_one(self) -> Ran | None:
+        """None if no job is ready. Raises Unavailable if the ledger is, and the lease then brings the job back."""
+        claim = self._ledger.claim(self._worker, self._lease)
+        if claim is None:
+            return None
+        began = time.monotonic()
+        following: list[Job] = []
+        outcome: Outcome
+        try:
+            with self._heartbeat(claim):
+                outcome, cause, following = self._attempt(claim)
+        except (Unavailable, BadArgument) as error:
+            outcome, cause = "postponed", str(error)
+        if outcome == "done":
+            self._ledger.finish(claim, following)
+        elif outcome == "buried":
+            self._ledger.bury(claim, cause, following)
+        elif outcome == "failed":
+            self._ledger.release(claim, cause, RETRY_SECONDS * 2 ** (claim.attempt - 1), counts=True)
+        else:
+            self._ledger.release(claim, cause, POSTPONE_SECONDS, counts=False)
+        return Ran(claim.job, outcome, time.monotonic() - began, cause, len(following))
+
+    def _attempt(self, claim: Claim) -> tuple[Outcome, str, list[Job]]:
+        job, cause = claim.job, claim.cause
+        if claim.attempt <= self._max_attempts:  # one beyond means that the last took its worker with it
+            try:
+                return "done", "", self._run(job)
+            except (Unavailable, BadArgument):
+                raise
+            except Exception as error:
+                _log.debug("%s failed", job, exc_info=True)
+                cause = str(error) if isinstance(error, DumplineError) else f"{type(error).__name__}: {error}"
+            if claim.attempt < self._max_attempts:
+                return "failed", cause, []
+        try:
+            return "buried", cause, bury(self._context, job, cause)
+        except (RunNotFound, StoreError):
+            return "buried", cause, []
+
+    def _run(self, job: Job) -> list[Job]:
+        store, keys = self._context.store, Keys(job.run)
+        try:
+            return STAGES[job.stage](self._context, job)
+        except (MissingObject, RunNotFound):
+            if store.was_deleted(keys):
+                store.sweep(keys)  # of what jobs wrote after the delete
+            elif not is_obsolete(self._context, job):
+                raise
+            return []
+
+    @contextlib.contextmanager
+    def _heartbeat(self, claim: Claim) -> Iterator[None]:
+        ended = threading.Event()
+
+        def beat() -> None:
+            while not ended.wait(self._lease / 3):
+                with contextlib.suppress(Unavailable):
+                    self._ledger.heartbeat(claim, self._lease)
+
+        thread = threading.Thread(target=beat, name="dumpline-heartbeat", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()

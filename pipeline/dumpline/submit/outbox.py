@@ -1,0 +1,44 @@
+"""A producer's announcements and jobs on their way out. What cannot be sent is kept for the next try."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from dumpline.blobs.contract import Blobs
+from dumpline.model.jobs import Job
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import Announcement, Rank, RankStep
+
+Enqueue = Callable[[Sequence[Job]], None]
+
+BATCH_SECONDS = 0.25
+
+
+class Outbox:
+    def __init__(self, blobs: Blobs, keys: Keys, enqueue: Enqueue) -> None:
+        self._blobs, self._keys, self._enqueue = blobs, keys, enqueue
+        self.notes: list[Announcement] = []
+        self.ranks: list[Rank] = []
+        self.steps: list[RankStep] = []
+        self.jobs: list[Job] = []
+        self._sent = time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return bool(self.jobs) and time.monotonic() - self._sent > BATCH_SECONDS
+
+    def send(self) -> None:
+        """The store hears first, so a job that never reaches the ledger still keeps its run incomplete."""
+        if self.ranks or self.steps:
+            self.notes.append(Announcement(0, self.ranks, self.steps))
+            self.ranks, self.steps = [], []
+        fold = Job(self._keys.run, "diagnose")
+        while self.notes:
+            inbox.post(self._blobs, self._keys, self.notes[0])
+            del self.notes[0]
+            if fold not in self.jobs[-1:]:
+                self.jobs.append(fold)
+        if self.jobs:
+            self._enqueue(self.jobs)
+            self.jobs = []
+        self._sent = time.monotonic()

@@ -1,0 +1,202 @@
+"""Bringing a run up to date with a dump: only what is new, changed or unfinished becomes a job."""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from dumpline.blobs.contract import Blobs
+from dumpline.blobs.packs import write_pack
+from dumpline.blobs.source import Source
+from dumpline.errors import BadArgument
+from dumpline.formats.contract import FoundRank, FoundStep
+from dumpline.model.artifacts import Artifact
+from dumpline.model.codec import digest, encode
+from dumpline.model.jobs import Job
+from dumpline.model.spans import to_numbers, to_spans
+from dumpline.model.verdict import Problem
+from dumpline.results import documents
+from dumpline.results.descriptors import Descriptor
+from dumpline.results.layout import Keys
+from dumpline.results.records import Announcement, Catalog, GraphFile, Part, Rank, RankStep, RunEntry
+from dumpline.results.revision import Revision, latest
+from dumpline.submit.outbox import Enqueue, Outbox
+
+MEASURE_VERSION = 1
+"""Raise it when the same files would give other rows: they are then measured again when next offered."""
+MAX_RANK_PROBLEMS = 1_000
+_PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
+
+
+@dataclass(slots=True)
+class Sent:
+    """What a producer has enqueued. A step counts once for each rank."""
+
+    steps: int = 0
+    unchanged: int = 0
+    files: int = 0
+    bytes: int = 0
+
+
+class Producer:
+    """After `Unavailable`, offering the same things again carries on from where it stopped."""
+
+    def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool) -> None:
+        self._blobs, self._keys, self._run = blobs, Keys(run.id), run
+        self._source, self._path, self._upload = source, path, upload
+        self._outbox = Outbox(blobs, self._keys, enqueue)
+        self._outbox.jobs.append(Job(run.id, "diagnose"))  # an earlier producer may have stopped short of this
+        self._catalog = Catalog()
+        self._known: dict[int, dict[int, RankStep]] = {}
+        self._settled: set[tuple[int, int, str]] = set()
+        self._graph_jobs: dict[str, Job] = {}
+        self._stamp = 0
+        self.sent = Sent()
+
+    def add(self, ranks: Iterable[FoundRank], present: Collection[int], expected: Collection[int], ended: bool) -> None:
+        """Leaves what other producers sent as it is. `ended` says that these ranks will write no more."""
+        self._recall(present)
+        if not (before := set(to_numbers(self._catalog.expected))).issuperset(expected):
+            self._catalog.expected = to_spans(before.union(expected))
+            self._outbox.notes.append(Announcement(self._next_stamp(), expected=to_spans(expected)))
+        for rank in ranks:
+            self._refuse_another_dump(rank)
+            self._offer(rank, ended)
+        self._outbox.send()
+
+    def mirror(self, ranks: Iterable[FoundRank], expected: Collection[int]) -> None:
+        """Makes the run hold these ranks and nothing else, and finishes it."""
+        self._recall(None)
+        catalog, spans = self._catalog, to_spans(expected)
+        if catalog.expected != spans or not catalog.finished or not catalog.ranks.keys() <= set(expected):
+            self._outbox.notes.append(Announcement(self._next_stamp(), expected=spans, replaces=True, finishes=True))
+        gone = {(rank, step) for rank, steps in self._known.items() for step, each in steps.items() if each.parts}
+        vanished = catalog.ranks.keys() & set(expected)
+        for rank in ranks:
+            self._offer(rank, ended=True)
+            gone.difference_update((rank.rank, step.step) for step in rank.steps)
+            vanished.discard(rank.rank)
+        self._outbox.steps += [RankStep(rank, step, self._next_stamp()) for rank, step in sorted(gone)]
+        for number in vanished:
+            self._announce(Rank(number, 0, self._path, finished=True))
+        self._outbox.send()
+
+    def _recall(self, ranks: Collection[int] | None) -> None:
+        """Reads what the store knows of ranks that are new to this producer; with None, of all."""
+
+        def read(revision: Revision) -> tuple[Catalog, list[RankStep]]:
+            return revision.catalog, [each for each in revision.rank_steps() if wanted is None or each.rank in wanted]
+
+        wanted = None if ranks is None else set(ranks) - self._known.keys()
+        if wanted == set():
+            return
+        catalog, entries = latest(self._blobs, self._keys, read)
+        self._catalog = replace(catalog, ranks=catalog.ranks | self._catalog.ranks)
+        self._known |= {rank: {} for rank in wanted or ()}
+        for entry in entries:
+            self._known.setdefault(entry.rank, {})[entry.step] = entry
+        stamps = [each.stamp for each in entries] + [each.stamp for each in catalog.ranks.values()]
+        self._stamp = max(self._stamp, catalog.replaced, *stamps)
+
+    def _refuse_another_dump(self, found: FoundRank) -> None:
+        known, rank = self._known.get(found.rank, {}), self._catalog.ranks.get(found.rank)
+        for step in found.steps if rank and rank.location != found.location else ():
+            if (old := known.get(step.step)) and old.parts and old.location != step.location:
+                raise BadArgument(
+                    f"The run {self._run.name!r} has rank {found.rank}, step {step.step} from {old.location}, "
+                    f"so it cannot take {step.location}. Choose another name, or delete that run first."
+                )
+
+    def _offer(self, found: FoundRank, ended: bool) -> None:
+        for graph in found.graphs:
+            indexed = self._catalog.graphs.get(graph.hash)
+            if graph.hash not in self._graph_jobs and (indexed is None or indexed.retry):
+                self._describe(graph.artifact, graph.hash, 0)
+                self._graph_jobs[graph.hash] = Job(self._run.id, "index", graph.hash)
+                self._outbox.jobs.append(self._graph_jobs[graph.hash])
+        rank = self._rank_of(found, ended)
+        for step in found.steps:
+            if (found.rank, step.step, step.digest) in self._settled:
+                continue
+            if self._outbox.due:
+                problems = [*rank.problems, Problem(self._path, _PARTLY_SENT)]
+                self._announce(replace(rank, problems=problems, finished=False))
+                self._outbox.send()
+            self._step(found.rank, step)
+            self._settled.add((found.rank, step.step, step.digest))
+        self._announce(rank)
+
+    def _rank_of(self, found: FoundRank, ended: bool) -> Rank:
+        graphs = [GraphFile(each.name, each.hash, each.artifact.files.paths[0]) for each in found.graphs]
+        problems = found.problems
+        if self._run.shared and (old := self._catalog.ranks.get(found.rank)):
+            names, seen = {each.name for each in graphs}, set(problems)
+            graphs = [each for each in old.graphs if each.name not in names] + graphs
+            elsewhere = (each for each in old.problems if not f"{each.path}/".startswith(f"{self._path}/"))
+            problems = [each for each in elsewhere if each not in seen] + problems
+        if unlisted := len(problems[MAX_RANK_PROBLEMS:]):
+            more = Problem(self._path, f"has {unlisted:,} more problems, which are not listed")
+            problems = [*problems[:MAX_RANK_PROBLEMS], more]
+        return Rank(found.rank, 0, found.location, graphs, problems, ended)
+
+    def _announce(self, rank: Rank) -> None:
+        old = self._catalog.ranks.get(rank.rank)
+        if old is None or replace(old, stamp=0) != rank:
+            self._catalog.ranks[rank.rank] = replace(rank, stamp=self._next_stamp())
+            self._outbox.ranks.append(self._catalog.ranks[rank.rank])
+
+    def _step(self, rank: int, found: FoundStep) -> None:
+        known, content = self._known.setdefault(rank, {}), digest(found.digest, MEASURE_VERSION)
+        entry = known.get(found.step) or RankStep(rank, found.step, 0)
+        if entry.digest != content or any(summary.retry for summary in entry.summaries):
+            kept = {part.digest: part for part in entry.parts if not (part.summary and part.summary.retry)}
+            stamp, artifacts, parts = self._next_stamp(), found.parts(), []
+            for artifact in artifacts:
+                name = digest(encode(artifact), MEASURE_VERSION)
+                if name not in kept:
+                    self._describe(artifact, name, stamp)
+                parts.append(kept.get(name) or Part(name, stamp))
+            graphs = artifacts[0].graphs if artifacts else {}
+            entry = known[found.step] = RankStep(rank, found.step, stamp, content, found.location, graphs, parts)
+            self._outbox.steps.append(entry)
+        jobs = _measure_jobs(self._run.id, entry, [part for part in entry.parts if not part.summary], self._graph_jobs)
+        self._outbox.jobs += jobs
+        self.sent.steps += bool(jobs)
+        self.sent.unchanged += not jobs
+
+    def _describe(self, artifact: Artifact, name: str, stamp: int) -> None:
+        files, pack = artifact.files, None
+        if self._upload:
+            pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
+        documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack))
+        self.sent.files += len(files.paths)
+        self.sent.bytes += sum(files.sizes)
+
+    def _next_stamp(self) -> int:
+        """Later than anything known, even where another host's clock ran ahead."""
+        self._stamp = max(time.time_ns(), self._stamp + 1)
+        return self._stamp
+
+
+def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
+    """The jobs that a run still needs, from the store alone: those with no result, and those worth another try."""
+
+    def read(revision: Revision) -> list[Job]:
+        catalog = revision.catalog
+        hashes = sorted({file.hash for rank in catalog.ranks.values() for file in rank.graphs})
+        unread = [each for each in hashes if each not in catalog.graphs or catalog.graphs[each].retry]
+        graph_jobs = {each: Job(keys.run, "index", each) for each in unread}
+        jobs = list(graph_jobs.values())
+        for entry in revision.rank_steps():
+            parts = [part for part in entry.parts if not part.summary or part.summary.retry]
+            jobs += _measure_jobs(keys.run, entry, parts, graph_jobs)
+        for number in range(revision.page_count):
+            failed = (each for each in revision.page(number).closed.values() if each.failure)
+            jobs += [Job(keys.run, "close", each.digest, step=each.step) for each in failed]
+        return [*jobs, Job(keys.run, "diagnose")]
+
+    return latest(blobs, keys, read)
+
+
+def _measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
+    after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
+    return [Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after) for part in parts]
