@@ -17,7 +17,10 @@ from dumpline.results.store import Store
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from dumpline.compat.mindinsight import GraphHandler
     from dumpline.graph.view import GraphView
+    from dumpline.query.graphs import NodeReport
+    from dumpline.query.passes import Passes
 
 T = TypeVar("T")
 
@@ -68,6 +71,30 @@ class Run:
         from dumpline.query.graphs import graph_of
 
         return self._read(lambda snapshot: graph_of(snapshot, rank))
+
+    def node(
+        self, name: str, *, rank: int | None = None, step: int | None = None, stage: str | None = None
+    ) -> "NodeReport":
+        """A node with its own statistics and those of its inputs and consumers. Raises NodeNotFound.
+
+        By default they are those at the rank and step of a finding on the node, else at the first that has any.
+        """
+        from dumpline.query.graphs import node_report
+
+        return self._read(lambda snapshot: node_report(snapshot, name, rank, step, stage))
+
+    def passes(self, *, rank: int | None = None) -> "Passes":
+        """The compiler stages that `save_graphs` wrote. Raises NodeNotFound if the run has none."""
+        from dumpline.query.graphs import passes_of
+
+        return self._read(lambda snapshot: passes_of(snapshot, rank))
+
+    def graph_handler(self, *, rank: int | None = None) -> "GraphHandler":
+        """A rank's graphs behind MindInsight's interface. Raises NodeNotFound if the dump has none."""
+        from dumpline.compat.mindinsight.stored import handler_of
+        from dumpline.query.graphs import graphs_of
+
+        return handler_of(self._read(lambda snapshot: graphs_of(snapshot, rank)))
 
     def delete(self) -> None:
         """Removes the run from its store. The dump itself is not touched."""

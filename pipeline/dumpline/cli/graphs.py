@@ -1,38 +1,225 @@
-"""`node`."""
+"""`graph`, `search` and `node`."""
+
+import json
+import sys
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Json, NodeName, Rank, RunName, Step, Store
-from dumpline.cli.output import say, say_json, say_table
+from dumpline.cli.options import Json, NodeName, RunName, Step, Store
+from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.errors import BadArgument
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dumpline.graph.records import Edge, Entry, Node, Page
+    from dumpline.graph.view import GraphView
+    from dumpline.query.graphs import NodeReport
+
+SHOWN = 100
+WALKS = ("neighbours", "ancestors", "descendants", "next", "previous")
+
+OneRank = Annotated[int | None, typer.Option("--rank", metavar="N", help="[default: the lowest]")]
+Stage = Annotated[str | None, typer.Option("--stage", metavar="STAGE", help="Look in this saved compiler stage.")]
+OperatorType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="An operator type, in any case.")]
+SourceLine = Annotated[str | None, typer.Option(metavar="FILE[:LINE]", help="In any frame of the source stack.")]
+Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many results.", show_default=False)]
+Limit = Annotated[int | None, typer.Option(metavar="N", help=f"The most results. [default: {SHOWN}; with --json, all]")]
+
+
+def graph(
+    run: RunName,
+    scope: Annotated[str, typer.Argument(metavar="[SCOPE]", help="[default: the top]", show_default=False)] = "",
+    export: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Write a drawing to standard output: dot, json or svg.")
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", help="With --export: SCOPE is a node, drawn with all within N edges.")
+    ] = None,
+    rank: OneRank = None,
+    stage: Stage = None,
+    offset: Offset = 0,
+    limit: Limit = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """List a scope of the graph, or draw it."""
+    if export is None and depth is not None:
+        raise BadArgument("--depth needs --export. To list a node's neighbours, use dumpline node --walk.")
+    if as_json and export not in (None, "json"):
+        raise BadArgument(f"--json cannot go with --export {export}.")
+    view = _view(run, store, rank, stage)
+    if export is None:
+        _answer(view, view.scope(scope, offset=offset, limit=_limit(limit, as_json)), as_json)
+    else:
+        sys.stdout.buffer.write(view.export(scope, export, depth=depth).encode())
+
+
+def search(
+    run: RunName,
+    text: Annotated[
+        str, typer.Argument(metavar="[TEXT]", help="Part of the name, in any case.", show_default=False)
+    ] = "",
+    regex: Annotated[str | None, typer.Option(metavar="PATTERN", help="Searched for in the name.")] = None,
+    op_type: OperatorType = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME", help="weight, gradient, activation, optimizer or parameter.")
+    ] = None,
+    source: SourceLine = None,
+    scope: Annotated[str | None, typer.Option("--scope", metavar="SCOPE", help="At or below this scope.")] = None,
+    rank: OneRank = None,
+    stage: Stage = None,
+    offset: Offset = 0,
+    limit: Limit = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Find the nodes that meet all the criteria given."""
+    view, limit = _view(run, store, rank, stage), _limit(limit, as_json)
+    page = view.search(
+        text, regex=regex, type=op_type, category=category, source=source, scope=scope, offset=offset, limit=limit
+    )
+    _answer(view, page, as_json)
 
 
 def node(
-    run: RunName, node: NodeName, rank: Rank = None, step: Step = None, store: Store = None, as_json: Json = False
+    run: RunName,
+    node: NodeName,
+    rank: OneRank = None,
+    step: Step = None,
+    walk: Annotated[
+        str | None, typer.Option(metavar="WAY", help=f"List other nodes instead: {', '.join(WALKS)}.")
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", help="How many edges to walk. [default: 1 for neighbours, else all]")
+    ] = None,
+    stage: Stage = None,
+    offset: Offset = 0,
+    limit: Limit = None,
+    store: Store = None,
+    as_json: Json = False,
 ) -> None:
-    """Show a node: its source line, edges and tensors."""
-    from dataclasses import fields
-
-    from dumpline.query.graphs import node_report
-
-    report = dumpline.open_run(run, store=store)._read(lambda snapshot: node_report(snapshot, node, rank, step))
-    found, rows = report.node, report.tensors.to_pylist()
+    """Show a node: its source line, attributes, edges and tensors."""
+    if walk is not None or depth is not None:
+        view = _view(run, store, rank, stage)
+        _answer(view, _walk(view, node, walk or "neighbours", depth, offset, _limit(limit, as_json)), as_json)
+        return
+    report = dumpline.open_run(run, store=store).node(node, rank=rank, step=step, stage=stage)
     if as_json:
-        details = {field.name: getattr(found, field.name) for field in fields(found)} if found else {}
-        say_json({"name": report.name, **details, "rank": report.rank, "step": report.step, "tensors": rows})
+        say_json(_document(report))
         return
     say(report.name, bold=True)
+    if report.node:
+        _say_facts(report.node)
+    _say_tensors(report)
+
+
+def _view(run: str, store: str | None, rank: int | None, stage: str | None) -> "GraphView":
+    opened = dumpline.open_run(run, store=store)
+    return opened.graph(rank=rank) if stage is None else opened.passes(rank=rank).graph(stage)
+
+
+def _limit(limit: int | None, as_json: bool) -> int | None:
+    return SHOWN if limit is None and not as_json else limit
+
+
+def _walk(view: "GraphView", name: str, way: str, depth: int | None, offset: int, limit: int | None) -> "Page[Entry]":
+    from dumpline.graph.records import Page
+
+    if way not in WALKS:
+        raise BadArgument(f"Cannot walk to {way!r}. Choose from: {', '.join(WALKS)}.")
+    if way in ("next", "previous"):
+        entry = view.step(name, backward=way == "previous")
+        return Page(1, 0, (entry,)) if entry else Page(0, 0, ())
+    if way == "neighbours":
+        return view.neighbours(name, 1 if depth is None else depth, offset=offset, limit=limit)
+    return (view.ancestors if way == "ancestors" else view.descendants)(name, depth, offset=offset, limit=limit)
+
+
+def _answer(view: "GraphView", page: "Page[Entry]", as_json: bool) -> None:
+    if as_json:
+        say_json(page)
+        return
+    columns: dict[str, list[Any]] = {}
+    if len(view.graphs) > 1:
+        columns["graph"] = [each.graph for each in page]
+    if any(each.distance for each in page):
+        columns["distance"] = [each.distance for each in page]
+    columns["type"] = [each.type or f"scope, {counted(each.operators or 0, 'operator')}" for each in page]
+    columns["name"] = [each.name for each in page]
+    if page.items:
+        say_table(list(columns), zip(*columns.values(), strict=True))
+    if not page.total:
+        say("Nothing was found.", err=True)
+    elif len(page) < page.total:
+        say(f"{len(page):,} of {page.total:,}. For others, use --offset or --limit.", err=True)
+
+
+def _document(report: "NodeReport") -> dict[str, Any]:
+    def edges(ends: "tuple[Edge, ...]", tables: "tuple[pa.Table, ...]") -> list[dict[str, Any]]:
+        return [{**asdict(edge), "tensors": rows.to_pylist()} for edge, rows in zip(ends, tables, strict=True)]
+
+    document: dict[str, Any] = {"name": report.name}
+    if found := report.node:
+        document |= {field.name: getattr(found, field.name) for field in fields(found)}
+        document |= {
+            "inputs": edges(found.inputs, report.inputs),
+            "consumers": edges(found.consumers, report.consumers),
+        }
+        for edge, origins in zip(document["inputs"], report.origins, strict=True):
+            edge["origins"] = origins
+        document["path"] = [each.name for each in report.path]
+    return document | {"rank": report.rank, "step": report.step, "tensors": report.tensors.to_pylist()}
+
+
+def _say_facts(found: "Node") -> None:
+    from dumpline.graph.export import printable, spell_types
+
+    facts = [("type", found.type), ("graph", found.graph), ("subgraph", found.subgraph)]
+    facts += [
+        ("outputs", spell_types(found.outputs)),
+        ("source", found.source),
+        *(("stack", f"{frame}  {frame.code}") for frame in found.stack),
+    ]
+    facts += [
+        ("attribute", f"{key} = {json.dumps(each, ensure_ascii=False)}") for key, each in found.attributes.items()
+    ]
+    for name, fact in facts:
+        if fact:
+            say(f"  {name:<9}  {printable(fact)}")
+
+
+def _say_tensors(report: "NodeReport") -> None:
+    found, own = report.node, report.tensors.to_pylist()
+    lines: list[tuple[str, str, dict[str, Any] | None]] = []
+
+    def add(title: str, edge: "Edge", table: "pa.Table", origins: tuple[str, ...] = ()) -> None:
+        name = (edge.name or "(not in the file)") + " (control)" * edge.control
+        if len(origins) == 1 and origins[0] != edge.name:
+            name = f"{origins[0]} (through {edge.type})"
+        lines.extend((title, name, row) for row in table.to_pylist() or [None])
+
     if found:
-        outputs = ", ".join(statistics.type_of(*each) for each in found.outputs)
-        facts = [("type", found.type), ("source", found.source), ("outputs", outputs)]
-        facts += [(f"input {edge.position}", edge.name) for edge in found.inputs]
-        facts += [("feeds", edge.name) for edge in found.consumers]
-        for name, fact in facts:
-            if fact:
-                say(f"  {name:<8} {fact}")
-    if rows:
-        say(f"\nRank {report.rank}, step {report.step}")
-        say_table(
-            ("tensor", *statistics.HEADER), ([statistics.tensor_of(r), *statistics.cells_of(r)] for r in rows), "  "
-        )
-    else:
-        say(f"\nRank {report.rank} has no tensors of it{'' if step is None else f' at step {step}'}.")
+        for edge, table, origins in zip(found.inputs, report.inputs, report.origins, strict=True):
+            add(f"input {edge.position}", edge, table, origins)
+    lines += [(statistics.tensor_of(row), "", row) for row in own if not found or row["side"] != "input"]
+    if found:
+        for edge, table in zip(found.consumers, report.consumers, strict=True):
+            add("feeds", edge, table)
+
+    say()
+    if any(row for _, _, row in lines):
+        say(f"Rank {report.rank}, step {report.step}")
+        blank = [""] + [None] * (len(statistics.HEADER) - 2) + [""]
+        rows = ([title, *(statistics.cells_of(row) if row else blank), name] for title, name, row in lines[:SHOWN])
+        say_table(("tensor", *statistics.HEADER, "node"), rows, "  ")
+    elif lines:
+        say_table(("edge", "node"), (line[:2] for line in lines[:SHOWN]), "  ")
+    if unlisted := len(lines[SHOWN:]):
+        say(f"  and {unlisted:,} more, which --json lists")
+    if not own and report.step is not None:
+        say(f"Rank {report.rank} has no tensors of it at step {report.step}.")

@@ -10,7 +10,7 @@ from typing import Annotated, ParamSpec
 import typer
 
 import dumpline
-from dumpline.cli import graphs, runs, tensors, verdicts, workers
+from dumpline.cli import graphs, passes, runs, tensors, verdicts, workers
 from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 
@@ -26,6 +26,9 @@ COMMANDS: list[Callable[..., None]] = [
     tensors.tensors,
     tensors.history,
     graphs.node,
+    graphs.search,
+    graphs.graph,
+    passes.passes,
     runs.delete,
     workers.worker,
     workers.status,

@@ -68,5 +68,13 @@ def gaps(catalog: Catalog, tallies: list[Tally], source: str) -> list[Problem]:
     if waiting := sum(tally.waiting + len(tally.to_close) for tally in tallies):
         problems.append(Problem(source, f"has no result yet from {waiting:,} queued job{'s' * (waiting != 1)}"))
     elif not any(tally.tensors for tally in tallies):
-        problems.append(Problem(source, f"holds no tensors that could be read{yet}"))
+        problems.append(Problem(source, f"holds no tensors that could be read{yet}{_instead(catalog)}"))
     return problems
+
+
+def _instead(catalog: Catalog) -> str:
+    """What a run with no tensors has to offer."""
+    if saved := [path for rank in catalog.ranks.values() for path in rank.saved_files]:
+        skipped = ". MindIR exports were skipped" * any(path.lower().endswith(".mindir") for path in saved)
+        return f", only compiler stages, which dumpline passes lists{skipped}"
+    return ", only graphs, which dumpline graph lists" * any(each.nodes for each in catalog.graphs.values())

@@ -48,6 +48,8 @@ class FoundRank:
     graphs: list[FoundGraph] = field(default_factory=list)
     steps: list[FoundStep] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    saved_files: list[str] = field(default_factory=list)
+    """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
 
 
 class Dump(Protocol):

@@ -10,6 +10,8 @@ from dumpline.formats.failures import is_litter, problem_of
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
 from dumpline.formats.mindspore.scan import MindSporeDump
+from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
+from dumpline.formats.passes.stages import why_skipped
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
 from dumpline.model.verdict import Problem
@@ -17,8 +19,8 @@ from dumpline.model.verdict import Problem
 MAX_DEPTH = 24
 _NEVER_DUMPS = {"node_modules", "site-packages", "dist-packages"}
 _LOOKED_FOR = (
-    "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv) "
-    "and no .npy, .npz or .safetensors file"
+    "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv), "
+    "no .npy, .npz or .safetensors file, and no compiler stages from save_graphs"
 )
 
 
@@ -43,6 +45,8 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
         name.lower().endswith(SUFFIXES) and name[0] != "." for each in listings.values() for name, _, _ in each.files
     ):
         return PlainDump(path, listings)
+    if passes := find_passes(source, path, listings):
+        return passes
     unread = [problem for each in listings.values() for problem in each.unusable]
     detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
     raise DumpNotFound(f"{path} holds no {_LOOKED_FOR}{detail}")
@@ -100,10 +104,14 @@ def _one_job(path: str, ranks: list[RankFolder]) -> list[RankFolder]:
 
 def _one_file(source: Source, path: str) -> Dump:
     folder, name = posixpath.split(path)
-    if not name.lower().endswith(SUFFIXES):
-        raise DumpNotFound(f"{path} is not a .npy, .npz or .safetensors file. For a dump, name its folder.")
+    if reason := why_skipped(path):
+        raise DumpNotFound(f"{path} {reason}")
+    if not (name.lower().endswith(SUFFIXES) or graph_format(name)):
+        raise DumpNotFound(f"{path} is not a .npy, .npz, .safetensors, .pb or .ir file. For a dump, name its folder.")
     try:
         files = [file for file in source.list(folder).files if file[0] == name]
     except OSError as error:
         raise DumpNotFound(f"{folder} {problem_of(folder, error).reason}") from None
+    if files and graph_format(name):
+        return GraphFile(source, folder, files[0])
     return PlainDump(folder, {folder: Listing(files=files)})

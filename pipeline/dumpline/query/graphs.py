@@ -1,65 +1,192 @@
 """A run's graphs, and a node of one with its tensors."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline.errors import NodeNotFound
-from dumpline.graph.records import Node
+from dumpline.graph.dataflow import Dataflow
+from dumpline.graph.model import OPERATOR, PARAMETER, Graph
+from dumpline.graph.records import Entry, Node
 from dumpline.graph.view import GraphView
 from dumpline.model.spans import describe, to_spans
 from dumpline.query.history import history_of
 from dumpline.query.objects import read_flows, read_rows
+from dumpline.query.passes import Passes
 from dumpline.query.rows import joined, public
+from dumpline.results.records import Rank, RankStep
 from dumpline.results.snapshot import Snapshot
+
+_Sources = list[list[tuple[str, int]]]
+"""For each input of a node, the names and slots of the outputs that it stands for."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodeReport:
+    """A node with statistics rows, all of one rank and step."""
+
     name: str
     rank: int
     step: int | None
     node: Node | None
     """None where the dump has no graph."""
     tensors: pa.Table
+    path: tuple[Entry, ...] = ()
+    """The scopes around it, outermost first."""
+    origins: tuple[tuple[str, ...], ...] = ()
+    """For each of `node.inputs`: the nodes that its values come from, past operators such as Load that only route."""
+    inputs: tuple[pa.Table, ...] = ()
+    """For each of `node.inputs`: that input's rows if it was dumped, else those of the outputs that it reads."""
+    consumers: tuple[pa.Table, ...] = ()
+    """For each of `node.consumers`: the rows of that operator's outputs."""
+
+
+def graphs_of(snapshot: Snapshot, rank: int | None) -> dict[str, Graph]:
+    """A dump's graphs, by the dump's name for each. By default, those of the lowest rank."""
+    found = _rank(snapshot, rank)
+    if flows := _flows(snapshot, found):
+        return {name: flow.graph for name, flow in flows.items()}
+    only = ", only compiler stages" * bool(found.saved_files)
+    raise NodeNotFound(f"Rank {found.rank} of the run {snapshot.manifest.name!r} has no graph{only}.")
 
 
 def graph_of(snapshot: Snapshot, rank: int | None) -> GraphView:
-    """By default, of the lowest rank."""
-    rank = _rank(snapshot, rank)
-    if view := _view(snapshot, rank):
-        return view
-    raise NodeNotFound(f"Rank {rank} of the run {snapshot.manifest.name!r} has no graph.")
+    """A rank that has only compiler stages gives the last of them."""
+    found = _rank(snapshot, rank)
+    if found.saved_files and not _flows(snapshot, found):
+        return Passes(snapshot, found).graph()
+    return GraphView(graphs_of(snapshot, rank))
 
 
-def node_report(snapshot: Snapshot, wanted: str, rank: int | None, step: int | None) -> NodeReport:
+def passes_of(snapshot: Snapshot, rank: int | None) -> Passes:
+    found = _rank(snapshot, rank)
+    if not found.saved_files:
+        raise NodeNotFound(
+            f"Rank {found.rank} of the run {snapshot.manifest.name!r} has no compiler stages. "
+            "Analyze the folder that MindSpore's save_graphs wrote."
+        )
+    return Passes(snapshot, found)
+
+
+def node_report(
+    snapshot: Snapshot, wanted: str, rank: int | None, step: int | None, stage: str | None = None
+) -> NodeReport:
     """By default, at the rank and step of a finding on the node, else at the first that has its tensors."""
-    view = _view(snapshot, _rank(snapshot, rank))
-    node = view.node(wanted) if view else None
-    name = node.name if node else history_of(snapshot, wanted, _rank(snapshot, rank))["node"][0].as_py()
+    rank, step = _at_finding(snapshot, wanted, rank, step)
+    found = _rank(snapshot, rank)
+    flows = _flows(snapshot, found, step) if stage is None else {}
+    if stage is not None or (found.saved_files and not flows):
+        view = passes_of(snapshot, rank).graph(stage)
+    else:
+        view = GraphView({name: flow.graph for name, flow in flows.items()})
+    node, name = _identify(snapshot, view, _with_graph(flows, wanted), found.rank)
+    rank, step = _at_finding(snapshot, name, rank, step)
+    rank = found.rank if rank is None else rank
+    if node is None:
+        step, rows = _rows_at(snapshot, name, None, rank, step)
+        return NodeReport(name, rank, step, None, public(rows.filter(pc.equal(rows["node"], name))))
+    flow = flows.get(node.graph)
+    step, rows = _rows_at(snapshot, name, node.graph, rank, step) if flow else (None, joined([]))
+    sources = _sources(flow, name) if flow else [[] for _ in node.inputs]
+    own, inputs, consumers = _split(rows, node, sources, flow)
+    origins = tuple(tuple(dict.fromkeys(name for name, _ in each)) for each in sources)
+    path = tuple(view.path(f"{node.graph}/{name}")[:-1])
+    return NodeReport(name, rank, step, node, own, path, origins, inputs, consumers)
+
+
+def _at_finding(snapshot: Snapshot, name: str, rank: int | None, step: int | None) -> tuple[int | None, int | None]:
     for finding in snapshot.manifest.findings:
         if finding.node == name and rank in (None, finding.rank):
-            rank, step = finding.rank, finding.step if step is None else step
-    rank = _rank(snapshot, rank)
-    for entry in snapshot.rank_steps(rank) if step is None else snapshot.ranks_at(step):
-        if entry.rank == rank:
-            rows = read_rows(snapshot.blobs, snapshot.keys, entry)
-            rows = rows.filter(pc.equal(rows["node"], name))
-            if rows.num_rows:
-                return NodeReport(name, rank, entry.step, node, public(rows))
-    return NodeReport(name, rank, step, node, public(joined([])))
+            return finding.rank, finding.step if step is None else step
+    return rank, step
 
 
-def _rank(snapshot: Snapshot, rank: int | None) -> int:
+def _with_graph(flows: dict[str, Dataflow], name: str) -> str:
+    """A weight is in every graph that reads it, so its name alone means the first of them."""
+    for graph_name, flow in flows.items() if len(flows) > 1 else ():
+        if (node := flow.graph.positions.get(name)) is not None and flow.graph.kinds[node] == PARAMETER:
+            return f"{graph_name}/{name}"
+    return name
+
+
+def _identify(snapshot: Snapshot, view: GraphView, wanted: str, rank: int) -> tuple[Node | None, str]:
+    """A tensor that no graph accounts for is known by its rows alone."""
+    if not view.graphs:
+        return None, history_of(snapshot, wanted, rank)["node"][0].as_py()
+    try:
+        node = view.node(wanted)
+    except NodeNotFound:
+        if view.search(wanted, limit=0).total or not _has(_rows_at(snapshot, wanted, None, rank, None)[1], wanted):
+            raise
+        return None, wanted
+    return node, node.name
+
+
+def _rows_at(
+    snapshot: Snapshot, name: str, graph: str | None, rank: int, step: int | None
+) -> tuple[int | None, pa.Table]:
+    """A step and its rows. For a node that was never dumped, it is the first step that ran its graph."""
+    entries = [each for each in snapshot.ranks_at(step) if each.rank == rank] if step is not None else None
+    layouts: dict[tuple[str, ...], RankStep] = {}
+    for entry in snapshot.rank_steps(rank) if entries is None else entries:
+        if graph is None or graph in entry.graphs:
+            layouts.setdefault(tuple(summary.layout for summary in entry.summaries), entry)
+
+    def has_it(entry: RankStep) -> bool:
+        return _has(read_rows(snapshot.blobs, snapshot.keys, entry, ["node"]), name)
+
+    chosen = next(filter(has_it, layouts.values()), None) or next(iter(layouts.values()), None)
+    return (chosen.step, read_rows(snapshot.blobs, snapshot.keys, chosen)) if chosen else (step, joined([]))
+
+
+def _has(rows: pa.Table, name: str) -> bool:
+    return bool(pc.any(pc.equal(rows["node"], name)).as_py())
+
+
+def _sources(flow: Dataflow, name: str) -> _Sources:
+    inputs = flow.graph.inputs[flow.graph.positions[name]]
+    return [[(flow.graph.names[node], slot) for node, slot in flow.sources(each)] for each in inputs]
+
+
+def _split(
+    rows: pa.Table, node: Node, sources: _Sources, flow: Dataflow | None
+) -> tuple[pa.Table, tuple[pa.Table, ...], tuple[pa.Table, ...]]:
+    """The node's own rows, and those of each input and consumer."""
+    names = {node.name, *(edge.name for edge in node.consumers), *(name for each in sources for name, _ in each)}
+    table = public(rows.filter(pc.is_in(rows["node"], pa.array(list(names), pa.string()))))
+    places: dict[tuple[str | None, str | None, int | None], list[int]] = {}
+    for place, row in enumerate(table.select(["graph", "node", "side", "slot"]).to_pylist()):
+        # Operators of two graphs can share a name. A weight is the same in all.
+        if flow and (row["graph"] == node.graph or flow.graph.kinds[flow.graph.positions[row["node"]]] != OPERATOR):
+            for part in ((None, None), (row["side"], None), (row["side"], row["slot"])):
+                places.setdefault((row["node"], *part), []).append(place)
+
+    def take(keys: Iterable[tuple[str | None, str | None, int | None]]) -> pa.Table:
+        return table.take(pa.array([place for key in keys for place in places.get(key, ())], pa.int64()))
+
+    def fed(position: int) -> pa.Table:
+        own = node.name, "input", position
+        return take([own] if own in places else [(name, "output", slot) for name, slot in sources[position]])
+
+    consumers = tuple(take([(edge.name, "output", None)]) for edge in node.consumers)
+    return take([(node.name, None, None)]), tuple(map(fed, range(len(sources)))), consumers
+
+
+def _rank(snapshot: Snapshot, rank: int | None) -> Rank:
     ranks = snapshot.catalog.ranks
     if rank is not None and ranks and rank not in ranks:
         raise NodeNotFound(f"The run has no rank {rank}. It has {describe('rank', to_spans(ranks))}.")
-    return min(ranks, default=0) if rank is None else rank
+    number = min(ranks, default=0) if rank is None else rank
+    return ranks.get(number) or Rank(number, 0, "")
 
 
-def _view(snapshot: Snapshot, rank: int) -> GraphView | None:
-    files = snapshot.catalog.ranks[rank].graphs if rank in snapshot.catalog.ranks else []
-    flows = read_flows(snapshot.blobs, snapshot.keys, {file.name: file.hash for file in files})
-    graphs = {name: flow.graph for name, flow in flows.items() if len(flow.graph)}
-    return GraphView(graphs) if graphs else None
+def _flows(snapshot: Snapshot, rank: Rank, step: int | None = None) -> dict[str, Dataflow]:
+    """The dump's own graphs by number. With `step`, only those that ran in it, if any did."""
+    saved = set(rank.saved_files)
+    files = sorted((each for each in rank.graphs if each.path not in saved), key=lambda f: (len(f.name), f.name))
+    entries = [] if step is None else snapshot.ranks_at(step)
+    ran = {name for entry in entries if entry.rank == rank.rank for name in entry.graphs}
+    hashes = {each.name: each.hash for each in files if each.name in ran or not ran}
+    return {name: flow for name, flow in read_flows(snapshot.blobs, snapshot.keys, hashes).items() if len(flow.graph)}

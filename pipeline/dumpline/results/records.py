@@ -85,6 +85,8 @@ class Rank:
     graphs: list[GraphFile] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     finished: bool = False
+    saved_files: list[str] = field(default_factory=list)
+    """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -127,16 +127,17 @@ class Producer:
 
     def _rank_of(self, found: FoundRank, ended: bool) -> Rank:
         graphs = [GraphFile(each.name, each.hash, each.artifact.files.paths[0]) for each in found.graphs]
-        problems = found.problems
+        problems, saved_files = found.problems, found.saved_files
         if self._run.shared and (old := self._catalog.ranks.get(found.rank)):
             names, seen = {each.name for each in graphs}, set(problems)
             graphs = [each for each in old.graphs if each.name not in names] + graphs
+            saved_files = sorted({*old.saved_files, *saved_files})
             elsewhere = (each for each in old.problems if not f"{each.path}/".startswith(f"{self._path}/"))
             problems = [each for each in elsewhere if each not in seen] + problems
         if unlisted := len(problems[MAX_RANK_PROBLEMS:]):
             more = Problem(self._path, f"has {unlisted:,} more problems, which are not listed")
             problems = [*problems[:MAX_RANK_PROBLEMS], more]
-        return Rank(found.rank, 0, found.location, graphs, problems, ended)
+        return Rank(found.rank, 0, found.location, graphs, problems, ended, saved_files)
 
     def _announce(self, rank: Rank) -> None:
         old = self._catalog.ranks.get(rank.rank)
