@@ -35,7 +35,7 @@ subgraph @main_1() {
       : (<Ref[Tensor[Float16]], (3)>, <UMonad, NoShape>) -> (<Tensor[Float16], (3)>)
       # Fullname with scope: (Default/Load-op0)
   %1(f) = Partial(@↻body_2, %para1_x)
-      # Fullname with scope: (Default/Partial-op0)
+      # Fullname with scope: (Default/loop/Partial-op0)
   %2(out) = %1[@FuncUnion(@↻body_2)]()
       # Fullname with scope: (7)
   Return(%2)
@@ -61,12 +61,12 @@ def test_calls_loops_and_captured_variables_are_edges():
     graph = read(LOOP)
     assert operators(graph) == [
         ("Default/net/Mul-op0", "Mul", ["@↻body_2:i", "Default/Load-op0"]),
-        ("Default/net/call-op0", "call", ["@↻body_2", "Default/net/Mul-op0"]),
+        ("Default/call-op0", "call", ["@↻body_2", "Default/net/Mul-op0"]),
         ("Default/Load-op0", "Load", ["w", "constant"]),
-        ("Default/Partial-op0", "Partial", ["@↻body_2", "x"]),
-        ("Default/call-op0", "call", ["Default/Partial-op0"]),
+        ("Default/loop/Partial-op0", "Partial", ["@↻body_2", "x"]),
+        ("Default/loop/call-op0", "call", ["Default/loop/Partial-op0"]),
     ]
-    assert (graph.name, [graph.names[each] for each in graph.results]) == ("main_1", ["Default/call-op0"])
+    assert (graph.name, [graph.names[each] for each in graph.results]) == ("main_1", ["Default/loop/call-op0"])
     assert graph.problems == []
 
 
@@ -76,7 +76,7 @@ def test_types_attributes_and_source_lines_are_read():
     assert (node.subgraph, node.source) == ("↻body_2", "/src/net.py:27")
     assert node.attributes == {"pads": [1, 2], "mode": "a, (b"}
     assert view.node("w").outputs == (("float16", (3,)),)
-    assert view.node("Default/net/call-op0").outputs == (("float32", (2, 3)), ("int64", ()))
+    assert view.node("Default/call-op0").outputs == (("float32", (2, 3)), ("int64", ()))
 
 
 def test_a_file_saved_on_windows_reads_the_same():

@@ -62,6 +62,13 @@ def test_a_constants_value_counts_and_its_name_does_not():
     assert compare(scaled("cst1", 2), scaled("cst1", 3)).changed[0].differences == {"inputs": (["x", 2], ["x", 3])}
 
 
+def test_a_call_is_the_same_whether_or_not_the_file_gives_its_scope():
+    text = b"subgraph @main() {\n  %0(f) = Partial(@main)\n  %1(y) = %0()\n      # NAME\n  Return(%1)\n}\n"
+    before, after = (parse_ir(text.replace(b"NAME", each)) for each in (b"Scope: (a/b)", b"Fullname with scope: (7)"))
+    assert before.names != after.names
+    assert diff(before, after, ("before", "after")).unchanged == 2
+
+
 def test_long_chains_and_cycles_are_compared_without_recursion():
     assert len(compare(chain(3_000), chain(3_001)).added) == 1
     cycle = sketch(("Default/Neg-op0", 2), ("Default/Abs-op0", 1, "missing"))

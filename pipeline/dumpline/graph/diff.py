@@ -62,7 +62,7 @@ def _differences(old: Side, former: int, new: Side, node: int) -> dict[str, tupl
         were, are = before.attributes_of(former), after.attributes_of(node)
         if were != are:  # one file may write 1 where another has 1.0
             found["attributes"] = _without(were, are), _without(are, were)
-    if before.scope_names[former] != after.scope_names[node]:
+    if old.place(former) != new.place(node):
         found["scope"] = before.scope_names[former], after.scope_names[node]
     return found
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 
 from dumpline.graph.checks import producers_first
-from dumpline.graph.model import CONSTANT, OPERATOR, PARAMETER, Graph
+from dumpline.graph.model import CALL, CONSTANT, OPERATOR, PARAMETER, Graph
 
 _SUBGRAPH_NUMBERS = re.compile(r"(?<![A-Za-z\d])\d++_|[._]\d++$")
 _SERIAL = re.compile(r"(?<=Parameter_)\d+|(?<=Node_)\d+|(?<=equiv_)\d+|(?<=\])\d+|^\d+|\(\d+\)$")
@@ -48,7 +48,9 @@ class Side:
                 self.shapes[node] = numbers.setdefault(key, len(numbers))
 
     def place(self, node: int) -> tuple[str, str]:
-        return self.graph.op_types[node], self.graph.scope_names[node]
+        """Its type and scope. Only some files give a call's scope, so that does not count."""
+        op_type = self.graph.op_types[node]
+        return op_type, "" if op_type == CALL else self.graph.scope_names[node]
 
     def owner(self, node: int) -> str:
         return self._stem(self.graph.owner_of(node))

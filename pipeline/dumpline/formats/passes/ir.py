@@ -102,15 +102,17 @@ class _Builder:
 
     def _add_subgraph(self, subgraph: text.Subgraph) -> None:
         local: dict[str, int] = {}
-        scope = "Default"
         for statement in [*subgraph.statements, *filter(None, [subgraph.returns])]:
             try:
                 expression = parse_expression("\n".join(statement.text))
             except Unbalanced:
                 self.problems.add(f"line {statement.line:,} is broken: {quote(' '.join(statement.text))}")
                 expression = Expression(UNREADABLE, [], "{}")
-            # An indirect call has a number for a name, and takes the scope of the operator before it.
-            scope = statement.name.rpartition("/")[0] if statement.name else statement.scope or scope
+            scope = statement.name.rpartition("/")[0] if statement.name else statement.scope
+            if not scope:
+                # An indirect call has a number for a name, and takes the scope of the operator that it calls.
+                callee = local.get(expression.callee.removeprefix("%"))
+                scope = "Default" if callee is None else self.graph.scopes[callee]
             if statement is subgraph.returns:
                 node = self._add_function(subgraph)
             else:
