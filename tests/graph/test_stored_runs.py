@@ -11,7 +11,10 @@ import pytest
 import dumpline
 from dumpline.compat.mindinsight import GraphHandler
 from dumpline.formats.mindspore.schema import message_class
+from tests.cluster import Cluster
 from tests.graph.sketch import sketch
+from tests.servers import RedisServer
+from tests.workers.rig import push
 
 LOG = "Default/network-WithLossCell/_backbone-LeNet/gate-Gate/Log-op0"
 
@@ -159,6 +162,18 @@ def test_a_stage_is_compared_and_traced_within_its_own_graph(tmp_path, command):
     assert command("search", "ir", "cast", "--stage", "01", "--json")["total"] == 1
     assert "first stage of its graph" in command("passes", "ir", "parse", status=2)
     assert "No stage matches 'zzz'" in command("passes", "ir", "zzz", status=2)
+
+
+def test_a_worker_parses_stages_that_were_uploaded(tmp_path):
+    folder = write_stages(tmp_path / "ir")
+    with RedisServer(tmp_path / "redis") as redis, Cluster(tmp_path, broker=redis.url, store=redis.url) as cluster:
+        push(cluster, folder, run="ir", upload=True)
+        shutil.rmtree(folder)
+        cluster.start_worker()
+        cluster.wait_until_idle()
+        passes = dumpline.open_run("ir", store=cluster.store).passes()
+        assert [each.operators for each in passes.stages] == [1, 2, 1, 2, 1]
+        assert [each.type for each in passes.diff("cast").added] == ["Cast"]
 
 
 def test_a_broken_stage_is_a_problem_and_the_others_are_kept(tmp_path):
