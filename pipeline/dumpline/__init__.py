@@ -16,7 +16,9 @@ from dumpline.errors import (
 
 if TYPE_CHECKING:
     from dumpline.api.analysis import analyze
+    from dumpline.api.pushing import Delivery, finish, push
     from dumpline.api.run import Run, open_run, runs
+    from dumpline.api.watching import watch
     from dumpline.kernel.summary import Stats, stats
     from dumpline.model.verdict import Finding, Problem, Verdict
 
@@ -24,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BadArgument",
+    "Delivery",
     "DumpNotFound",
     "DumplineError",
     "Finding",
@@ -37,14 +40,19 @@ __all__ = [
     "UnsupportedDtype",
     "Verdict",
     "analyze",
+    "finish",
     "open_run",
+    "push",
     "runs",
     "stats",
+    "watch",
 ]
 
 # Loaded on first use, so that a training job pays only for what it calls.
 _HOMES = {
     "api.analysis": ("analyze",),
+    "api.pushing": ("Delivery", "finish", "push"),
+    "api.watching": ("watch",),
     "api.run": ("Run", "open_run", "runs"),
     "kernel.summary": ("Stats", "stats"),
     "model.verdict": ("Finding", "Problem", "Verdict"),

@@ -3,21 +3,15 @@
 import os
 from collections.abc import Sequence
 
+from dumpline.api.engines import open_engine
 from dumpline.api.progress import progress_bar
 from dumpline.api.run import Run
-from dumpline.api.stores import Location, open_for_writing, store_url
+from dumpline.api.stores import Location, open_for_writing
 from dumpline.blobs.urls import open_source
-from dumpline.engine.pool import LocalPool, core_count
-from dumpline.errors import BadArgument
-from dumpline.formats.contract import Dump
+from dumpline.engine.pool import LocalPool
 from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
-from dumpline.results.records import RunEntry
 from dumpline.submit.producer import Producer
-
-BYTES_PER_CHILD = 256 << 20
-FILES_PER_CHILD = 10_000
-"""Each about what one core measures in the time that a child takes to start."""
 
 
 def analyze(
@@ -25,38 +19,35 @@ def analyze(
     *,
     run: str | None = None,
     store: Location | None = None,
+    broker: str | None = None,
+    upload: bool | None = None,
     concurrency: int | None = None,
     progress: bool = False,
 ) -> Run:
     """Reads the dump at `path`, or whatever is new in it since the last time, and returns its run.
 
     The run is named after the folder unless `run` is given. `store` is a folder or a URL; by default
-    `DUMPLINE_STORE`, else `.dumpline`. `concurrency` is the most processes to use; by default, one for each core.
+    `DUMPLINE_STORE`, else `.dumpline`. With a `broker`, or `DUMPLINE_BROKER`, it waits for the cluster's workers, and
+    `upload` is as for `push`. Otherwise it uses up to `concurrency` processes; by default, one for each core.
     `progress` shows a bar on a terminal.
     """
-    if concurrency is not None and concurrency < 1:
-        raise BadArgument("The concurrency must be at least 1.")
     source = open_source(os.fspath(path))
     location = source.resolve(os.fspath(path))
     with progress_bar(progress) as report:
-        dump = find_dump(source, location)
-        opened = open_for_writing(store)
-        entry = opened.own(location, run)
-        with LocalPool(opened, store_url(store), concurrency or core_count()) as pool:
+        dump, opened = find_dump(source, location), open_for_writing(store)
+        with open_engine(opened, store, broker, concurrency) as engine:
 
             def enqueue(jobs: Sequence[Job]) -> None:
-                pool.ledger.add(jobs)
-                pool.grow(producer.sent.bytes // BYTES_PER_CHILD + producer.sent.files // FILES_PER_CHILD)
+                engine.enqueue(jobs)
+                if isinstance(engine, LocalPool):
+                    engine.prepare(producer.sent.files, producer.sent.bytes)
 
-            producer = Producer(opened.blobs, entry, source, location, enqueue, upload=False)
-            _offer(producer, entry, dump)
-            pool.drain(entry.id, report)
+            entry, expected = opened.own(location, run), dump.expected_ranks()
+            upload = engine.cannot_read(location) if upload is None else upload
+            producer = Producer(opened.blobs, entry, source, location, enqueue, upload)
+            if entry.shared:
+                producer.add(dump.scan(), expected, ended=True)
+            else:
+                producer.mirror(dump.scan(), expected)
+            engine.drain(entry.id, report)
     return Run(opened, entry)
-
-
-def _offer(producer: Producer, entry: RunEntry, dump: Dump) -> None:
-    expected = dump.expected_ranks()
-    if entry.shared:
-        producer.add(dump.scan(), expected, expected, ended=True)
-    else:
-        producer.mirror(dump.scan(), expected)

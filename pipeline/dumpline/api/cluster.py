@@ -1,17 +1,16 @@
 """What the workers are doing, and putting back on the queue what they have not done."""
 
-import os
 from dataclasses import dataclass
 
+from dumpline.api.engines import broker_url
 from dumpline.api.stores import Location, open_store, store_url
 from dumpline.blobs.urls import open_blobs
-from dumpline.errors import BadArgument, RunNotFound, StoreError, Unavailable
+from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Progress
 from dumpline.ledger.roster import Worker
-from dumpline.results import inbox
+from dumpline.query.verdicts import has_queued_work
 from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
-from dumpline.results.snapshot import Snapshot
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
 from dumpline.submit.producer import pending_jobs
@@ -54,12 +53,6 @@ class Retried:
     """Jobs, by the run's name."""
     dropped: list[str]
     """Ids of runs that had dead letters and have since been deleted."""
-
-
-def broker_url(broker: str | None) -> str:
-    if url := broker or os.environ.get("DUMPLINE_BROKER"):
-        return url
-    raise BadArgument("No broker is set. Give --broker redis://host:6379/0, or set DUMPLINE_BROKER.")
 
 
 def status(*, broker: str | None = None, store: Location | None = None) -> Status:
@@ -115,8 +108,7 @@ def _entries(store: Store) -> list[RunEntry]:
 
 
 def _is_unfinished(store: Store, run: str) -> bool:
-    keys = Keys(run)
     try:
-        return inbox.has_announcements(store.blobs, keys) or Snapshot(store.blobs, keys).manifest.waiting > 0
+        return has_queued_work(store.blobs, Keys(run))
     except (RunNotFound, StoreError):
         return False  # `dumpline runs` reports it, and no job could mend it

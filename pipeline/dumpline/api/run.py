@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 from dumpline.api.stores import Location, open_store
 from dumpline.errors import RunNotFound, StoreError
 from dumpline.model.verdict import Verdict
-from dumpline.query.verdicts import RunSummary, list_runs, verdict_of
-from dumpline.results import inbox
+from dumpline.query.verdicts import RunSummary, has_queued_work, list_runs, verdict_of
 from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot, consistently
@@ -99,9 +98,7 @@ class Run:
     def delete(self) -> None:
         """Removes the run from its store. The dump itself is not touched."""
         try:
-            manifest = self._read(lambda snapshot: snapshot.manifest)
-            queued = manifest.waiting > 0 or inbox.has_announcements(self._store.blobs, Keys(self._entry.id))
-            busy = queued or not manifest.finished
+            busy = has_queued_work(self._store.blobs, Keys(self._entry.id)) or not self.verdict.finished
         except (RunNotFound, StoreError):
             busy = True
         self._store.delete(self._entry, busy=busy)

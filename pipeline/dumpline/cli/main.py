@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Annotated, ParamSpec
 import typer
 
 import dumpline
-from dumpline.cli import graphs, passes, runs, tensors, verdicts, workers
+from dumpline.cli import graphs, passes, pushing, runs, tensors, verdicts, workers
 from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 
@@ -30,6 +31,9 @@ COMMANDS: list[Callable[..., None]] = [
     graphs.graph,
     passes.passes,
     runs.delete,
+    pushing.push,
+    pushing.watch,
+    pushing.finish,
     workers.worker,
     workers.status,
     workers.retry,
@@ -72,6 +76,11 @@ def _explain(error: Exception) -> None:
         say(f"Error: {type(error).__name__}: {error}\n{advice}", err=True)
 
 
+class _Notice(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), color="yellow" if record.levelno >= logging.WARNING else None, err=True)
+
+
 def _version(wanted: bool) -> None:
     if wanted:
         from dumpline.kernel import kernel_name
@@ -93,6 +102,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("dumpline").addHandler(_Notice())
+    logging.getLogger("dumpline").setLevel(logging.INFO)
     app = typer.Typer(
         callback=_root,
         add_completion=False,

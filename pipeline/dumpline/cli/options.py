@@ -7,7 +7,7 @@ import typer
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="The run's name, as `dumpline runs` lists it.")]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="A node's name, or any part of it that fits no other.")]
 DumpPath = Annotated[
-    str, typer.Argument(metavar="PATH", help="A dump, a folder above it, one of its ranks or one of its steps.")
+    str, typer.Argument(metavar="PATH", help="A dump, a folder above it, one rank, one step, or saved graphs.")
 ]
 Store = Annotated[
     str | None,
@@ -16,6 +16,14 @@ Store = Annotated[
     ),
 ]
 Broker = Annotated[str | None, typer.Option(metavar="URL", help="The workers' Redis. [default: DUMPLINE_BROKER]")]
+Upload = Annotated[
+    bool | None,
+    typer.Option(
+        "--upload/--in-place",
+        help="Copy the files to the store, or have workers read them where they are. "
+        "[default: in place if it is below every live worker's source roots]",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Rank = Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")]
 Step = Annotated[int | None, typer.Option(metavar="N", help="Only this step.")]

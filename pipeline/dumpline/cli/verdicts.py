@@ -7,7 +7,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import DumpPath, Json, RunName, Store
+from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.model.spans import describe, to_spans
 
@@ -24,6 +24,8 @@ def analyze(
     path: DumpPath,
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
     store: Store = None,
+    broker: Broker = None,
+    upload: Upload = None,
     concurrency: Annotated[
         int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
     ] = None,
@@ -33,7 +35,10 @@ def analyze(
 
     Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
-    _answer(dumpline.analyze(path, run=run, store=store, concurrency=concurrency, progress=True).verdict, as_json)
+    analyzed = dumpline.analyze(
+        path, run=run, store=store, broker=broker, upload=upload, concurrency=concurrency, progress=True
+    )
+    _answer(analyzed.verdict, as_json)
 
 
 def diagnose(run: RunName, store: Store = None, as_json: Json = False) -> None:

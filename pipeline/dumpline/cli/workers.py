@@ -33,7 +33,7 @@ def worker(
     store: Store = None,
 ) -> None:
     """Run jobs from the broker until stopped."""
-    from dumpline.api.cluster import broker_url
+    from dumpline.api.engines import broker_url
 
     for root in source_root or ():
         if "," in root:

@@ -116,7 +116,7 @@ def describe(value: Value) -> dict[str, Any]:
 
 
 def statistics_of(row: Row | None) -> dict[str, Any]:
-    return {name: row[name] if row else None for name in _SHOWN}
+    return {name: row[name] if row else None for name in (*_SHOWN, "has_nan", "has_pos_inf", "has_neg_inf")}
 
 
 def _weight_of(call: Call, flow: Flow) -> str | None:

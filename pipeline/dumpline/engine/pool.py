@@ -7,17 +7,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from dumpline.errors import StoreError, Unavailable
 from dumpline.ledger.contract import Progress
 from dumpline.ledger.sqlite import SqliteLedger
+from dumpline.model.jobs import Job
 from dumpline.results.store import Store
 
 IDLE_SECONDS = 0.005
 ALONE_SECONDS = 0.5
 """About what a child takes to start. Work that ends sooner is done without any."""
+BYTES_PER_CHILD = 256 << 20
+FILES_PER_CHILD = 10_000
 
 
 def core_count() -> int:
@@ -33,7 +36,7 @@ class LocalPool:
         self._path = f"{self._folder.name}/jobs.sqlite"
         self._children: list[subprocess.Popen[bytes]] = []
         self._starts_left = 4 * processes  # children that cannot start leave the work to this process
-        self.ledger = SqliteLedger(self._path)
+        self._ledger = SqliteLedger(self._path)
 
     def __enter__(self) -> Self:
         return self
@@ -43,10 +46,23 @@ class LocalPool:
             child.kill()
         for child in self._children:
             child.communicate()
-        self.ledger.close()
+        self._ledger.close()
         self._folder.cleanup()
 
-    def grow(self, wanted: int) -> None:
+    def enqueue(self, jobs: Sequence[Job]) -> None:
+        self._ledger.add(jobs)
+
+    def check(self) -> None:
+        """There are no workers to warn of."""
+
+    def cannot_read(self, path: str) -> bool:
+        return False
+
+    def prepare(self, files: int, size: int) -> None:
+        """Start the children that this much work calls for."""
+        self._grow(files // FILES_PER_CHILD + size // BYTES_PER_CHILD)
+
+    def _grow(self, wanted: int) -> None:
         """Start children until there are `wanted`, or one for each other core."""
         while len(self._children) < min(wanted, self._room) and self._starts_left:
             self._starts_left -= 1
@@ -70,18 +86,18 @@ class LocalPool:
         from dumpline.engine.runner import Runner  # slow to import, so the children start first
         from dumpline.stages.context import Context
 
-        runner, began = Runner(Context(self._store), self.ledger, "main"), time.monotonic()
-        while (progress := self.ledger.progress().get(run, Progress())).open:
+        runner, began = Runner(Context(self._store), self._ledger, "main"), time.monotonic()
+        while (progress := self._ledger.progress().get(run, Progress())).open:
             report(progress)
             self._reap()
             if time.monotonic() - began > ALONE_SECONDS:
-                self.grow(progress.open - 2)
+                self._grow(progress.open - 2)
             ran = runner.run_one()
             if ran is None:
                 time.sleep(IDLE_SECONDS)
             elif ran.outcome == "postponed":
                 raise Unavailable(ran.cause)
-        for letter in self.ledger.dead_letters(run):
+        for letter in self._ledger.dead_letters(run):
             if letter.job.serial:
                 raise StoreError(f"The diagnosis could not be made: {letter.cause}")
 
@@ -89,4 +105,4 @@ class LocalPool:
         for child in [each for each in self._children if each.poll() is not None]:
             child.communicate()
             self._children.remove(child)
-            self.ledger.expire(str(child.pid))
+            self._ledger.expire(str(child.pid))

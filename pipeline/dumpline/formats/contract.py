@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from dumpline.blobs.source import Source
 from dumpline.graph.dataflow import Dataflow
@@ -15,6 +15,10 @@ T = TypeVar("T")
 
 class Memo:
     """Lets whoever scans a dump again and again skip the folders that haven't changed. This one skips nothing."""
+
+    def __init__(self) -> None:
+        self.shared: dict[Any, Any] = {}
+        """Where a scanner keeps one copy of what many folders have in common."""
 
     def recall(self, path: str, look: Callable[[str], T]) -> T:
         """`look(path)`, or what it gave last time. A path is always looked at in the same way."""

@@ -25,7 +25,8 @@ def problem_of(path: str, error: BadFile | OSError) -> Problem:
         return Problem(path, str(error))
     reason = f"{UNREADABLE}: {error.strerror or error}"
     if type(error) is PermissionError and not path.startswith("s3://"):
-        reason += ". MindSpore lets only a dump's owner read it: run as that user, or have them run chmod -R a+rX on it"
+        reason += ". MindSpore lets only a dump's owner read it: run as that user, have them run chmod -R a+rX on it, "
+        reason += "or have them push it with --upload"
     return Problem(path, reason)
 
 

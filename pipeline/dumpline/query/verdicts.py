@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from dumpline.blobs.contract import Blobs
 from dumpline.errors import RunNotFound, StoreError
 from dumpline.model.spans import to_numbers
 from dumpline.model.verdict import Problem, Status, Verdict
@@ -48,6 +49,10 @@ def list_runs(store: Store) -> list[RunSummary]:
         reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
         summaries.append(RunSummary(entry.name, verdict.status, verdict.finished, *reach, entry.source, when, error))
     return summaries
+
+
+def has_queued_work(blobs: Blobs, keys: Keys) -> bool:
+    return inbox.has_announcements(blobs, keys) or Snapshot(blobs, keys).manifest.waiting > 0
 
 
 def _read(store: Store, entry: RunEntry) -> tuple[Verdict, Manifest]:

@@ -21,11 +21,12 @@ class Outbox:
         self.ranks: list[Rank] = []
         self.steps: list[RankStep] = []
         self.jobs: list[Job] = []
-        self._sent = time.monotonic()
+        self._began: float | None = None
 
-    @property
-    def due(self) -> bool:
-        return bool(self.jobs) and time.monotonic() - self._sent > BATCH_SECONDS
+    def is_due(self) -> bool:
+        """Whether jobs have been waiting here for long enough, since it was first asked."""
+        self._began = self._began or time.monotonic()
+        return bool(self.jobs) and time.monotonic() - self._began > BATCH_SECONDS
 
     def send(self) -> None:
         """The store hears first, so a job that never reaches the ledger still keeps its run incomplete."""
@@ -41,4 +42,4 @@ class Outbox:
         if self.jobs:
             self._enqueue(self.jobs)
             self.jobs = []
-        self._sent = time.monotonic()
+        self._began = None

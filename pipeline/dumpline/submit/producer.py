@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import write_pack
@@ -29,12 +29,13 @@ _PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run 
 
 @dataclass(slots=True)
 class Sent:
-    """What a producer has enqueued. A step counts once for each rank."""
+    """What a producer has enqueued. A step is a pair of a rank and a step's number."""
 
-    steps: int = 0
-    unchanged: int = 0
+    steps: set[tuple[int, int]] = field(default_factory=set)
+    unchanged: set[tuple[int, int]] = field(default_factory=set)
     files: int = 0
     bytes: int = 0
+    uploaded: int = 0
 
 
 class Producer:
@@ -42,7 +43,7 @@ class Producer:
 
     def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool) -> None:
         self._blobs, self._keys, self._run = blobs, Keys(run.id), run
-        self._source, self._path, self._upload = source, path, upload
+        self._source, self._path, self.upload = source, path, upload
         self._outbox = Outbox(blobs, self._keys, enqueue)
         self._outbox.jobs.append(Job(run.id, "diagnose"))  # an earlier producer may have stopped short of this
         self._catalog = Catalog()
@@ -52,14 +53,20 @@ class Producer:
         self._stamp = 0
         self.sent = Sent()
 
-    def add(self, ranks: Iterable[FoundRank], present: Collection[int], expected: Collection[int], ended: bool) -> None:
-        """Leaves what other producers sent as it is. `ended` says that these ranks will write no more."""
-        self._recall(present)
-        if not (before := set(to_numbers(self._catalog.expected))).issuperset(expected):
-            self._catalog.expected = to_spans(before.union(expected))
-            self._outbox.notes.append(Announcement(self._next_stamp(), expected=to_spans(expected)))
-        for rank in ranks:
+    def add(
+        self, ranks: Iterable[FoundRank], expected: Collection[int], others: Collection[int] = (), *, ended: bool
+    ) -> None:
+        """Leaves what other producers sent as it is.
+
+        `expected` are the ranks that this dump shows the job to have, and `others` any more that it is known to have.
+        `ended` says that the ranks which are present will write no more.
+        """
+        for number, rank in enumerate(ranks):
+            if rank.rank not in self._known:  # the ranks below a host's first are other hosts'
+                self._recall({rank.rank, *(each for each in expected if each > rank.rank)})
             self._refuse_another_dump(rank)
+            if not number:
+                self._expect({*expected, *others})
             self._offer(rank, ended)
         self._outbox.send()
 
@@ -87,8 +94,6 @@ class Producer:
             return revision.catalog, [each for each in revision.rank_steps() if wanted is None or each.rank in wanted]
 
         wanted = None if ranks is None else set(ranks) - self._known.keys()
-        if wanted == set():
-            return
         catalog, entries = latest(self._blobs, self._keys, read)
         self._catalog = replace(catalog, ranks=catalog.ranks | self._catalog.ranks)
         self._known |= {rank: {} for rank in wanted or ()}
@@ -96,6 +101,12 @@ class Producer:
             self._known.setdefault(entry.rank, {})[entry.step] = entry
         stamps = [each.stamp for each in entries] + [each.stamp for each in catalog.ranks.values()]
         self._stamp = max(self._stamp, catalog.replaced, *stamps)
+
+    def _expect(self, ranks: set[int]) -> None:
+        before = set(to_numbers(self._catalog.expected))
+        if not ranks <= before:
+            self._catalog.expected = to_spans(before | ranks)
+            self._outbox.notes.append(Announcement(self._next_stamp(), expected=to_spans(ranks)))
 
     def _refuse_another_dump(self, found: FoundRank) -> None:
         known, rank = self._known.get(found.rank, {}), self._catalog.ranks.get(found.rank)
@@ -117,7 +128,7 @@ class Producer:
         for step in found.steps:
             if (found.rank, step.step, step.digest) in self._settled:
                 continue
-            if self._outbox.due:
+            if self._outbox.is_due():
                 problems = [*rank.problems, Problem(self._path, _PARTLY_SENT)]
                 self._announce(replace(rank, problems=problems, finished=False))
                 self._outbox.send()
@@ -161,16 +172,16 @@ class Producer:
             self._outbox.steps.append(entry)
         jobs = _measure_jobs(self._run.id, entry, [part for part in entry.parts if not part.summary], self._graph_jobs)
         self._outbox.jobs += jobs
-        self.sent.steps += bool(jobs)
-        self.sent.unchanged += not jobs
+        (self.sent.steps if jobs else self.sent.unchanged).add((rank, found.step))
 
     def _describe(self, artifact: Artifact, name: str, stamp: int) -> None:
         files, pack = artifact.files, None
-        if self._upload:
+        if self.upload:
             pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
         documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack))
         self.sent.files += len(files.paths)
         self.sent.bytes += sum(files.sizes)
+        self.sent.uploaded += sum(pack.lengths) if pack else 0
 
     def _next_stamp(self) -> int:
         """Later than anything known, even where another host's clock ran ahead."""

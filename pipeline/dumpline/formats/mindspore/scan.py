@@ -58,7 +58,7 @@ class _RankScan:
         self._wanted = wanted + "/"
         self._held: dict[Folder, list[Entry]] = {}
         self._room = MAX_HELD_ENTRIES
-        self._known: dict[frozenset[Slot], frozenset[Slot]] = {}
+        self._known: dict[frozenset[Slot], frozenset[Slot]] = memo.shared
         self._slots: dict[str, frozenset[Slot]] = {}
         self._places: dict[str, dict[str, tuple[int, int]]] = {}
         self._graphs, self.begun = metadata.Graphs(), {}

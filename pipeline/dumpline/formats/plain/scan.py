@@ -48,11 +48,15 @@ class PlainDump:
 
     def scan(self) -> Iterator[FoundRank]:
         for rank in sorted(self._steps.keys() | self._problems.keys()):
-            steps, last = [], max(self._steps.get(rank, [0]))
+            steps: list[FoundStep] = []
+            last = max(self._steps.get(rank, [0]))
             for step, entries in sorted(self._steps.get(rank, {}).items()):
                 entries.sort()
                 folder = posixpath.dirname(entries[0][1])
-                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), step < last))
+                whole = step < last or (
+                    bool(steps) and _outline(entries) == _outline(self._steps[rank][steps[-1].step])
+                )
+                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), whole))
             yield FoundRank(rank, self._root, steps=steps, problems=sorted(self._problems.get(rank, [])))
 
     def _take(self, folder: str, listing: Listing, outer_rank: int, outer_step: int) -> None:
@@ -83,6 +87,10 @@ class PlainDump:
             self._steps.setdefault(rank, {}).setdefault(step, []).append((label, f"{folder}/{name}", size, time))
         if problems:
             self._problems.setdefault(here[0] if here[0] <= MAX_RANK else outer_rank, []).extend(problems)
+
+
+def _outline(entries: list[_Entry]) -> list[tuple[str, int]]:
+    return [(name, size) for name, _, size, _ in entries]
 
 
 def _parts(entries: list[_Entry]) -> list[Artifact]:

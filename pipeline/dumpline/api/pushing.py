@@ -1,0 +1,79 @@
+"""Adding a dump to a run without waiting for its results, and declaring a run complete."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from dumpline.api.engines import broker_url, open_engine
+from dumpline.api.stores import Location, open_for_writing, open_store
+from dumpline.blobs.urls import open_source
+from dumpline.engine.pool import LocalPool
+from dumpline.errors import BadArgument
+from dumpline.formats.discovery import find_dump
+from dumpline.formats.places import MAX_RANK
+from dumpline.model.jobs import Job
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import Announcement
+from dumpline.submit.producer import Producer, Sent
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What `push` or `watch` did. A step counts once for each of its ranks."""
+
+    run: str
+    steps: int
+    """Those enqueued."""
+    unchanged: int
+    """Those that the run already had."""
+    files: int
+    bytes: int
+    uploaded_bytes: int
+
+
+def push(
+    path: Location,
+    *,
+    run: str,
+    store: Location | None = None,
+    broker: str | None = None,
+    ranks: int | None = None,
+    upload: bool | None = None,
+    more: bool = False,
+) -> Delivery:
+    """Enqueues what is new in the dump at `path` for the cluster's workers. Many hosts can push into one run.
+
+    `ranks` is how many the whole job has. `upload` copies the files to the store; by default that is done unless
+    every worker may read them in place. `more` says that these ranks will write further steps.
+    """
+    url, others, source = broker_url(broker), all_ranks(ranks), open_source(os.fspath(path))
+    location = source.resolve(os.fspath(path))
+    dump, opened = find_dump(source, location), open_for_writing(store)
+    with open_engine(opened, store, url) as engine:
+        entry = opened.join(run, location, shared=True)
+        upload = engine.cannot_read(location) if upload is None else upload
+        producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload)
+        producer.add(dump.scan(), dump.expected_ranks(), others, ended=not more)
+    return delivery_of(run, producer.sent)
+
+
+def finish(run: str, *, store: Location | None = None, broker: str | None = None) -> None:
+    """Declares that a run's job has ended. Its watchers send what is left, and stop."""
+    opened = open_store(store)
+    entry = opened.find(run)
+    with open_engine(opened, store, broker) as engine:
+        inbox.post(opened.blobs, Keys(entry.id), Announcement(time.time_ns(), finishes=True))
+        engine.enqueue([Job(entry.id, "diagnose")])
+        if isinstance(engine, LocalPool):
+            engine.drain(entry.id, lambda progress: None)
+
+
+def all_ranks(count: int | None) -> range:
+    if count is not None and not 1 <= count <= MAX_RANK + 1:
+        raise BadArgument(f"A job has from 1 to {MAX_RANK + 1:,} ranks, not {count:,}.")
+    return range(count or 0)
+
+
+def delivery_of(run: str, sent: Sent) -> Delivery:
+    return Delivery(run, len(sent.steps), len(sent.unchanged - sent.steps), sent.files, sent.bytes, sent.uploaded)

@@ -1,0 +1,200 @@
+"""Following a dump while its job writes it."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dumpline.api.engines import open_engine
+from dumpline.api.pushing import Delivery, all_ranks, delivery_of
+from dumpline.api.stores import Location, open_for_writing
+from dumpline.blobs.urls import open_source
+from dumpline.engine.pool import LocalPool
+from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
+from dumpline.formats.discovery import find_dump
+from dumpline.model.jobs import Job
+from dumpline.results.layout import Keys
+from dumpline.results.records import RunEntry
+from dumpline.results.revision import latest
+from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.store import Store
+from dumpline.submit.gate import SETTLE_SECONDS, Gate
+from dumpline.submit.memo import FolderMemo
+from dumpline.submit.notices import Notices
+from dumpline.submit.producer import Producer, Sent
+
+if TYPE_CHECKING:
+    from dumpline.engine.remote import Workers
+
+POLL_SECONDS = 0.25
+CHECK_SECONDS = 1.0
+REST = 3
+"""Between scans it sleeps at least this many times the processor time of the last, to leave the job its cores."""
+
+
+def watch(
+    path: Location,
+    *,
+    run: str,
+    store: Location | None = None,
+    broker: str | None = None,
+    ranks: int | None = None,
+    upload: bool | None = None,
+    idle: float | None = None,
+    until: Callable[[], bool] | None = None,
+    max_backlog: int = 1_000,
+) -> Delivery:
+    """Pushes each step of the dump at `path` as it becomes whole. With no broker, it measures them itself.
+
+    It returns, having sent all that is left, once the job has ended: when `until()` is true, when nothing has changed
+    for `idle` seconds, or when the run is finished. It waits while the store or broker is down, and while more than
+    `max_backlog` of the run's jobs are waiting. The other arguments are those of `push`.
+    """
+    if max_backlog < 1 or not (idle is None or idle > 0):
+        raise BadArgument("The backlog and the idle time must be above 0.")
+    with contextlib.ExitStack() as stack:
+        link = _Link(stack, run, store, broker, os.fspath(path))
+        watcher = _Watcher(link, all_ranks(ranks), upload, until or (lambda: False), max_backlog)
+        try:
+            watcher.follow(idle)
+        except KeyboardInterrupt:
+            watcher.leave()
+            raise
+    return delivery_of(run, watcher.sent)
+
+
+class _Link:
+    """Reaches each server when first asked, so that one that is down at the start is waited for like any other."""
+
+    def __init__(
+        self, stack: contextlib.ExitStack, run: str, store: Location | None, broker: str | None, path: str
+    ) -> None:
+        self._stack, self._run, self._store, self._broker = stack, run, store, broker
+        self.source = open_source(path)
+        self.path = self.source.resolve(path)
+
+    @cached_property
+    def store(self) -> Store:
+        return open_for_writing(self._store)
+
+    @cached_property
+    def engine(self) -> "LocalPool | Workers":
+        return self._stack.enter_context(open_engine(self.store, self._store, self._broker))
+
+    @cached_property
+    def run(self) -> RunEntry:
+        return self.store.join(self._run, self.path, shared=True)
+
+    @cached_property
+    def old_finish(self) -> int:
+        """`analyze` finishes its run at once, which says nothing of the job."""
+        if self.run.shared:
+            return 0
+        return latest(self.store.blobs, Keys(self.run.id), lambda revision: revision.catalog.finished)
+
+
+class _Watcher:
+    def __init__(self, link: _Link, ranks: range, upload: bool | None, until: Callable[[], bool], backlog: int) -> None:
+        self._link, self._ranks, self._upload, self._until, self._backlog = link, ranks, upload, until, backlog
+        self._memo, self._notices = FolderMemo(), Notices()
+        self._gate = Gate(self._memo)
+        self._producer: Producer | None = None
+        self._ended, self._uploading, self._checked = False, bool(upload), -CHECK_SECONDS
+        self.sent = Sent()
+
+    def follow(self, idle: float | None) -> None:
+        while True:
+            began, self._gate.confirming = time.thread_time(), False
+            try:
+                self._check()
+                if self._ended:
+                    self._send_all()
+                    return
+                self._send_whole()
+                self._notices.say("dump", "")
+                self._notices.say("outage", "")
+            except Unavailable as error:
+                self._notices.say("outage", f"{error}. Waiting for it")
+                time.sleep(CHECK_SECONDS)
+                continue
+            except DumpNotFound as error:
+                if self._ended:
+                    raise
+                self._notices.say("dump", f"Waiting for the dump: {error}", logging.INFO)
+            except DumpChanged:
+                pass
+            still = self._memo.scanned - self._memo.changed
+            self._ended |= self._until() or (idle is not None and still >= idle)
+            if not self._ended:
+                rest = 0 if isinstance(self._link.engine, LocalPool) else REST * (time.thread_time() - began)
+                time.sleep(SETTLE_SECONDS if self._gate.confirming else max(POLL_SECONDS, rest))
+
+    def leave(self) -> None:
+        """The job may still be running, so its ranks stay open, and what cannot be sent is listed as a problem."""
+        self._ended = True
+        with contextlib.suppress(Unavailable, DumpNotFound, DumpChanged):
+            self._send_whole()
+            time.sleep(SETTLE_SECONDS)
+            self._send_whole(leaving=True)
+
+    def _check(self) -> None:
+        """Looks at the workers and at the run, less often than at the dump."""
+        link = self._link
+        if time.monotonic() - self._checked < CHECK_SECONDS:
+            return
+        link.engine.check()
+        if self._upload is None:
+            self._uploading = link.engine.cannot_read(link.path)
+        old_finish = link.old_finish
+
+        def read(snapshot: Snapshot) -> bool:
+            for fault in [each for each in snapshot.manifest.findings if each.severity == "fault"][:1]:
+                self._notices.say(
+                    "fault", f"Fault at rank {fault.rank}, step {fault.step}, {fault.node}: {fault.summary}"
+                )
+            return snapshot.manifest.finished and snapshot.catalog.finished > old_finish
+
+        self._ended |= consistently(link.store.blobs, Keys(link.run.id), read)
+        self._checked = time.monotonic()
+
+    def _send_whole(self, *, leaving: bool = False) -> None:
+        link, self._memo.scanned = self._link, time.monotonic()
+        dump = find_dump(link.source, link.path, self._memo)
+        self._producer = self._producer or self._new_producer()
+        self._producer.upload = self._uploading
+        ranks = (self._gate.filter(rank, leaving=leaving) for rank in dump.scan())
+        self._producer.add(ranks, dump.expected_ranks(), self._ranks, ended=False)
+        self._work()
+
+    def _send_all(self) -> None:
+        """Trusts nothing that was remembered, of the dump or of the broker's jobs."""
+        dump = find_dump(self._link.source, self._link.path)
+        self._new_producer().add(dump.scan(), dump.expected_ranks(), self._ranks, ended=True)
+        self._work()
+
+    def _new_producer(self) -> Producer:
+        link = self._link
+        producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self._uploading)
+        producer.sent = self.sent
+        return producer
+
+    def _enqueue(self, jobs: Sequence[Job]) -> None:
+        engine = self._link.engine
+        while jobs:
+            room = len(jobs)
+            if not isinstance(engine, LocalPool) and not self._ended and not self._until():
+                room = self._backlog - engine.waiting(self._link.run.id)
+            if room > 0:
+                engine.enqueue(jobs[:room])
+                jobs = jobs[room:]
+            else:
+                self._notices.say("backlog", f"Slowing down: {self._backlog:,} of the run's jobs are waiting")
+                time.sleep(POLL_SECONDS)
+                self._check()
+
+    def _work(self) -> None:
+        if isinstance(self._link.engine, LocalPool):
+            self._link.engine.drain(self._link.run.id, lambda progress: None)

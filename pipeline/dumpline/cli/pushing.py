@@ -1,0 +1,78 @@
+"""`push`, `watch` and `finish`."""
+
+import signal
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import dumpline
+from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload
+from dumpline.cli.output import counted, say, say_json
+
+if TYPE_CHECKING:
+    from dumpline.api.pushing import Delivery
+
+Into = Annotated[str, typer.Option(metavar="NAME", help="The run to add to. It is made if there is none.")]
+Ranks = Annotated[
+    int | None, typer.Option(metavar="N", help="How many ranks the whole job has, so that a missing one is noticed.")
+]
+
+
+def push(
+    path: DumpPath,
+    run: Into,
+    ranks: Ranks = None,
+    upload: Upload = None,
+    more: Annotated[bool, typer.Option("--more", help="These ranks will write further steps.")] = False,
+    broker: Broker = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Enqueue what is new in a dump for the workers."""
+    _answer(dumpline.push(path, run=run, store=store, broker=broker, ranks=ranks, upload=upload, more=more), as_json)
+
+
+def watch(
+    path: DumpPath,
+    run: Into,
+    ranks: Ranks = None,
+    upload: Upload = None,
+    idle: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Take the job to have ended once nothing has changed for this long."),
+    ] = None,
+    max_backlog: Annotated[
+        int, typer.Option(metavar="N", help="Slow down while this many of the run's jobs are waiting.")
+    ] = 1_000,
+    broker: Broker = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Follow a running job, until its run is finished.
+
+    Each step is pushed once it is whole. With no broker, it is measured here.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    delivery = dumpline.watch(
+        path, run=run, store=store, broker=broker, ranks=ranks, upload=upload, idle=idle, max_backlog=max_backlog
+    )
+    _answer(delivery, as_json)
+
+
+def finish(run: RunName, broker: Broker = None, store: Store = None, as_json: Json = False) -> None:
+    """Declare that a run's job has ended."""
+    dumpline.finish(run, store=store, broker=broker)
+    if as_json:
+        say_json({"finished": [run]})
+    else:
+        say(f"Finished {run}.")
+
+
+def _answer(delivery: "Delivery", as_json: bool) -> None:
+    if as_json:
+        say_json(delivery)
+        return
+    size = f"{counted(delivery.files, 'file')}, {delivery.bytes / 1e6:,.1f} MB"
+    how = f", {delivery.uploaded_bytes / 1e6:,.1f} MB uploaded" * bool(delivery.uploaded_bytes)
+    unchanged = f"; {delivery.unchanged:,} unchanged" * bool(delivery.unchanged)
+    say(f"{delivery.run}: sent {counted(delivery.steps, 'rank-step')} ({size}{how}){unchanged}.")

@@ -1,0 +1,60 @@
+"""Holding back the steps that a running job may still be writing."""
+
+import time
+from dataclasses import dataclass, replace
+
+from dumpline.formats.contract import FoundRank
+from dumpline.model.verdict import Problem
+from dumpline.submit.memo import FolderMemo
+
+SETTLE_SECONDS = 0.1
+QUIET_SECONDS = 30.0
+"""A step that stays unfinished this long is sent as it is, since a job that hangs or dies leaves its evidence there."""
+_UNFINISHED = "may be unfinished: nothing shows that the job wrote all of this step"
+
+
+@dataclass(slots=True)
+class _Sight:
+    digest: str
+    whole: bool
+    since: float
+    passed: bool = False
+
+
+class Gate:
+    """A step passes once its files show it to be whole, and a second, fresh listing agrees with the first."""
+
+    def __init__(self, memo: FolderMemo) -> None:
+        self._memo = memo
+        self._sights: dict[tuple[int, int], _Sight] = {}
+        self._problems: dict[int, dict[Problem, float]] = {}
+        self.confirming = False
+        """Set when a step waits only for its second listing."""
+
+    def filter(self, found: FoundRank, *, leaving: bool = False) -> FoundRank:
+        """`leaving` says that no later scan will follow, so that what is held back must be listed as a problem."""
+        now, steps, doubts = time.monotonic(), [], []
+        for step in found.steps:
+            sight = self._sights.get((found.rank, step.step))
+            if sight is None or (sight.digest, sight.whole) != (step.digest, step.whole):
+                sight = self._sights[found.rank, step.step] = _Sight(step.digest, step.whole, now)
+            sight.passed |= now - sight.since >= (SETTLE_SECONDS if step.whole else QUIET_SECONDS)
+            if sight.passed:
+                steps.append(step)
+            else:
+                self._memo.expire(step.location)
+                self.confirming |= step.whole
+            if (sight.passed and not step.whole) or (leaving and not sight.passed):
+                doubts.append(Problem(step.location, _UNFINISHED))
+
+        # An empty folder or half a row is no problem while its step is being written.
+        before = self._problems.get(found.rank, {})
+        first_seen = self._problems[found.rank] = {each: before.get(each, now) for each in found.problems}
+        newest = max(found.steps, key=lambda each: each.step, default=None)
+        settled = {each.location for each in steps if each is not newest or each.whole}
+        problems = [
+            each
+            for each, since in first_seen.items()
+            if leaving or now - since >= QUIET_SECONDS or each.path.rpartition("/")[0] in settled
+        ]
+        return replace(found, steps=steps, problems=problems + doubts)
