@@ -45,9 +45,9 @@ class Rank:
         self.path, self._style, self._clock = root / f"rank_{rank}", style, 1_700_000_000_000_000
         self.folder = self.path / "Net/0/0"
 
-    def settings(self, device="CPU", **changes):
+    def settings(self, device="CPU", release="2.10.0", **changes):
         common = {"dump_mode": 0, "input_output": 0, "iteration": "all", "support_device": list(range(8)), **changes}
-        put(self.path / ".dump_metadata/config.json", json.dumps({"device_target": device}))
+        put(self.path / ".dump_metadata/config.json", json.dumps({"device_target": device, "ms_version": release}))
         put(self.path / ".dump_metadata/data_dump.json", json.dumps({"common_dump_settings": common}))
         return self
 

@@ -40,7 +40,7 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
 
     ranks, listings = _walk(source, memo, path)
     if ranks:
-        return MindSporeDump(source, memo, path, _one_job(path, ranks))
+        return MindSporeDump(source, memo, path, _one_job(path, ranks), listings)
     if any(
         name.lower().endswith(SUFFIXES) and name[0] != "." for each in listings.values() for name, _, _ in each.files
     ):

@@ -20,6 +20,10 @@ def is_litter(name: str) -> bool:
     return _LITTER.fullmatch(name) is not None
 
 
+def without_litter(problems: list[Problem]) -> list[Problem]:
+    return [each for each in problems if not is_litter(each.path.rpartition("/")[2])]
+
+
 def problem_of(path: str, error: BadFile | OSError) -> Problem:
     if isinstance(error, BadFile):
         return Problem(path, str(error))

@@ -13,6 +13,7 @@ from dumpline.model.tensors import Chunks, Tensor
 
 MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 1 << 16
+MAX_PADDING_BYTES = 63
 
 _DTYPES = {
     "b1": "bool",
@@ -102,7 +103,8 @@ def _fit(header: bytes, start: int, size: int) -> Layout:
                 f"holds {held:,} bytes of values: too many for the {layout.dtype} of its header, "
                 "and cut short if they are float32"
             )
-    if held >= 2 * layout.nbytes + 64:
+    # Twice the length suggests a wider type than the header says, however small the tensor.
+    if held - layout.nbytes > MAX_PADDING_BYTES or held >= 2 * layout.nbytes > 0:
         raise BadFile(f"holds {held:,} bytes of values, but its header describes only {layout.nbytes:,}")
     return layout
 

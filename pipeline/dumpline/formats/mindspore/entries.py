@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
-from dumpline.formats.failures import is_litter, problem_of
+from dumpline.formats.failures import is_litter, problem_of, without_litter
 from dumpline.formats.mindspore import statistic
 from dumpline.model.names import flatten
 from dumpline.model.verdict import Problem
@@ -15,8 +15,9 @@ MAPPING = "mapping.csv"
 MAX_MAPPING_BYTES = 256 << 20
 MAX_ROW_PROBLEMS = 20
 
-# An operator's name may hold dots, so the fields after it anchor the match.
-FILE_NAME = re.compile(r"([^.]+)\.(.+)\.\d+\.\d+\.(\d{1,18})\.(?:in|(out))put\.(\d{1,6})\.(?:[^.]+\.){0,2}npy")
+# An operator's name may hold dots, so the fields after it anchor the match. A copy's name, as in `(1).npy`, fails it.
+FILE_NAME = re.compile(r"([^.]+)\.(.+)\.\d+\.\d+\.(\d{1,18})\.(?:in|(out))put\.(\d{1,6})\.(?:\w+\.){0,2}npy")
+_ALIAS = re.compile(r"\d+\.npy")
 _MAPPED = re.compile(r"""^[ "]*(\d+\.npy)[ "]*[,;\t|][ "]*(.+\.npy)""", re.MULTILINE | re.IGNORECASE)
 
 
@@ -34,7 +35,10 @@ class Entry(NamedTuple):
 
 
 def holds_tensors(listing: Listing) -> bool:
-    return any(name.lower() == statistic.NAME or FILE_NAME.fullmatch(name) for name, _, _ in listing.files)
+    names = [name for name, _, _ in listing.files]
+    if any(name.lower() == statistic.NAME or FILE_NAME.fullmatch(name) for name in names):
+        return True
+    return MAPPING in names and all(_ALIAS.fullmatch(name) for name in names if name != MAPPING and not is_litter(name))
 
 
 def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem]]:
@@ -43,7 +47,7 @@ def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem
     except OSError as error:
         return [], [problem_of(folder, error)]
     entries: list[Entry] = []
-    problems = [each for each in listing.unusable if not is_litter(each.path.rpartition("/")[2])]
+    problems = without_litter(listing.unusable)
     problems += [
         Problem(f"{folder}/{name}", "is a folder, where only tensor files are expected")
         for name in listing.folders
@@ -97,7 +101,7 @@ def _aliases(source: Source, path: str, size: int, problems: list[Problem]) -> d
 
 
 def _why_foreign(name: str) -> str:
-    if re.fullmatch(r"\d+\.npy", name):
+    if _ALIAS.fullmatch(name):
         return f"has no row in {MAPPING}, so its operator is unknown"
     return "is not named as a MindSpore tensor file, {type}.{name}.{task}.{stream}.{time}.{side}.{slot}.{format}.npy"
 

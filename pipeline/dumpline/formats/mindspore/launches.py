@@ -30,7 +30,8 @@ class Visit:
     folder: Folder
     span: range
     start: int
-    has_operators: bool
+    """When its first tensor was written, or 0 if that is unknown."""
+    opening: Slot
     parameters_end: int | None
     slots: frozenset[Slot]
     size: int
@@ -69,10 +70,8 @@ def split(folder: Folder, entries: list[Entry], known: dict[frozenset[Slot], fro
         first, frozen = entries[start], frozenset(slots)
         size = 0 if first.line else sum(sizes)
         shared = known.setdefault(frozen, frozen)
-        span = range(start, stop)
-        visits.append(
-            Visit(folder, span, first.timestamp, first.op_type != PARAMETER, parameters_end, shared, size, content)
-        )
+        span, opening = range(start, stop), (first.op_type, first.op_name, first.output, first.slot)
+        visits.append(Visit(folder, span, first.timestamp, opening, parameters_end, shared, size, content))
 
     for position, (timestamp, _, output, number, op_type, op_name, _) in enumerate(entries):
         slot = (op_type, op_name, output, number)
@@ -87,28 +86,46 @@ def split(folder: Folder, entries: list[Entry], known: dict[frozenset[Slot], fro
     return visits
 
 
-def group(visits: Iterable[Visit], launched: Collection[str]) -> list[Launch]:
+def group(visits: Iterable[Visit], launched: Collection[str], counts_per_network: bool) -> list[Launch]:
     """`launched` holds the graphs that have an order file, which a loop's subgraphs lack."""
     ordered = sorted(visits, key=lambda visit: (visit.start, visit.folder.number, visit.folder.path, visit.span.start))
-    repeats = Counter(visit.folder for visit in ordered)
-    repeating = Counter(folder.graph for folder, count in repeats.items() if count > 1)
+    if ordered and not ordered[0].start:  # with a time unknown, the folder numbers are the better guide
+        ordered.sort(key=lambda visit: visit.folder.number)
+    rules = _Rules(ordered, launched, counts_per_network)
     launches: list[Launch] = []
     for visit in ordered:
-        if not launches or _begins_launch(visit, launches[-1], launched, repeating):
+        if not launches or rules.begins_launch(visit, launches[-1]):
             launches.append(Launch(max(visit.folder.number, launches[-1].step + 1 if launches else 0)))
         launches[-1].add(visit)
     return launches
 
 
-def _begins_launch(visit: Visit, current: Launch, launched: Collection[str], repeating: Counter[str]) -> bool:
-    folder, first = visit.folder, current.visits[0].folder
-    if folder.number != first.number:
-        return True
-    if current.parameters_end is not None:  # parameters are written last
-        return visit.has_operators and visit.start > current.parameters_end
-    if folder.graph != first.graph:
-        return False
-    if launched:
-        return [graph for graph in current.graphs if graph in launched] == [folder.graph]
-    # After another network has run once, the first two launches of the next both land in folder 1.
-    return folder.number == 1 and repeating[folder.graph] == 1
+class _Rules:
+    def __init__(self, visits: list[Visit], launched: Collection[str], counts_per_network: bool) -> None:
+        self._launched, self._counts_per_network = launched, counts_per_network
+        firsts: dict[Folder, Visit] = {}
+        repeated: set[Folder] = set()
+        self._looping: set[Folder] = set()
+        for visit in visits:
+            if (first := firsts.setdefault(visit.folder, visit)) is not visit:
+                repeated.add(visit.folder)
+                # A second launch starts over and brings nothing new. A loop inside the graph repeats only a stretch.
+                if first.opening not in visit.slots or not visit.slots <= first.slots:
+                    self._looping.add(visit.folder)
+        self._repeating = Counter(folder.graph for folder in repeated)
+
+    def begins_launch(self, visit: Visit, current: Launch) -> bool:
+        folder, first = visit.folder, current.visits[0].folder
+        if folder.number != first.number:
+            return True
+        if current.parameters_end is not None:  # parameters are written last
+            return visit.opening[0] != PARAMETER and visit.start > current.parameters_end
+        roots = [graph for graph in current.graphs if graph in self._launched]
+        if self._counts_per_network and roots and folder.graph in self._launched and folder.graph not in roots:
+            return True
+        if folder.graph != first.graph or folder in self._looping:
+            return False
+        if self._launched:
+            return roots == [folder.graph]
+        # After another network has run once, the first two launches of the next both land in folder 1.
+        return folder.number == 1 and self._repeating[folder.graph] == 1

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.formats.contract import Memo
-from dumpline.formats.failures import is_litter, problem_of
+from dumpline.formats.failures import is_litter, problem_of, without_litter
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.metadata import GRAPH_FILE, GRAPHS, ORDER, SETTINGS
@@ -36,7 +37,7 @@ def rank_at(source: Source, path: str, listing: Listing) -> RankFolder | None:
         return RankFolder(place_of(names[-1:]).rank or 0, path)
     if _RANK.fullmatch(names[-1]):
         with contextlib.suppress(OSError):
-            if any(holds_tensors(source.list(each.path)) for each in iteration_folders(source, Memo(), path)[0][:3]):
+            if any(holds_tensors(source.list(each.path)) for each in iteration_folders(source, Memo(), path)[0]):
                 return RankFolder(int(names[-1][5:]), path)
     return None
 
@@ -44,8 +45,10 @@ def rank_at(source: Source, path: str, listing: Listing) -> RankFolder | None:
 def rank_around(source: Source, path: str) -> RankFolder | None:
     """The rank that `path` is a network's, graph's or iteration's folder of."""
     if match := _INSIDE_RANK.fullmatch(path):
+        parent, _, name = path.rpartition("/")
         with contextlib.suppress(OSError):
-            return rank_at(source, match[1], source.list(match[1]))
+            if name in source.list(parent).folders:
+                return rank_at(source, match[1], source.list(match[1]))
     return None
 
 
@@ -67,7 +70,7 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
         except OSError as error:
             problems.append(problem_of(path, error))
             return []
-        problems.extend(each for each in listing.unusable if not is_litter(each.path.rpartition("/")[2]))
+        problems.extend(without_litter(listing.unusable))
         strays = [name for name, _, _ in listing.files if name.endswith((".npy", "statistic.csv")) and name[0] != "."]
         problems.extend(Problem(f"{path}/{name}", "is outside the iteration folders") for name in strays)
         return sorted(name for name in listing.folders if not is_litter(name))
@@ -90,6 +93,17 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
                 else:
                     foreign(f"{path}/{name}")
     return folders, problems
+
+
+def hiding_places(listings: Mapping[str, Listing], ranks: list[RankFolder]) -> list[Problem]:
+    """What could not be looked into beside the ranks that were found, and so may hold more of them."""
+    found = {each.path for each in ranks}
+    return [
+        problem
+        for path, listing in listings.items()
+        for problem in without_litter(listing.unusable)
+        if problem.path not in found and (problem.path == path or _RANK.fullmatch(problem.path.rpartition("/")[2]))
+    ]
 
 
 def _has_graphs(source: Source, path: str, listing: Listing) -> bool:

@@ -20,7 +20,7 @@ class Matcher:
         self._exact: dict[str, int] = {}
         self._groups: dict[str, list[int]] = {}
         self._short: dict[str, list[int]] = {}
-        numbers = []
+        self._numbers: dict[str, list[int]] = {}
         for node, name in enumerate(flow.graph.names):
             flat = flatten(name)
             if flow.graph.kinds[node] != OPERATOR:
@@ -30,10 +30,12 @@ class Matcher:
                     self._values.setdefault(name[name.rfind("data-") :], node)
                 continue
             base, number = numbered(flat)
-            numbers.append(number)
+            self._numbers.setdefault(base, []).append(number)
             self._exact[flat] = node
             self._groups.setdefault(base, []).append(node)
             self._short.setdefault(flatten(name.rpartition("/")[2]), []).append(node)
+        self._numbers = {base: sorted(each) for base, each in self._numbers.items()}
+        numbers = [number for each in self._numbers.values() for number in each]
         # Older releases number operators across the whole process, and never change the numbers.
         self._stable = len(self._groups) > 1 and len(set(numbers)) == len(numbers)
 
@@ -43,11 +45,13 @@ class Matcher:
         flat = flatten(name)
         if op_type == PARAMETER or flat in self._values:
             return self._values.get(name, self._values.get(flat)), False
-        if self._stable and flat in self._exact:
-            return self._exact[flat], False
         base, number = numbered(flat)
-        group = self._groups.get(base)
-        if group and len(group) == dumped:
+        group = self._groups.get(base, [])
+        complete = len(group) == dumped
+        # A small graph of a new release can have distinct numbers by chance, but then the files' numbers are shifted.
+        if self._stable and flat in self._exact and not (complete and self._numbers[base][place] != number):
+            return self._exact[flat], False
+        if complete:
             # Operators are renumbered after the graph is saved, but they keep their order.
             return group[place], False
         candidates = group or self._short.get(flat, [])

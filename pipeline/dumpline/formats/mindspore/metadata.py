@@ -18,6 +18,8 @@ from dumpline.model.verdict import Problem
 SETTINGS, GRAPHS, ORDER = ".dump_metadata", "graphs", "execution_order"
 GRAPH_FILE = re.compile(r"ms_output_trace_code_graph_(\d+)\.pb")
 _ORDER_FILE = re.compile(r"ms_global_execution_order_graph_(\d+)\.csv")
+# A line with no end may be cut in the middle of its number.
+_ITERATION = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})(?:\.0+)?[ ",;\t]*[\r\n]')
 _MAX_BYTES = 64 << 20
 
 
@@ -30,6 +32,8 @@ class Settings:
     ends_with_parameters: bool = False
     sparse: bool = False
     """Whether only the operators that overflowed or failed were dumped."""
+    counts_per_network: bool = False
+    """Whether two networks' launches can get one iteration number. Older releases give it only to one step's graphs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,11 +50,14 @@ def read_settings(source: Source, rank_folder: str) -> Settings | None:
 
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         common = load("data_dump.json")["common_dump_settings"]
-        on_cpu = load("config.json")["device_target"] == "CPU"
+        config = load("config.json")
+        on_cpu = config["device_target"] == "CPU"
+        release = [int(each) for each in re.findall(r"\d+", config.get("ms_version", ""))]
         return Settings(
             None if on_cpu else [int(each) for each in common["support_device"]],
             on_cpu and common["dump_mode"] == 0 and common["input_output"] != 1,
             not on_cpu and bool(common.get("op_debug_mode")),
+            on_cpu and release >= [2, 10],
         )
     return None
 
@@ -79,10 +86,12 @@ def read_graphs(source: Source, folder: str) -> Graphs:
 
 def read_launches(source: Source, folder: str) -> dict[str, set[int]]:
     """For each graph with an order file, the iterations that it began."""
-    begun = {}
+    begun: dict[str, set[int]] = {}
     with contextlib.suppress(OSError):
-        for name, _, _ in source.list(folder).files:
+        for name, size, _ in source.list(folder).files:
             if match := _ORDER_FILE.fullmatch(name):
-                text = source.read(f"{folder}/{name}", _MAX_BYTES)
-                begun[match[1]] = {int(number) for number in re.findall(rb"(?m)^(\d{1,15})\r?\n", text)}
+                begun[match[1]] = set()
+                with contextlib.suppress(OSError):
+                    text = source.read(f"{folder}/{name}", min(size, _MAX_BYTES)).decode("utf-8-sig", errors="replace")
+                    begun[match[1]] = set(map(int, _ITERATION.findall(text)))
     return begun

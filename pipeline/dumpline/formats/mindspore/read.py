@@ -1,6 +1,7 @@
 """Reading one part of a MindSpore step."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 
@@ -20,6 +21,7 @@ from dumpline.model.tensors import Caveat, Identity, Record, Tensor
 from dumpline.model.verdict import Problem
 
 _SIDES = ("input", "output")
+_CONSTANT = re.compile(r"(?:.*[-_/])?data-\d+|cst\d+")
 _DOUBT = (
     "Only some operators were dumped, and MindSpore renumbers them after saving the graph, "
     "so an operator named {} may be another of the same scope, type and shape"
@@ -86,6 +88,8 @@ class _Part:
                 role = flow.input_role(node, slot)
             identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
             yield new(Record, (identity, paths[file], tensor))
+        if bad_rows > MAX_ROW_PROBLEMS:
+            yield Problem(plan.folder, f"has {bad_rows - MAX_ROW_PROBLEMS:,} more rows that cannot be read")
 
     def _describe(self, number: int) -> tuple[str, str, str, str, str, Dataflow | None, int]:
         graph, op_type, name, place, _ = self._plan.operators[number]
@@ -94,7 +98,8 @@ class _Part:
             flow = self._graphs[graph]
             return graph, flow.graph.names[node], flow.graph.keys[node], op_type, flow.roles[node], flow, node
         if op_type == PARAMETER:
-            return graph, name, name, op_type, "constant" if "data-" in name else parameter_role(name), None, -1
+            role = "constant" if _CONSTANT.fullmatch(name) else parameter_role(name)
+            return graph, name, name, op_type, role, None, -1
         return graph, name, structural_key(numbered(name)[0], place), op_type, operator_role(name), None, -1
 
     def _reported(self, file: int, line: int) -> Tensor:

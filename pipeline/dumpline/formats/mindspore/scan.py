@@ -1,16 +1,16 @@
 """Scanning a MindSpore dump into ranks, graphs and steps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
-from dumpline.blobs.source import Source
+from dumpline.blobs.source import Listing, Source
 from dumpline.errors import DumpChanged
 from dumpline.formats.contract import FoundRank, FoundStep, Memo
 from dumpline.formats.mindspore import metadata
 from dumpline.formats.mindspore.entries import Entry, read_entries
 from dumpline.formats.mindspore.launches import Folder, Launch, Slot, Visit, group, split
-from dumpline.formats.mindspore.locate import CONSTANTS, RankFolder, iteration_folders
+from dumpline.formats.mindspore.locate import CONSTANTS, RankFolder, hiding_places, iteration_folders
 from dumpline.formats.mindspore.plan import parts_of, places_of
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest
@@ -22,10 +22,18 @@ MAX_HELD_ENTRIES = 300_000
 
 
 class MindSporeDump:
-    def __init__(self, source: Source, memo: Memo, path: str, ranks: list[RankFolder]) -> None:
-        """`path` is what the user named: it may lie inside the one rank's folder."""
+    def __init__(
+        self,
+        source: Source,
+        memo: Memo,
+        path: str,
+        ranks: list[RankFolder],
+        around: Mapping[str, Listing] | None = None,
+    ) -> None:
+        """`path` is what the user named: it may lie inside the one rank's folder. `around` lists the other folders."""
         self._source, self._memo, self._path = source, memo, path
         self._ranks = sorted(ranks, key=lambda each: each.rank)
+        self._unseen = hiding_places(around or {}, ranks)
         # In a CPU cluster only rank 0 has the settings and the order files.
         self._settings = metadata.read_settings(source, self._ranks[0].path) or metadata.Settings()
 
@@ -43,7 +51,8 @@ class MindSporeDump:
         for rank in self._ranks:
             scan = _RankScan(self._source, self._memo, rank, self._settings, self._path)
             launched = set(scan.begun) or launched
-            yield scan.found(launched)
+            found = scan.found(launched)
+            yield replace(found, problems=sorted(found.problems + self._unseen)) if rank is self._ranks[0] else found
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +90,8 @@ class _RankScan:
         problems = self._problems + [problem for each in seen.values() for problem in each.problems]
         problems += self._unwritten()
         visits = [visit for each in seen.values() for visit in each.visits]
-        launches = group((visit for visit in visits if visit.folder.number != CONSTANTS), launched)
+        timed = [visit for visit in visits if visit.folder.number != CONSTANTS]
+        launches = group(timed, launched, self._settings.counts_per_network)
         for graph, slots in {(visit.folder.graph, visit.slots) for launch in launches for visit in launch.visits}:
             self._slots[graph] = self._slots[graph] | slots if graph in self._slots else slots
 
@@ -126,6 +136,10 @@ class _RankScan:
         numbers: dict[str, set[int]] = {}
         for folder in self._folders:
             numbers.setdefault(folder.path.rpartition("/")[0], set()).add(folder.number)
+        if numbers and self._settings.ends_with_parameters:  # then every launch leaves a folder
+            network = min(numbers).rpartition("/")[0]
+            for graph in self.begun.keys() - {folder.graph for folder in self._folders}:
+                numbers[f"{network}/{graph}"] = set()
         problems = []
         for path, present in numbers.items():
             if (missing := self.begun.get(path.rpartition("/")[2], set()) - present) and not self._settings.sparse:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
+from dumpline.formats.payload import MAX_DIMENSIONS
 from dumpline.model.tensors import Reported, Tensor
 
 NAME = "statistic.csv"
@@ -16,8 +17,9 @@ MAX_BYTES = 512 << 20
 Row = dict[str, str]
 """Cells by the lower-case name of their column."""
 
-_HEADER = re.compile(r"^.{0,4096}?op[ _]name\"? *([,;\t|])", re.IGNORECASE | re.MULTILINE)
-_ALIASES = {"input/output": "io", "md5 value": "md5", "l2 norm value": "l2norm value"}
+_HEADER = re.compile(
+    r'^.{0,4096}?(?:op[ _-]?name"? *([,;\t|])|([,;\t|])[ "]*op[ _-]?name)', re.IGNORECASE | re.MULTILINE
+)
 _REQUIRED = ("op name", "io", "slot", "data type", "shape")
 _COUNTS = {
     "nan_count": "nan count",
@@ -26,8 +28,13 @@ _COUNTS = {
     "zero_count": "zero count",
     "negative_count": "negative zero count",  # despite its name, it counts the values below zero
 }
+_VALUES = ("min value", "max value", "avg value", "l2norm value")
+_KNOWN = (*_REQUIRED, *_COUNTS.values(), *_VALUES, "op type", "timestamp", "count", "md5", "sha1")
+_SPELLINGS = {"inputoutput": "io", "md5value": "md5", **{name.replace(" ", ""): name for name in _KNOWN}}
 _DTYPES = {"float": "float32", "half": "float16", "double": "float64", "bf16": "bfloat16"}
-_SIZE = re.compile(r"-?\d{1,18}")
+_SIZE = re.compile(r"-?\d+")
+_SHAPE = re.compile(r"[(\[]? *+(?:-?\d{1,18}(?: *+[,;] *+|(?= *+[)\]]|$)))* *+[)\]]?")
+_GROUPED = re.compile(r"\d{1,3}[,.]\d{3}")
 _HASH = re.compile(r"[0-9a-fA-F]{32,}")
 _OLD_MEAN_LIMIT = 20_000
 """The first generation averages larger tensors in pieces, and its result cannot be relied on."""
@@ -46,7 +53,7 @@ def read_rows(source: Source, path: str, size: int) -> Iterator[tuple[int, Row |
         raise BadFile("has no header row with an Op Name column" if text.strip() else "is empty")
     skipped = text.count("\n", 0, found.start())
     lines = io.StringIO(text[found.start() :], newline="")
-    reader = csv.reader(lines, delimiter=found[1], skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=found[1] or found[2], skipinitialspace=True)
     try:
         first = next(reader)
         columns = _columns(first)
@@ -70,13 +77,13 @@ def read_rows(source: Source, path: str, size: int) -> Iterator[tuple[int, Row |
 
 
 def _columns(cells: list[str]) -> list[str]:
-    names = [" ".join(cell.lower().replace("_", " ").split()) for cell in cells]
+    names = ["".join(filter(str.isalnum, cell.lower())) for cell in cells]
     while not names[-1]:
         names.pop()
-    names = [_ALIASES.get(name, name) for name in names]
+    names = [_SPELLINGS.get(name, name) for name in names]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise BadFile(f"has no column {', '.join(map(repr, missing))}")
-    if twice := [name for name in (*_REQUIRED, *_COUNTS.values(), "max value", "min value") if names.count(name) > 1]:
+    if twice := [name for name in _KNOWN if names.count(name) > 1]:
         raise BadFile(f"has the column {twice[0]!r} twice")
     return names
 
@@ -86,23 +93,30 @@ def place_in(row: Row) -> tuple[int, bool, int]:
     side, slot = row["io"].lower(), _whole(row, "slot")
     if side not in ("input", "output") or slot is None or slot > 999_999 or not row["op name"]:
         raise BadFile("lacks an operator's name, a slot, or an IO of input or output")
-    return _whole(row, "timestamp") or 0, side == "output", slot
+    timestamp = _whole(row, "timestamp") or 0
+    # A spreadsheet keeps a few digits of it, as in 1.79822E+15, which would put the step hours out of place.
+    return 0 if "e" in row.get("timestamp", "").lower() else timestamp, side == "output", slot
 
 
 def tensor_in(row: Row) -> Tensor:
-    shape = tuple(map(int, _SIZE.findall(row["shape"])))
+    shape, dtype = _shape(row["shape"]), row["data type"].lower()
+    dtype = _DTYPES.get(dtype, dtype)
+    if 0 in shape:  # its statistics are whatever the writer makes of no values, such as 0/0
+        return Tensor(dtype, shape, Reported(0, has_nan=False, has_pos_inf=False, has_neg_inf=False))
     count = _whole(row, "count")
     if count is None:
-        count = math.prod(shape[:65])
-    if len(shape) > 64 or not 0 <= count < 1 << 63:
+        count = math.prod(shape)
+    if not 0 <= count < 1 << 63:
         raise BadFile(f"has the impossible shape {row['shape'][:80]!r}")
     counts = {field: _whole(row, column) for field, column in _COUNTS.items()}
-    low, high, mean, l2 = (_number(row, f"{name} value") for name in ("min", "max", "avg", "l2norm"))
+    low, high, mean, l2 = (_number(row, column) for column in _VALUES)
     if "l2norm value" not in row and None not in counts.values() and count >= _OLD_MEAN_LIMIT:
         mean = None
 
     # One NaN makes every statistic NaN. An infinite norm shows nothing, because finite values can overflow it.
     poisoned = any(each is not None and math.isnan(each) for each in (low, high, l2))
+    if mean is not None and None not in (_finite(low), _finite(high)):  # else +Inf and -Inf can make the mean NaN
+        poisoned |= math.isnan(mean)
     bounded = low is not None and high is not None and not poisoned
     has_pos_inf = high == math.inf if bounded or high == math.inf else None
     has_neg_inf = low == -math.inf if bounded or low == -math.inf else None
@@ -119,8 +133,16 @@ def tensor_in(row: Row) -> Tensor:
         has_neg_inf=_holds(counts["neg_inf_count"], has_neg_inf),
         **counts,
     )
-    dtype = row["data type"].lower()
-    return Tensor(_DTYPES.get(dtype, dtype), shape, reported)
+    return Tensor(dtype, shape, reported)
+
+
+def _shape(cell: str) -> tuple[int, ...]:
+    if re.fullmatch(r"-\d{1,18}", cell):  # a spreadsheet takes (8) for an accountant's -8
+        return (-int(cell),)
+    sizes = _SIZE.findall(cell)
+    if len(sizes) > MAX_DIMENSIONS or not _SHAPE.fullmatch(cell):
+        raise BadFile(f"has the impossible shape {cell[:80]!r}")
+    return tuple(map(int, sizes))
 
 
 def _holds(count: int | None, otherwise: bool | None) -> bool | None:
@@ -146,6 +168,6 @@ def _whole(row: Row, column: str) -> int | None:
     if cell.isascii() and cell.isdigit() and len(cell) < 19:
         return int(cell)
     value = _number(row, column)
-    if value is not None and not (0 <= value < 1e18 and value.is_integer()):
+    if value is not None and (_GROUPED.fullmatch(cell) or not (0 <= value < 1e18 and value.is_integer())):
         raise BadFile(f"has {cell[:40]!r} for its {column}, which is not a whole number")
     return None if value is None else int(value)

@@ -18,6 +18,7 @@ MAX_INDEX_BYTES = 100_000_000
 MAX_INFLATION = 1100
 """Deflate cannot pack tighter than about 1,032 to 1, so an archive that claims more has overlapping members."""
 
+_ZIP_END_BYTES = 22
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -37,7 +38,10 @@ def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
         archive = zipfile.ZipFile(stream)
     except _ZIP_ERRORS:
         raise BadFile("is cut short or is not a .npz file: it has no zip directory") from None
-    entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+    listed = archive.infolist()
+    if len(listed) < _promised(stream, size) or any(entry.header_offset < 0 for entry in listed):
+        raise BadFile("is damaged: its zip directory doesn't lead to all of its members")
+    entries = [entry for entry in listed if entry.file_size or not entry.filename.endswith("/")]
     if sum(entry.file_size for entry in entries) > MAX_INFLATION * size:
         raise BadFile(f"claims to unpack to over {MAX_INFLATION:,} times its size")
     for entry in entries:
@@ -53,7 +57,14 @@ def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
         except BadFile as error:
             yield name, error
         except _ZIP_ERRORS as error:
-            yield name, BadFile(f"is damaged: {error}")
+            yield name, BadFile(f"is damaged: {str(error)[:200] or 'it ends early'}")
+
+
+def _promised(stream: IO[bytes], size: int) -> int:
+    """The count of members in the archive's last record. `zipfile` doesn't check it, and can lose some silently."""
+    stream.seek(max(0, size - _ZIP_END_BYTES))
+    end = stream.read(_ZIP_END_BYTES)
+    return int.from_bytes(end[10:12], "little") if end.startswith(b"PK\x05\x06") else 0
 
 
 def _unzipped(name: str, values: Chunks) -> Iterator[memoryview]:
@@ -77,8 +88,9 @@ def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
         "".join(index).encode()
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
         raise BadFile("is not a .safetensors file: its header is not an index of tensors") from None
-    taken = 0
+    taken, described = 0, 0
     for offsets, name, entry in entries:
+        described += max(offsets, default=0) - min(offsets, default=0)
         try:
             layout = _safetensors_layout(entry)
             if len(offsets) != 2 or offsets[0] < taken or offsets[1] - offsets[0] != layout.nbytes:
@@ -90,6 +102,8 @@ def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
             yield name, from_stream(layout, stream)
         except BadFile as error:
             yield name, error
+    if 8 + length + described < size:
+        raise BadFile(f"holds {size - 8 - length - described:,} bytes that belong to no tensor in its header")
 
 
 def _safetensors_layout(entry: dict[str, Any]) -> Layout:

@@ -23,6 +23,13 @@ _ROLE = re.compile(
 
 def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> Iterator[Record | Problem]:
     plan = decode(Plan, artifact.plan)
+    taken: dict[str, int] = {}
+
+    def identity(name: str, occurrence: int) -> Identity:
+        """A container's member can have the name of another file, which the scan cannot see."""
+        taken[name] = max(occurrence, taken.get(name, -1) + 1)
+        return _identity(name, taken[name])
+
     for position, (name, path, size) in enumerate(
         zip(plan.names, artifact.files.paths, artifact.files.sizes, strict=True)
     ):
@@ -30,7 +37,7 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
         suffix = path[-4:].lower()
         try:
             if suffix == ".npy":
-                yield Record(_identity(name, occurrence), path, read_npy(source, path, size))
+                yield Record(identity(name, occurrence), path, read_npy(source, path, size))
                 continue
             if not size:
                 raise BadFile("is empty")
@@ -39,7 +46,7 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
                     if isinstance(tensor, BadFile):
                         yield Problem(path, f"{member!r} {tensor}")
                     else:
-                        yield Record(_identity(f"{name}/{member}" if name else member, occurrence), path, tensor)
+                        yield Record(identity(f"{name}/{member}" if name else member, occurrence), path, tensor)
         except (BadFile, OSError) as error:
             yield problem_of(path, error)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from dumpline.blobs.source import Listing
 from dumpline.formats.contract import FoundRank, FoundStep
-from dumpline.formats.failures import is_litter
+from dumpline.formats.failures import is_litter, without_litter
 from dumpline.formats.parts import cut
 from dumpline.formats.places import MAX_RANK, place_of
 from dumpline.model.artifacts import Artifact, Files
@@ -36,7 +36,9 @@ class Plan:
 class PlainDump:
     def __init__(self, root: str, listings: Mapping[str, Listing]) -> None:
         self._root = root
-        outer = place_of(root.split("/")[-2:], bare_steps=False)
+        # A plain number in the path is more often a date or a job's id than a step, unless it lies in a rank.
+        names = root.split("/")[-2:]
+        outer = place_of(names, bare_steps=place_of(names[:1]).rank is not None)
         self._inside_rank = outer.rank is not None
         self._steps: dict[int, dict[int, list[_Entry]]] = {}
         self._problems: dict[int, list[Problem]] = {}
@@ -68,7 +70,7 @@ class PlainDump:
             return rank, outer_step if place.step is None else place.step, "/".join(place.rest)
 
         here = locate(folders)
-        problems = list(listing.unusable)
+        problems = without_litter(listing.unusable)
         for name, size, time in listing.files:
             base, dot, suffix = name.rpartition(".")
             suffix = dot + suffix.lower()
