@@ -4,11 +4,12 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from dumpline.diagnosis.flow import Call, Flow, Row, Value, kinds_in
+from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, kinds_in
+from dumpline.diagnosis.operators import UPDATES
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.trace import Origin, trace
-from dumpline.diagnosis.wiring import PHASES, wire
-from dumpline.diagnosis.wording import fate_of, summary_of
+from dumpline.diagnosis.wiring import wire
+from dumpline.diagnosis.wording import fate_of, note_of, summary_of
 from dumpline.graph.stacks import user_frame
 from dumpline.model.tensors import NEG_INF, STATE_ROLES
 from dumpline.model.verdict import Finding
@@ -37,20 +38,24 @@ class Cause:
 
 def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> list[Cause]:
     rows = reading.rows(entry)
-    before = {}
-    if previous:
-        state = (row for row in reading.rows(previous) if row["role"] in STATE_ROLES)
-        before = {row["node"]: row for row in state if row["op_type"] in ("Parameter", "")}
+    earlier = reading.rows(previous) if previous else []
+    state = (row for row in earlier if row["role"] in STATE_ROLES)
+    before = {row["node"]: row for row in state if row["op_type"] in ("Parameter", "")}
     adjacent = previous is not None and previous.step == entry.step - 1
     flow = wire(rows, reading.graphs(entry), before, adjacent)
     spoilt = sum(1 for row in rows if kinds_in(row))
 
     groups: dict[str, list[Origin]] = {}
-    for origin in trace(flow):
-        if origin.harm or origin.absorbed_by or not origin.overtaken:
+    for origin in trace(flow, {row["node"] for row in earlier if kinds_in(row)}):
+        if origin.harm or _is_worth_a_note(origin):
             groups.setdefault(_id(origin), []).append(origin)
     chosen = sorted(groups.items(), key=lambda group: not group[1][0].harm)[:MAX_CAUSES]
     return [_cause(name, origins, flow, entry, previous, spoilt) for name, origins in chosen]
+
+
+def _is_worth_a_note(origin: Origin) -> bool:
+    leftover = origin.how == "born" and origin.call and UPDATES.match(origin.call.op_type) and origin.value.produced
+    return not origin.spoilt and not leftover and bool(origin.absorbed_by or not origin.overtaken)
 
 
 def _id(origin: Origin) -> str:
@@ -85,29 +90,29 @@ def _cause(
     others = list(dict.fromkeys(each.value.name for each in origins if each.value.name != value.name))
     if others:
         evidence["also"] = others[:MAX_NAMES]
+    if own and value.row and value.row["occurrence"]:
+        evidence["occurrence"] = value.row["occurrence"]
     if origin.harm:
         weights = list(dict.fromkeys(weight for each in origins for weight in each.weights))
         operators = len({reached.node for each in origins for reached in each.operators})
         evidence["spread"] = {"tensors": spoilt, "operators": operators, "weights": len(weights)}
         evidence["weights"] = weights[:MAX_NAMES]
     else:
-        more = f", as in {len(others):,} more like it" if others else ""
-        summary = f"{summary.partition(';')[0].partition(' at step')[0]}, {fate_of(origin)}{more}".replace(
-            "already ", ""
-        )
+        summary = note_of(origin, len(others))
         evidence["absorbed_by"] = origin.absorbed_by.node if origin.absorbed_by else None
 
     frame = user_frame(call.stack) if call else None
     node = own.node if own else value.name
+    only_neg_inf = origin.kinds == NEG_INF and not origin.worsened and origin.how != "masked"
     severity: Any = "fault" if origin.harm else "note"
     return Cause(
         name,
         Finding("non_finite", severity, entry.rank, entry.step, node, str(frame) if frame else None, summary, evidence),
         (PHASES[own.role] if own else 3 * value.produced, value.row["order"] if value.row else 0),
-        like_mask=origin.kinds == NEG_INF and (origin.harm == "unseen" or not origin.certain),
+        like_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
         second_hand=origin.how in ("received", "state"),
         certain=origin.certain and origin.how != "gap",
-        lasting=any(each.weights for each in origins) and origin.kinds != NEG_INF,
+        lasting=any(each.weights for each in origins) and not only_neg_inf,
     )
 
 

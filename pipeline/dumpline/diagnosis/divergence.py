@@ -1,15 +1,16 @@
 """The first difference between ranks in a tensor that had been equal on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 import pyarrow as pa
 
 from dumpline.diagnosis.agreement import tensor_ids
 from dumpline.diagnosis.causes import statistics_of
 from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.operators import COLLECTIVE, UPDATES
 from dumpline.diagnosis.reading import Reading
-from dumpline.diagnosis.trace import COLLECTIVE
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.stacks import user_frame
 from dumpline.model.spans import describe, to_spans
@@ -27,6 +28,8 @@ class _Split:
     tensor: str
     odd: list[int]
     rest: list[int]
+    lockstep: bool
+    """Whether these ranks had agreed on everything."""
 
 
 class _Step:
@@ -34,6 +37,7 @@ class _Step:
         self.rows: dict[str, Row] = {row["tensor"]: row for row in agreement.to_pylist()}
         self._ranks = ranks_of(agreement)
         self._groups = {"": dict.fromkeys(self._ranks, 0)}
+        self._telling = [row for row in self.rows.values() if _is_telling(row)] or list(self.rows.values())
 
     def groups(self, spelled: str) -> dict[int, int]:
         """From each rank that has a tensor to a number that equal ones share."""
@@ -42,13 +46,18 @@ class _Step:
             self._groups[spelled] = {rank: number for rank, number in numbers if number >= 0}
         return self._groups[spelled]
 
-    def in_lockstep(self, ranks: list[int]) -> bool:
+    def agree(self, ranks: tuple[int, ...]) -> bool:
+        patterns = map(self.groups, {row["groups"] for row in self._telling})
+        return all(len({groups[rank] for rank in ranks if rank in groups}) < 2 for groups in patterns)
+
+    def in_lockstep(self, ranks: tuple[int, ...]) -> bool:
         """Whether these ranks agree on everything, and on more than zeros."""
-        for spelled in {row["groups"] for row in self.rows.values()}:
-            groups = self.groups(spelled)
-            if len({groups[rank] for rank in ranks if rank in groups}) > 1:
-                return False
-        return not all(row["zero"] for row in self.rows.values())
+        return self.agree(ranks) and not all(row["zero"] for row in self._telling)
+
+
+def _is_telling(row: Row) -> bool:
+    """An optimizer's outputs and an operator's later ones may hold whatever was in memory, and so may their readers."""
+    return row["side"] == "output" and row["tensor"].rsplit("|", 3)[1] == "0" and not UPDATES.match(row["op_type"])
 
 
 def first_divergence(reading: Reading, window: list[Closed], now: Closed, entries: list[RankStep]) -> Finding | None:
@@ -56,6 +65,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
     step = _Step(reading.agreement(now.step, now.digest))
     by_rank = {entry.rank: entry for entry in entries}
     rows: dict[int, dict[str, Row]] = {}
+    found = []
     for split in _splits(earlier, step):
         for rank in {split.odd[0], split.rest[0]} - rows.keys():
             table = reading.table(by_rank[rank])
@@ -65,14 +75,23 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
         node = flow.graph.positions.get(row["node"]) if flow else None
         if flow and node is not None and row["side"] == "output" and not _is_used(flow, node, row["slot"]):
             continue  # holds whatever was in memory
-        differing = sum(1 for each in step.rows.values() if len(set(step.groups(each["groups"]).values())) > 1)
-        return _finding(split, now.step, window[-1].step, row, rows[split.rest[0]][split.tensor], flow, differing)
-    return None
+        if node is None and row["side"] == "output" and (row["slot"] or _is_scratch(row, split.tensor, step)):
+            continue
+        found.append((split, row, flow))
+        if not _stands_for_a_weight(row, split, placed=node is not None):
+            del found[:-1]
+            break
+    if not found:
+        return None
+    split, row, flow = found[0]
+    differing = sum(1 for each in step.rows.values() if len(set(step.groups(each["groups"]).values())) > 1)
+    return _finding(split, now.step, window[-1].step, row, rows[split.rest[0]][split.tensor], flow, differing)
 
 
 def _splits(earlier: list[_Step], step: _Step) -> Iterator[_Split]:
     """In execution order."""
-    lockstep: dict[tuple[int, ...], bool] = {}
+    lockstep: dict[tuple[int, ...], tuple[bool, bool]] = {}
+    synchronised = cache(partial(_synchronised, earlier[-1], step))
     broken: dict[tuple[str | None, ...], list[list[list[int]]]] = {}
     for tensor, row in step.rows.items():
         if not row["groups"] or tensor not in earlier[-1].rows:
@@ -87,9 +106,11 @@ def _splits(earlier: list[_Step], step: _Step) -> Iterator[_Split]:
             odd = sorted(rank for each in others for rank in each)
             ranks = (*rest, *odd)
             if ranks not in lockstep:
-                lockstep[ranks] = all(each.in_lockstep(list(ranks)) for each in earlier)
-            if lockstep[ranks] or _is_replicated(row, [past for _, past in history]):
-                yield _Split(tensor, odd, rest)
+                lockstep[ranks] = all(each.in_lockstep(ranks) for each in earlier), step.agree(ranks)
+            had_agreed, agree = lockstep[ranks]
+            pasts = [past for _, past in history]
+            if not agree and (had_agreed or _is_replicated(row, pasts, partial(synchronised, ranks))):
+                yield _Split(tensor, odd, rest, had_agreed)
 
 
 def _broken(earlier: list[dict[int, int]], now: dict[int, int]) -> list[list[list[int]]]:
@@ -101,7 +122,18 @@ def _broken(earlier: list[dict[int, int]], now: dict[int, int]) -> list[list[lis
     return [sorted(pieces.values(), key=len, reverse=True) for pieces in sets.values() if len(pieces) > 1]
 
 
-def _is_replicated(row: Row, history: list[Row]) -> bool:
+def _synchronised(before: _Step, step: _Step, ranks: tuple[int, ...]) -> bool:
+    """Whether some weight has changed, and in the same way on all of these ranks."""
+    for tensor, row in step.rows.items():
+        changed = tensor in before.rows and before.rows[tensor]["signature"] != row["signature"]
+        if changed and row["role"] == "weight" and is_float(row["dtype"]) and not row["flat"]:
+            groups = step.groups(row["groups"])
+            if groups.keys() >= set(ranks) and len({groups[rank] for rank in ranks}) == 1:
+                return True
+    return False
+
+
+def _is_replicated(row: Row, history: list[Row], synchronised: Callable[[], bool]) -> bool:
     """Among ranks that differ by design, whether a tensor was equal by design too, and not by chance."""
     if not is_float(row["dtype"]) or row["role"] in ("input", "constant"):
         return False
@@ -110,9 +142,23 @@ def _is_replicated(row: Row, history: list[Row]) -> bool:
         return values > 0
     if row["role"] in STATE_ROLES:
         # An operator's input shows a weight before its first update, when ranks that never synchronise agree too.
-        steps = 1 if row["side"] == "output" else 2
-        return values > 1 or (len(history) >= steps and not all(past["flat"] for past in history))
+        varied = not all(past["flat"] for past in history)
+        return values > 1 or (varied and (row["side"] == "output" or len(history) > 1 or synchronised()))
     return bool(row["count"] > 1 and values >= (2 if row["role"] == "gradient" else 3))
+
+
+def _stands_for_a_weight(row: Row, split: _Split, placed: bool) -> bool:
+    """Whether a weight's own record, if one differs too, would say more."""
+    if row["op_type"] in ("Parameter", ""):
+        return False
+    if row["side"] == "input":
+        return not split.lockstep and not (placed and row["role"] in STATE_ROLES)
+    return bool(UPDATES.match(row["op_type"])) or not (split.lockstep or COLLECTIVE.match(row["op_type"]))
+
+
+def _is_scratch(row: Row, tensor: str, step: _Step) -> bool:
+    """An optimizer with one output returns the weight. One with several may write none of them."""
+    return bool(UPDATES.match(row["op_type"])) and tensor.replace("|output|0|", "|output|1|") in step.rows
 
 
 def _is_used(flow: Dataflow, node: int, slot: int) -> bool:

@@ -9,6 +9,9 @@ from dumpline.results.segments import FLAGS
 Row = dict[str, Any]
 End = Literal["", "result", "state", "unseen"]
 
+PHASES = {"constant": 0, "input": 0, "activation": 1, "gradient": 2, "optimizer": 3, "weight": 3}
+"""The order of roles within a training step."""
+
 
 @dataclass(eq=False, slots=True)
 class Value:
@@ -42,6 +45,14 @@ class Call:
     outputs: list[Value] = field(default_factory=list)
     wired: bool = True
     """Whether a graph gave its edges. If not, it may have read more than `inputs`."""
+
+    @property
+    def blind(self) -> bool:
+        """Whether it read something of which there is neither an edge nor a record."""
+        if self.wired:
+            return False
+        shown = [slot for slot, value in self.inputs if value.row or value.kinds == 0]
+        return not shown or len(shown) <= max(slot for slot, _ in self.inputs)
 
 
 @dataclass(slots=True)

@@ -85,12 +85,18 @@ class NonFinite:
             return cause.id
         firm = [each.cause for each in self.faults.values() if not each.cause.like_mask]
         if kept is self.faults and firm:
-            elsewhere = any((each.finding.rank, each.finding.step) != (finding.rank, finding.step) for each in firm)
-            if cause.second_hand or (elsewhere and not cause.certain and not cause.like_mask) or len(firm) >= most:
+            may_follow = not cause.certain and not cause.like_mask and not all(_precedes(cause, each) for each in firm)
+            if cause.second_hand or may_follow or len(firm) >= most:
                 return firm[0].id
         if len(kept) < most or (kept is self.faults and not cause.like_mask):
             kept[cause.id] = Reach(cause, [], finding.step)
         return cause.id
+
+
+def _precedes(cause: Cause, other: Cause) -> bool:
+    """Whether it comes earlier on the same rank and step, and so cannot be the other's effect."""
+    together = (cause.finding.rank, cause.finding.step) == (other.finding.rank, other.finding.step)
+    return together and cause.position < other.position
 
 
 def _finding(reach: Reach) -> Finding:

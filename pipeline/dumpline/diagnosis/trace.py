@@ -1,18 +1,15 @@
 """Following non-finite values through one step: where each began, and what became of it."""
 
-import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
 from dumpline.diagnosis.flow import Call, Flow, Value
+from dumpline.diagnosis.operators import COLLECTIVE, DROPS, FILLS, PROBABILITIES, SOFTMAX, TO_INTEGERS
 from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 
 How = Literal["born", "masked", "received", "input", "constant", "state", "gap"]
 
-COLLECTIVE = re.compile(r"AllReduce|AllGather|Broadcast$|ReduceScatter|AlltoAll|AllToAll|NeighborExchange|Receive$")
-_SOFTMAX = re.compile(r"Softmax|Attention|LogSumExp|CrossEntropy", re.IGNORECASE)
-_FILLS = re.compile(r"Fill|Select|Where|Triu|Tril")
-_TO_INTEGERS = re.compile(r"Cast$|Arg(?:max|min)|TopK|Multinomial", re.IGNORECASE)
 MAX_ORIGINS = 8
 """Of one value. The earliest are kept."""
 
@@ -31,6 +28,12 @@ class Origin:
     absorbed_by: Call | None = None
     overtaken: bool = False
     """Whether it met a more telling origin, which then answers for both."""
+    worsened: bool = False
+    """Whether it is seen to have led to NaN or +Inf."""
+    spoilt: bool = False
+    """Whether it is a mask that an operator turned into an origin of its own."""
+    presumed: bool = False
+    """Whether it is harmless only in that it has the look of a mask."""
     operators: set[Call] = field(default_factory=set)
     weights: dict[str, None] = field(default_factory=dict)
     """The state that it reached, in order."""
@@ -40,76 +43,130 @@ class Origin:
         return self.value.kinds or 0
 
 
-def trace(flow: Flow) -> list[Origin]:
-    """In the order in which they appear."""
-    return _Trace(flow).origins
+def trace(flow: Flow, standing: Collection[str]) -> list[Origin]:
+    """In the order in which they appear. `standing` names the nodes that were non-finite at the last dumped step."""
+    return _Trace(flow, standing).origins
 
 
 class _Trace:
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, standing: Collection[str]) -> None:
         self.origins: list[Origin] = []
+        self._standing = standing
         self._carried: dict[Value, list[Origin]] = {}
         self._last: list[Origin] = []
         """Of the latest non-finite value that is not known to be absorbed."""
+        self._unread: list[Value] = []
+        """Non-finite values whose readers the dump doesn't show."""
+        values = [*flow.sources, *(each for call in flow.calls if not call.wired for each in _values_of(call))]
+        self._mask_widths = {_width(value) for value in values if _is_mask(value)}
+        for value in sorted((each for each in flow.sources if each.end == "unseen" and each.kinds), key=_strength):
+            self._last = self._read(value, None)
+            self._unread.append(value)
         for call in flow.calls:
             self._call(call)
         for value in flow.sources:
             self._read(value, None)
-        handed = {value.follows for value in flow.sources}
+        self._settle({value.follows for value in flow.sources})
+
+    def _settle(self, handed: set[Value | None]) -> None:
         for value, origins in self._carried.items():
             if value.end and not (value in handed and value.kinds == NEG_INF):
+                end = "unseen" if value.end == "state" and _is_mask(value) else value.end
                 for origin in origins:
-                    origin.harm = "state" if value.end == "state" else origin.harm or value.end
-                    if value.end == "state" and value.kinds:
+                    origin.harm = end if origin.harm in ("", "unseen") or end == "state" else origin.harm
+                    if end == "state" and value.kinds:
                         origin.weights[value.name] = None
+        for origin in self.origins:
+            if (
+                origin.harm == "unseen"
+                and origin.kinds == NEG_INF
+                and not origin.worsened
+                and self._looks_meant(origin)
+            ):
+                origin.harm, origin.presumed = "", True
 
     def _call(self, call: Call) -> None:
         incoming = list(dict.fromkeys(each for _, value in call.inputs for each in self._read(value, call)))
-        if not incoming and not call.wired and not call.inputs and any(value.kinds for value in call.outputs):
+        guessed = not incoming and call.blind
+        if guessed and any(value.kinds for value in call.outputs):
             incoming = self._last
+        elif guessed and call.outputs:
+            self._absorb_unread(call)
         if incoming:
             strongest = max(each.kinds.bit_length() for each in incoming)
             kept = [each for each in incoming if each.kinds.bit_length() == strongest][:MAX_ORIGINS]
             for each in incoming:
                 each.overtaken |= each not in kept
             incoming = kept
-        masks_only = all(each.kinds == NEG_INF for each in incoming)
+        masks_only = all(each.kinds == NEG_INF and not each.worsened for each in incoming)
 
         own: list[Origin] = []
         for value in call.outputs:
-            if value.kinds is None and not (masks_only and _SOFTMAX.search(call.op_type)):
+            if value.kinds is None and not (masks_only and SOFTMAX.search(call.op_type)):
                 carried = incoming
             elif not value.kinds:
                 carried = []
-            elif incoming and not (masks_only and value.kinds != NEG_INF and _spoils_mask(call, value, incoming)):
+            elif incoming and not (masks_only and self._spoils_mask(call, value, incoming, guessed)):
                 carried = incoming
             elif own and (value.end == "state" or own[0].value.end == "state"):
                 carried = own  # an update's outputs and the weights that it wrote are one event
             else:
-                carried = own = [self._birth(call, value, incoming)]
+                cited = not guessed or PROBABILITIES.match(call.op_type)
+                carried = own = [self._birth(call, value, incoming if cited else [])]
             if carried:
-                self._carried[value] = carried
-                self._last = carried if value.kinds else self._last
-                for each in carried:
-                    each.operators.update([call] if value.kinds and call.op_type != "Parameter" else [])
+                self._carry(value, carried, call)
 
-        if incoming and not any(self._carried.get(value) is incoming for value in call.outputs):
-            for each in incoming:
-                each.absorbed_by = each.absorbed_by or call
-                if each.kinds & NAN and _TO_INTEGERS.match(call.op_type):
-                    each.harm = each.harm or "integers"
-        if call.op_type == "Send" or (not call.wired and not call.outputs):
+        passed = any(self._carried.get(value) is incoming for value in call.outputs)
+        ends_here = not call.wired and not call.outputs and not (masks_only and SOFTMAX.search(call.op_type))
+        for each in () if passed or guessed or ends_here else incoming:
+            if not each.absorbed_by or (_absorbs(call) and not _absorbs(each.absorbed_by)):
+                each.absorbed_by = call
+            if each.kinds & NAN and TO_INTEGERS.match(call.op_type):
+                each.harm = each.harm or "integers"
+        if not (passed or guessed or ends_here or own) and _absorbs(call) and incoming == self._last:
+            self._last = []
+        if call.op_type == "Send" or ends_here:
             for each in incoming:
                 each.harm = each.harm or "unseen"
 
+    def _carry(self, value: Value, origins: list[Origin], call: Call) -> None:
+        self._carried[value] = origins
+        if not value.kinds:
+            return
+        self._last = origins
+        self._unread += [value] * (value.end == "unseen")
+        for each in origins:
+            each.worsened |= value.kinds != NEG_INF
+            each.operators.update([call] * (call.op_type != "Parameter"))
+
+    def _absorb_unread(self, call: Call) -> None:
+        """With neither edges nor inputs, a finite softmax or select is taken to have read what came just before it."""
+        if not self._unread or not _absorbs(call):
+            return
+        latest, output = self._unread[-1], call.outputs[0]
+        fits = bool(latest.row and output.row and latest.row["count"] == output.row["count"])
+        of_mask = latest.kinds == NEG_INF and not DROPS.match(call.op_type)
+        if not ((fits or SOFTMAX.search(call.op_type)) if of_mask else (fits and DROPS.match(call.op_type))):
+            return
+        origins = self._carried[latest]
+        for value in self._unread:
+            if self._carried[value] == origins:
+                value.end = ""
+        self._unread = [value for value in self._unread if value.end]
+        for each in origins:
+            each.absorbed_by = each.absorbed_by or call
+        # What a select drops can still reach the gradients, unless it was there at the last step and didn't.
+        if origins == self._last and (of_mask or all(each.value.name in self._standing for each in origins)):
+            self._last = self._carried[self._unread[-1]] if self._unread else []
+
     def _birth(self, call: Call, value: Value, masks: list[Origin]) -> Origin:
         how: How = "received" if COLLECTIVE.match(call.op_type) else "born"
-        if not call.wired and value.end == "state":
+        if call.op_type in ("Parameter", "") and value.end == "state":
             how = "state"
-        certain = (call.wired or bool(call.inputs)) and all(each.kinds is not None for _, each in call.inputs)
-        if masks and (call.wired or call.inputs):
-            return self._add(Origin("masked", value, call, certain, masks[0]))
-        return self._add(Origin(how, value, call, certain))
+        certain = not call.blind and all(each.kinds is not None for _, each in call.inputs)
+        for each in masks:
+            each.spoilt = True
+        return self._add(Origin("masked" if masks else how, value, call, certain, masks[0] if masks else None))
 
     def _read(self, value: Value, reader: Call | None) -> list[Origin]:
         if value.produced or value in self._carried or value.kinds == 0:
@@ -120,29 +177,74 @@ class _Trace:
             how: How = "state" if value.role in STATE_ROLES else "gap"
             if value.role in ("input", "constant"):
                 how = "input" if value.role == "input" else "constant"
-            # With no graph, an input that matches no output is most often a weight that its reader has just updated.
+            # With no graph, an input that matches no output comes from an operator that was not dumped.
             explained = how != "input" and reader and not reader.wired and value.kinds != NEG_INF
-            if explained and any(each.kinds != NEG_INF for each in self._last):
+            if explained and any(each.worsened or not self._is_known_mask(each) for each in self._last):
                 self._carried[value] = self._last
+                for each in self._last:
+                    each.worsened = True
             else:
                 self._carried[value] = [self._add(Origin(how, value, reader))]
+                if reader and not reader.wired:
+                    self._last = self._carried[value]
         return self._carried.get(value, [])
 
     def _add(self, origin: Origin) -> Origin:
         self.origins.append(origin)
         return origin
 
+    def _spoils_mask(self, call: Call, value: Value, masks: list[Origin], guessed: bool) -> bool:
+        """Whether the -Inf that a call read was meant, so that what the call made of it is the call's own doing."""
+        if any(each.how == "masked" for each in masks):
+            return False
+        if PROBABILITIES.match(call.op_type):
+            return True
+        if guessed:
+            if value.kinds != NEG_INF:
+                return all(map(self._is_known_mask, masks))
+            # -Inf that follows a mask is that mask's, unless it is a scalar or, in a plain folder, of another width.
+            doubtful = not call.op_type or bool(value.row and value.row["count"] == 1)
+            return doubtful and _width(value) not in self._mask_widths - {0} and all(map(self._looks_meant, masks))
+        if not (value.kinds or 0) & NAN:
+            return False
+        meant = all(_is_filled(each) or (each.how != "born" and call.op_type == "Sub") for each in masks)
+        return meant or bool(SOFTMAX.search(call.op_type))
 
-def _spoils_mask(call: Call, value: Value, masks: list[Origin]) -> bool:
-    """Whether the -Inf that a call read was meant, so that what the call made of it is the call's own doing."""
-    if not call.wired and not call.inputs:
-        return True
-    if not (value.kinds or 0) & NAN:
-        return False
-    meant = all(
-        each.how == "constant"
-        or (each.how == "born" and each.call is not None and _FILLS.search(each.call.op_type))
-        or (each.how != "born" and call.op_type == "Sub")
-        for each in masks
+    def _is_known_mask(self, origin: Origin) -> bool:
+        shown = origin.absorbed_by is not None or origin.value.name in self._standing
+        return origin.kinds == NEG_INF and (shown or self._looks_meant(origin))
+
+    def _looks_meant(self, origin: Origin) -> bool:
+        """Whether it is a mask, or a matrix as wide as one."""
+        width = _width(origin.value)
+        return _is_filled(origin) or _is_mask(origin.value) or (width > 0 and width in self._mask_widths)
+
+
+def _values_of(call: Call) -> list[Value]:
+    return [*(value for _, value in call.inputs), *call.outputs]
+
+
+def _strength(value: Value) -> int:
+    return value.kinds or 0
+
+
+def _absorbs(call: Call) -> bool:
+    return call.op_type == "Exp" or bool(SOFTMAX.search(call.op_type) or DROPS.match(call.op_type))
+
+
+def _is_filled(origin: Origin) -> bool:
+    return origin.how == "constant" or bool(
+        origin.how in ("born", "gap") and origin.call and FILLS.search(origin.call.op_type)
     )
-    return meant or bool(_SOFTMAX.search(call.op_type))
+
+
+def _is_mask(value: Value) -> bool:
+    """Whether it holds -Inf and is named so, or is a matrix of nothing else but zeros."""
+    if value.kinds != NEG_INF or value.row is None:
+        return False
+    return "mask" in value.name.lower() or (_width(value) > 0 and value.row["min"] == value.row["max"] == 0)
+
+
+def _width(value: Value) -> int:
+    shape = value.row["shape"] if value.row else []
+    return int(shape[-1]) if len(shape) > 1 else 0

@@ -1,14 +1,12 @@
-"""Joining a step's rows into a flow: by the graph's edges, and where there is no graph, by equal values."""
+"""Joining a step's rows into a flow: by the graph's edges, wherever there is a graph."""
 
 from collections.abc import Mapping
 
-from dumpline.diagnosis.flow import Call, End, Flow, Row, Value, kinds_in, signature
+from dumpline.diagnosis.flow import Call, Flow, Row, Value, kinds_in, signature
+from dumpline.diagnosis.inference import infer
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
-from dumpline.model.tensors import NEG_INF, STATE_ROLES, is_float
-
-PHASES = {"constant": 0, "input": 0, "activation": 1, "gradient": 2, "optimizer": 3, "weight": 3}
-"""The order of roles within a training step."""
+from dumpline.model.tensors import STATE_ROLES, is_float
 
 _Slots = dict[tuple[int, str, int], Row]
 """One turn's rows by node, side and slot."""
@@ -30,6 +28,8 @@ def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, R
     for (graph, _), slots in turns.items():
         # Parameters are dumped once, at the end, so they say nothing of a loop's earlier turns.
         ending = {} if (graph, 1) in turns else final.get(graph, {})
+        if len(turns) > 1:  # another graph may have updated a weight since this one read it
+            ending = {node: row for node, row in ending.items() if not _may_be_newer(row, node, graphs[graph], before)}
         _Turn(graphs[graph], slots, ending, flow).wire(before, adjacent, results)
 
     values = [*flow.sources, *(value for call in flow.calls for value in call.outputs)]
@@ -38,8 +38,14 @@ def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, R
     placed |= {id(value.row) for value in values}
     shown = {signature(value.row) for value in values if value.row and value.kinds}
     rest = [row for row in rows if id(row) not in placed and not (kinds_in(row) and signature(row) in shown)]
-    _infer(rest, before, flow)
+    infer(rest, before, flow)
     return flow
+
+
+def _may_be_newer(row: Row, node: int, dataflow: Dataflow, before: Mapping[str, Row]) -> bool:
+    if row["role"] not in STATE_ROLES or not kinds_in(row) or row["node"] not in before:
+        return False
+    return not kinds_in(before[row["node"]]) and not any(node in each.values() for each in dataflow.updates.values())
 
 
 class _Results:
@@ -48,19 +54,16 @@ class _Results:
     def __init__(self) -> None:
         self.by_value: dict[tuple[object, ...], Value] = {}
         self.by_type: dict[TensorType, Value] = {}
+        self.by_name: dict[str, Value] = {}
+        """The weights, which all graphs share."""
 
 
 class _Turn:
     """One pass through one graph."""
 
     def __init__(self, dataflow: Dataflow, slots: _Slots, ending: Mapping[int, Row], flow: Flow) -> None:
-        self._dataflow, self._graph, self._slots, self._ending, self._flow = (
-            dataflow,
-            dataflow.graph,
-            slots,
-            ending,
-            flow,
-        )
+        self._dataflow, self._graph = dataflow, dataflow.graph
+        self._slots, self._ending, self._flow = slots, ending, flow
         self._values: dict[tuple[int, int], Value] = {}
         self._starts: dict[int, Value] = {}
 
@@ -77,6 +80,10 @@ class _Turn:
                 value.follows = results.by_type.get(graph.outputs[node][0])
             elif value.row and value.kinds:
                 value.follows = results.by_value.get(signature(value.row))
+            if value.role in STATE_ROLES:
+                value.follows = results.by_name.get(value.name, value.follows)
+                if (left := self._values[node, 0]).kinds:
+                    results.by_name[value.name] = left
             self._flow.sources.append(value)
         for node, slot in self._dataflow.results:
             if (result := self._values.get((node, slot))) and not result.end:
@@ -154,41 +161,3 @@ class _Turn:
             and isinstance(self._graph.attributes_of(node).get("value"), float | list)
         ):  # no update turns NaN back into a number
             value.kinds = 0
-
-
-def _infer(rows: list[Row], before: Mapping[str, Row], flow: Flow) -> None:
-    """An input is taken to be the latest earlier output with the same values."""
-    if not any(row["op_type"] for row in rows):  # files with no recorded order
-        rows = sorted(rows, key=lambda row: PHASES[row["role"]])
-    latest: dict[tuple[object, ...], Value] = {}
-    for row in rows:
-        if row["role"] in ("input", "constant") and row["op_type"] == "Parameter":
-            value = latest[signature(row)] = _shown(row, end="unseen")
-            flow.sources.append(value)
-    calls: dict[tuple[str, str, int], Call] = {}
-    for row in rows:
-        if row["role"] in ("input", "constant") and row["op_type"] == "Parameter":
-            continue
-        which = (row["graph"], row["node"], row["occurrence"])
-        call = calls.setdefault(which, Call(row["node"], row["key"], row["op_type"], row["role"], wired=False))
-        known = latest.get(signature(row))
-        if row["side"] == "input":
-            value = known or _shown(row, end="")
-            value.end = "" if value.end == "unseen" else value.end
-            latest[signature(row)] = value
-            call.inputs.append((row["slot"], value))
-            continue
-        state = row["role"] in STATE_ROLES and row["op_type"] in ("Parameter", "")
-        if state and known and not known.produced and known.kinds == NEG_INF:  # a mask that is kept as a parameter
-            continue
-        value = latest[signature(row)] = _shown(row, end="state" if state else "unseen")
-        value.produced = True
-        value.earlier = kinds_in(before[row["node"]]) if state and row["node"] in before else None
-        call.outputs.append(value)
-    flow.calls += calls.values()
-
-
-def _shown(row: Row, end: End) -> Value:
-    value = Value(row["node"], row["role"], row["slot"], end=end)
-    value.show(row)
-    return value

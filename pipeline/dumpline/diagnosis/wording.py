@@ -2,12 +2,13 @@
 
 from dumpline.diagnosis.flow import Call, Row, Value
 from dumpline.diagnosis.trace import Origin
+from dumpline.model.spans import describe
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
 
 _KINDS = ((NAN, "nan_count", "NaN"), (POS_INF, "pos_inf_count", "+Inf"), (NEG_INF, "neg_inf_count", "-Inf"))
 _LARGEST = {"float16": 65504.0, "bfloat16": 3.38953e38, "float32": 3.40282e38, "float8_e4m3fn": 448.0}
 _LOWEST_INPUT = {"Log": 0, "Log2": 0, "Log10": 0, "Rsqrt": 0, "Sqrt": 0, "Pow": 0, "Log1p": -1, "Acosh": 1}
-_DIVISOR = {"Div": 1, "RealDiv": 1, "FloorDiv": 1, "Mod": 1, "FloorMod": 1, "Reciprocal": 0, "Inv": 0}
+_DIVISOR = {"Div": 1, "RealDiv": 1, "FloorDiv": 1, "Mod": 1, "FloorMod": 1, "Reciprocal": 0, "Inv": 0, "SqrtGrad": 0}
 _GROWING = {"Exp", "Expm1", "Exp2", "Cosh", "Sinh"}
 
 
@@ -16,13 +17,15 @@ def summary_of(origin: Origin, step: int, previous: int | None) -> str:
     value, call = origin.value, origin.call
     held = amount(value)
     if origin.how == "state":
+        if previous is None and call and call.op_type == "Parameter":
+            return f"{value.name} holds {held} after step {step}, the first dumped: from its update, or from before it"
         if previous is None or value.earlier:
             first = f"step {step}" if previous is None else f"step {previous}"
             advice = "Check its initial value" if not step else f"Dump the steps before {first}"
             return f"{value.name} already holds {held} at {first}, so the cause lies before the dump. {advice}"
         if value.earlier is None:
             return f"{value.name} holds {held}, and no recorded operator shows where that came from"
-        skipped = f". Dump the steps from {previous} to {step}" if step > previous + 1 else ""
+        skipped = f". Dump {describe('step', [(previous + 1, step - 1)])}" if step > previous + 1 else ""
         return (
             f"{value.name} holds {held}; it was finite at step {previous}, and no recorded operator spoilt it{skipped}"
         )
@@ -34,16 +37,29 @@ def summary_of(origin: Origin, step: int, previous: int | None) -> str:
         return f"{call.op_type} read {held} that no recorded operator produced"
     if origin.how == "received":
         return f"{call.op_type} received {held} from another rank, or overflowed in combining the ranks' values"
-    made = f"{call.op_type} {'wrote' if value.end == 'state' else 'produced'} {held}"
-    made += f" of {value.name}" if value.end == "state" else ""
+    made = _made(origin, call)
     if origin.mask:
         row = " Is a whole row masked?" if "oftmax" in call.op_type or call.op_type == "Sub" else ""
         return f"{made} from the -Inf of the mask {origin.mask.value.name}.{row}"
     return f"{made}; {_reason(call, value) or _inputs(call, origin.certain)}"
 
 
+def note_of(origin: Origin, others: int) -> str:
+    """For a harmless origin, which stands for `others` too."""
+    value, call = origin.value, origin.call
+    if call and call.op_type and origin.how in ("born", "masked", "received"):
+        what = _made(origin, call)
+    elif call and origin.how == "gap":
+        what = f"{call.op_type} read {amount(value)}"
+    else:
+        what = f"{f'The {origin.how} ' * (origin.how in ('input', 'constant'))}{value.name} holds {amount(value)}"
+    return f"{what}, {fate_of(origin)}" + f", as in {others:,} more like it" * (others > 0)
+
+
 def fate_of(origin: Origin) -> str:
     """Why a harmless origin is so."""
+    if origin.presumed:
+        return "taken for a mask"
     return f"absorbed by {origin.absorbed_by.op_type}" if origin.absorbed_by else "never used"
 
 
@@ -55,6 +71,15 @@ def amount(value: Value) -> str:
     ]
     size = row.get("count", 0)
     return f"{' and '.join(kinds)} in {size:,} value{'s' * (size != 1)}"
+
+
+def _made(origin: Origin, call: Call) -> str:
+    value = origin.value
+    if value.end == "state" and value.name != call.node:
+        return f"{call.op_type} wrote {amount(value)} of {value.name}"
+    if origin.certain or origin.mask or _reason(call, value):
+        return f"{call.op_type} produced {amount(value)}"
+    return f"The output of {call.op_type} holds {amount(value)}"
 
 
 def _reason(call: Call, output: Value) -> str:

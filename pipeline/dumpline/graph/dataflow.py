@@ -23,6 +23,7 @@ _OPTIMIZER_STATE = re.compile(
     r"|(?:global_step|learning_rate|momentum|beta\d_power|loss_scale|scale_sense)\w*"
 )
 _INPUT_NAME = re.compile(r"(?:inputs?|args?)_?\d*")
+_ARGUMENT_NAME = re.compile(r"[xy]|data|batch|(?:label|image|target|token|feature)s?|(?:input|position)_ids")
 
 
 class Dataflow:
@@ -106,7 +107,11 @@ class Dataflow:
             if graph.kinds[node] == CONSTANT:
                 roles.append("constant")
             elif graph.kinds[node] == OPERATOR:
-                roles.append(operator_role(name))
+                # An operator that the compiler expanded has lost the scope that would say which pass it is in.
+                expanded = name.startswith("Expand/") and any(
+                    each < node and roles[each] == "gradient" for _, (each, _) in self.feeds(node)
+                )
+                roles.append("gradient" if expanded else operator_role(name))
             else:
                 roles.append(self._parameter_role(node, node in lasting))
         return roles
@@ -155,6 +160,6 @@ def operator_role(name: str) -> Role:
 
 def parameter_role(name: str) -> Role:
     """By name alone."""
-    if _INPUT_NAME.fullmatch(name):
+    if _INPUT_NAME.fullmatch(name) or _ARGUMENT_NAME.fullmatch(name):
         return "input"
     return "optimizer" if _OPTIMIZER_STATE.fullmatch(name) else "weight"

@@ -1,0 +1,15 @@
+"""What the diagnosis knows of operators by their type."""
+
+import re
+
+COLLECTIVE = re.compile(r"AllReduce|AllGather|Broadcast$|ReduceScatter|AlltoAll|AllToAll|NeighborExchange|Receive$")
+SOFTMAX = re.compile(r"Softmax|Attention|LogSumExp|CrossEntropy", re.IGNORECASE)
+"""Those that are meant to read -Inf."""
+PROBABILITIES = re.compile(r"Softmax(?:V2|Ext)?$")
+"""Those whose output is finite unless a whole row was masked. MindSpore's CPU kernel then gives -Inf, and not NaN."""
+FILLS = re.compile(r"Fill|Select|Where|Triu|Tril")
+DROPS = re.compile(r"MaskedFill|Select|Where|NanToNum")
+"""Those that replace some of their input's values."""
+TO_INTEGERS = re.compile(r"Cast$|Arg(?:max|min)|TopK|Multinomial", re.IGNORECASE)
+UPDATES = re.compile(r"(?:Fused|Sparse)*(?:Apply|Adam|SGD|Lamb)")
+"""Optimizers. They work in place, and their outputs may hold whatever was in memory."""
