@@ -68,10 +68,13 @@ class Revision:
             if rank.rank not in catalog.ranks or rank.stamp > catalog.ranks[rank.rank].stamp:
                 catalog.ranks[rank.rank] = rank
         for new in note.steps:
-            ranks = self._edit(new.step).steps.setdefault(new.step, {})
+            page = self._edit(new.step)
+            ranks = page.steps.setdefault(new.step, {})
             old = ranks.get(new.rank)
             if old and new.stamp <= old.stamp:
                 continue
+            if closed := page.closed.pop(new.step, None):  # with one rank left, no other would take its place
+                self.retired.add(self.snapshot.keys.agreement(closed.step, closed.digest))
             kept = {(part.digest, part.stamp): part for part in old.parts} if old else {}
             ranks[new.rank] = replace(new, parts=[kept.pop((part.digest, part.stamp), part) for part in new.parts])
             for part in kept.values():

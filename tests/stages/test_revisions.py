@@ -1,0 +1,140 @@
+"""A run that grows or changes after it was diagnosed."""
+
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from dumpline.diagnosis import fold
+from dumpline.stages.burial import bury
+from dumpline.stages.context import Context
+from dumpline.submit.producer import pending_jobs
+from tests.stages.world import World, unnamed
+
+pytestmark = pytest.mark.usefixtures("small_pages")
+
+
+def places(world):
+    return [(each.kind, each.rank, each.step) for each in world.run().verdict.findings]
+
+
+def assert_as_if_new(world):
+    assert world.result() == World(world.dump).settle().result()
+    assert unnamed(world) == set()
+
+
+def test_an_unchanged_dump_costs_no_job_and_no_write(write):
+    write(0)
+    world, writes = World(write.dump).settle(), []
+    world.before_write, world.done = writes.append, []
+    world.settle()
+    assert ([job.stage for job in world.done], writes) == (["diagnose"], [])
+
+
+def test_a_late_step_moves_the_finding_to_it(write):
+    for step in (0, 1, 3, 4, 5, 6):
+        write(step, np.nan if step > 4 else None)
+    world = World(write.dump).settle()
+    assert places(world) == [("non_finite", 0, 5)]
+    write(2)
+    write(2, np.nan, ranks=[1])
+    assert places(world.settle()) == [("non_finite", 1, 2)]
+    assert_as_if_new(world)
+
+
+@pytest.mark.parametrize(("value", "kind"), [(np.nan, "non_finite"), (5, "divergence")])
+def test_a_changed_step_is_the_only_one_measured_again_and_its_finding_comes_and_goes(write, value, kind):
+    for step in range(6):
+        write(step)
+    world = World(write.dump).settle()
+    for planted, expected in [(value, [(kind, 1, 1)]), (None, [])]:
+        world.done.clear()
+        write(1, planted, ranks=[1])
+        assert places(world.settle()) == expected
+        assert [str(job) for job in world.done if not job.serial] == ["measure rank 1, step 1", "close step 1"]
+        assert_as_if_new(world)
+
+
+@pytest.mark.parametrize("gone", ["rank_1/step_1", "rank_*/step_1", "rank_1"])
+def test_what_leaves_the_dump_leaves_the_store(write, gone):
+    for step in range(4):
+        write(step)
+    write(1, 5, ranks=[1])
+    world = World(write.dump).settle()
+    assert places(world) == [("divergence", 1, 1)]
+    for folder in write.dump.glob(gone):
+        shutil.rmtree(folder)
+    assert places(world.settle()) == []
+    assert_as_if_new(world)
+    kept = Counter(key.split("/")[2] for key in world.objects if key.startswith(world.keys.root))
+    assert kept["segments"] == len(list(write.dump.rglob("*.npy")))
+    assert kept["agreements"] == len(list(write.dump.glob("rank_1/*")))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_jobs_for_files_that_have_since_changed_leave_no_trace(write, seed):
+    for step in range(3):
+        write(step, np.nan)
+    world = World(write.dump, seed)
+    world.offer()
+    world.work(5)
+    for step in range(3):
+        write(step)
+    assert world.settle().run().verdict.status == "healthy"
+    assert_as_if_new(world)
+
+
+def test_pages_split_between_steps_and_change_no_answer(eventful):
+    dump, clean = eventful
+    world = World(dump).settle()
+    snapshot = world.snapshot()
+    held = [list(snapshot.page(number).steps) for number in range(len(snapshot.manifest.pages))]
+    assert held == [[0], [1], [2], [3], [4]]
+    assert world.result() == clean
+    assert world.run().tensors(step=3).to_pylist() == [row for row in clean[1] if row["step"] == 3]
+
+
+@pytest.mark.parametrize("value", [None, -np.inf, np.nan])
+def test_a_new_step_costs_no_more_reads_in_a_long_run_than_in_a_short_one(write, value):
+    for step in range(30):
+        write(step, value)
+    world, costs = World(write.dump), []
+    ranks = world.scan()
+    for step in range(30):
+        for rank in ranks:
+            world.offer_step(rank, rank.steps[step], [0, 1])
+        world.reads.clear()
+        world.work()
+        costs.append(len(world.reads))
+    assert len(world.snapshot().manifest.pages) == 15
+    assert 0 < max(costs[-6:]) <= max(costs[4:10])
+
+
+def test_findings_are_made_again_when_the_rules_change(eventful, monkeypatch):
+    dump, clean = eventful
+    with monkeypatch.context() as patch:
+        patch.setattr(fold, "VERSION", fold.VERSION - 1 or 99)
+        patch.setattr(fold, "causes_at", lambda *_: [])
+        world = World(dump).settle()
+    assert places(world) == [("divergence", 1, 2)]
+    assert world.settle().result() == clean
+
+
+@pytest.mark.parametrize("stage", ["measure", "close"])
+def test_a_job_that_was_given_up_is_a_problem_until_it_is_tried_again(write, stage):
+    write(0)
+    world = World(write.dump)
+    world.offer()
+    while not (doomed := [job for job in world.waiting if job.stage == stage]):
+        world.work(1)
+    world.waiting.remove(doomed[0])
+    world.add(bury(Context(world.store()), doomed[0], "out of memory"))
+    world.work()
+    verdict = world.run().verdict
+    assert verdict.status == "incomplete"
+    assert [each.reason.endswith("out of memory") for each in verdict.problems] == [True]
+    world.add(pending_jobs(world.store().blobs, world.keys))
+    world.work()
+    assert world.run().verdict.status == "healthy"
+    assert_as_if_new(world)
