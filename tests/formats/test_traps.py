@@ -8,6 +8,7 @@ from tests.formats.dumps import Rank, assert_describes, causes, floats, labelled
 from tests.graph.sketch import sketch, tensor
 
 ONE = floats(1, 1)
+FLOAT32, FLOAT64 = 11, 12
 
 
 def outputs(run, **query):
@@ -56,6 +57,36 @@ def test_float32_that_is_labelled_float16_is_read_as_float32(rank, analyze, size
     [row] = rows_of(run)
     assert (run.verdict.status, row["dtype"]) == ("healthy", "float32")
     assert_describes(row, values)
+
+
+def test_int64_that_is_labelled_int32_is_read_as_int64(rank, analyze):
+    values = np.array([1, 2, 3], np.int64)
+    rank.launch(0).tensor("Default/Unique-op0", labelled("<i4", (3,), values.tobytes()), slot=1)
+    assert_describes(rows_of(analyze())[0], values)
+
+
+@pytest.mark.parametrize(("cast_to", "rows", "problems"), [(FLOAT32, 2, 0), (FLOAT64, 0, 2)])
+def test_half_of_a_float64_file_is_float32_only_behind_a_cast_to_it(rank, analyze, cast_to, rows, problems):
+    proto = sketch(("Default/Abs-op0",), ("Default/Cast-op0", 1), ("Default/Softplus-op0", 2), ("Default/Cast-op1", 3))
+    for node, dtype in zip(proto.node, [FLOAT64, cast_to, FLOAT64, FLOAT64], strict=True):
+        node.output_type.tensor_type.elem_type = dtype
+    rank.graph(proto=proto)
+    values = np.linspace(1, 2, 8, dtype=np.float32).reshape(2, 4)
+    half = labelled("<f8", values.shape, values.tobytes())
+    rank.launch(0).tensor("Default/Cast-op0", values)
+    rank.tensor("Default/Softplus-op0", half)
+    rank.tensor("Default/Cast-op1", half, "input")
+    run = analyze()
+    assert (run.verdict.tensors - 1, len(run.verdict.problems)) == (rows, problems)
+    for row in rows_of(run):
+        assert_describes(row, values)
+
+
+def test_the_unwritten_output_of_python_code_in_a_graph_is_left_out(rank, analyze):
+    rank.launch(0).operator("Default/PyExecute-op0", [ONE], floats(np.nan))
+    rank.tensor("Default/PyExecute-op1", labelled("<f4", (1,), bytes(8)))
+    run = analyze()
+    assert (run.verdict.status, [row["side"] for row in rows_of(run)]) == ("healthy", ["input"])
 
 
 def test_bfloat16_is_read_though_numpy_refuses_its_header(rank, analyze):

@@ -15,6 +15,10 @@ MAGIC = b"\x93NUMPY"
 MAX_HEADER_BYTES = 1 << 16
 MAX_PADDING_BYTES = 63
 
+# Where it has no kernel for a type, MindSpore runs one of another, and still labels the output with the first.
+NARROWER = {"float64": "float32", "int64": "int32"}
+_WIDER = {"float16": "float32", "bfloat16": "float32", "int32": "int64"}
+
 _DTYPES = {
     "b1": "bool",
     "?": "bool",
@@ -31,16 +35,16 @@ _ORDER = re.compile(rb"""['"]fortran_order['"]\s*:\s*(True|False)""")
 _SHAPE = re.compile(rb"""['"]shape['"]\s*:\s*\(([-\d,\sL]*)\)""")
 
 
-def read_npy(source: Source, path: str, size: int) -> Tensor:
-    """`size` is the file's size when it was listed."""
+def read_npy(source: Source, path: str, size: int, narrowed: bool = False) -> Tensor:
+    """`size` is the file's size when it was listed. With `narrowed`, a 64-bit label may stand over 32-bit values."""
     if size <= CHUNK_BYTES:
         data = source.read(path, size)
         start = _header_end(data)
-        layout = _fit(data[:start], start, len(data))
+        layout = _fit(data[:start], start, len(data), narrowed)
         return from_bytes(layout, memoryview(data)[start : start + layout.nbytes])
     stream = source.open(path)
     try:
-        tensor = stream_npy(stream, size)
+        tensor = stream_npy(stream, size, narrowed)
     except BaseException:
         stream.close()
         raise
@@ -50,11 +54,11 @@ def read_npy(source: Source, path: str, size: int) -> Tensor:
     return tensor._replace(values=tensor.values._replace(chunks=_closing(stream, tensor.values.chunks)))
 
 
-def stream_npy(stream: IO[bytes], size: int) -> Tensor:
+def stream_npy(stream: IO[bytes], size: int, narrowed: bool = False) -> Tensor:
     header = stream.read(12)
     start = _header_end(header)
     header += stream.read(max(0, start - len(header)))
-    return from_stream(_fit(header, start, size), stream)
+    return from_stream(_fit(header, start, size, narrowed), stream)
 
 
 def peek_shape(source: Source, path: str) -> tuple[int, ...]:
@@ -84,7 +88,7 @@ def _header_end(data: bytes) -> int:
     return 12 + length
 
 
-def _fit(header: bytes, start: int, size: int) -> Layout:
+def _fit(header: bytes, start: int, size: int, narrowed: bool) -> Layout:
     """The layout that the file really has."""
     if len(header) < start:
         raise BadFile(f"is cut short: its header ends after {len(header):,} of {start:,} bytes")
@@ -92,16 +96,17 @@ def _fit(header: bytes, start: int, size: int) -> Layout:
     held = size - start
     if held == layout.nbytes:
         return layout
+    if narrowed and 2 * held == layout.nbytes and layout.dtype in NARROWER:
+        return layout._replace(dtype=NARROWER[layout.dtype], nbytes=held)
     if held < layout.nbytes:
         raise cut_short(size, start + layout.nbytes)
-    if layout.dtype in ("float16", "bfloat16"):
-        # MindSpore labels a half-precision operator's output as such even when it ran in float32.
+    if wider := _WIDER.get(layout.dtype):
         if held == 2 * layout.nbytes:
-            return layout._replace(dtype="float32", nbytes=held)
+            return layout._replace(dtype=wider, nbytes=held)
         if held < 2 * layout.nbytes:
             raise BadFile(
                 f"holds {held:,} bytes of values: too many for the {layout.dtype} of its header, "
-                "and cut short if they are float32"
+                f"and cut short if they are {wider}"
             )
     # Twice the length suggests a wider type than the header says, however small the tensor.
     if held - layout.nbytes > MAX_PADDING_BYTES or held >= 2 * layout.nbytes > 0:

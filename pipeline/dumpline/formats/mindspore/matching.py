@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from dumpline.formats.mindspore.entries import PARAMETER
 from dumpline.formats.mindspore.plan import Operator, numbered
+from dumpline.formats.npy import NARROWER
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import OPERATOR
 from dumpline.model.names import flatten
@@ -67,6 +68,21 @@ class Matcher:
     def may_be_empty(self, node: int, output: bool, slot: int) -> bool:
         """An empty tensor gets no file, so one whose size is only known at run time can come and go."""
         return any(size <= 0 for size in self._shape(node, output, slot) or ())
+
+    def ran_narrower(self, node: int, output: bool, slot: int) -> bool:
+        """Whether a tensor comes from an operator that had an input cast from 64 bits to 32."""
+        flow, graph = self._flow, self._flow.graph
+        producers = [node] if output else [source for at, (source, _) in flow.feeds(node) if at == slot]
+        return any(
+            NARROWER.get(before.dtype) == after.dtype
+            for producer in producers
+            if graph.op_types[producer] != "Cast"
+            for _, (cast, _) in flow.feeds(producer)
+            if graph.op_types[cast] == "Cast"
+            for at, (source, number) in flow.feeds(cast)
+            if at == 0
+            for before, after in zip(graph.outputs[source][number:], graph.outputs[cast], strict=False)
+        )
 
     def _fits(self, node: int, output: bool, slot: int, shape: tuple[int, ...]) -> bool:
         expected = self._shape(node, output, slot)

@@ -21,6 +21,8 @@ from dumpline.model.tensors import Caveat, Identity, Record, Tensor
 from dumpline.model.verdict import Problem
 
 _SIDES = ("input", "output")
+_PYTHON = "PyExecute"
+"""It runs Python code inside a graph. Its output's file holds memory that was never written, and not the result."""
 _CONSTANT = re.compile(r"(?:.*[-_/])?data-\d+|cst\d+")
 _DOUBT = (
     "Only some operators were dumped, and MindSpore renumbers them after saving the graph, "
@@ -76,14 +78,22 @@ class _Part:
         for number, output, slot, occurrence, file, line in zip(
             plan.operator, plan.output, plan.slot, plan.occurrence, plan.file, plan.line, strict=True
         ):
+            graph, name, key, op_type, role, flow, node = known[number]
+            if op_type == _PYTHON and output:
+                continue
             try:
-                tensor = self._reported(file, line) if line else read_npy(source, paths[file], sizes[file])
+                try:
+                    tensor = self._reported(file, line) if line else read_npy(source, paths[file], sizes[file])
+                except BadFile:
+                    # Half the bytes look the same as a cut, so only the graph can vouch for them.
+                    if line or not (flow and matcher_for(flow).ran_narrower(node, output, slot)):
+                        raise
+                    tensor = read_npy(source, paths[file], sizes[file], narrowed=True)
             except (BadFile, OSError) as error:
                 bad_rows += line > 0
                 if not line or bad_rows <= MAX_ROW_PROBLEMS:
                     yield problem_of(paths[file], error)
                 continue
-            graph, name, key, op_type, role, flow, node = known[number]
             if flow and not output:
                 role = flow.input_role(node, slot)
             identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
