@@ -7,7 +7,7 @@ import pytest
 
 from tests.diagnosis import training
 from tests.diagnosis.tape import KERNELS, Tape
-from tests.diagnosis.training import BARE, CAUSAL, FORWARD, named, only_fault, put, train, verdict_of
+from tests.diagnosis.training import BARE, CAUSAL, FORWARD, FULL, NO_GRAPH, named, only_fault, put, train, verdict_of
 
 WHOLE_ROW = put(-np.inf, "k", 1)
 
@@ -63,6 +63,26 @@ def test_a_fully_masked_row_is_blamed_on_the_softmax(dump, way, softmax):
 def test_a_fully_masked_row_in_a_softmax_made_by_hand_is_blamed_on_its_subtraction(dump, way):
     fault = only_fault(verdict_of(train(dump, training.attention_by_hand, k=CAUSAL, plant=WHOLE_ROW, **way)))
     assert (fault.step, fault.node) == (2, named(f"{FORWARD}/Sub-op0", way))
+
+
+@pytest.mark.parametrize("way", [FULL, NO_GRAPH])
+def test_a_mask_that_is_multiplied_by_zero_is_blamed_on_the_product(dump, way):
+    tape = Tape({})
+    scores = tape("Add", tape.input(np.ones((4, 4), np.float32)), tape("Triu", kernel=lambda: CAUSAL))
+    penalty = tape("Sub", tape.constant(0), tape("ReduceMean", scores))
+    tape.returns(tape("Mul", penalty, tape.constant(0)))
+    tape.write(dump, 0, **way)
+    fault = only_fault(verdict_of(dump))
+    assert (fault.node, fault.evidence["mask"]) == (named(f"{FORWARD}/Mul-op0", way), named(f"{FORWARD}/Triu-op0", way))
+
+
+def test_the_logarithm_of_masked_probabilities_is_not_taken_for_a_mask(dump, way):
+    def middle(t, h, k):
+        weights, _ = training.attention(t, h, k)
+        return training.logarithm(t, weights, weights)
+
+    verdict = verdict_of(train(dump, middle, k=0, plant=put(-np.inf), **way))
+    assert only_fault(verdict).node == named(f"{FORWARD}/Log-op0", way)
 
 
 def test_a_mask_is_not_blamed_for_a_fault_elsewhere(dump, way):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dumpline.diagnosis.flow import PHASES, Call, End, Flow, Row, Value, kinds_in, signature
-from dumpline.diagnosis.operators import UPDATES
+from dumpline.diagnosis.operators import UPDATES, writes_in_place
 from dumpline.model.tensors import NEG_INF, STATE_ROLES
 
 
@@ -55,7 +55,9 @@ class _Inference:
         value = self._latest.get(signature(row))
         if value is None:
             parameter = self._parameters.get(signature(row)) if kinds_in(row) else None
-            if kinds_in(row) and UPDATES.match(call.op_type) and (parameter or not row["slot"]):
+            if kinds_in(row) and (
+                writes_in_place(call.op_type, row["slot"]) or (parameter and UPDATES.match(call.op_type))
+            ):
                 # Inputs are saved after the kernel has run, so this one shows what was written.
                 written = self._value(parameter or row, end="state")
                 written.produced = True

@@ -70,7 +70,10 @@ class NonFinite:
     def findings(self) -> list[tuple[bool, Finding]]:
         """Each with whether it may be only a mask."""
         reaches = sorted(self.faults.values(), key=lambda each: (each.cause.finding.step, each.cause.position))
-        return [(each.cause.like_mask, _finding(each)) for each in [*reaches, *self.notes.values()]]
+        notes: dict[str, Reach] = {}
+        for each in self.notes.values():  # a mask may meet another end at each step
+            notes.setdefault(each.cause.finding.node, each)
+        return [(each.cause.like_mask, _finding(each)) for each in [*reaches, *notes.values()]]
 
     def _look_of(self, entry: RankStep) -> str:
         previous = self.previous.get(entry.rank)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dumpline.diagnosis.flow import Call, Flow, Value
-from dumpline.diagnosis.operators import COLLECTIVE, DROPS, FILLS, PROBABILITIES, SOFTMAX, TO_INTEGERS
+from dumpline.diagnosis.operators import COLLECTIVE, DROPS, FILLS, POLES, PROBABILITIES, SOFTMAX, TO_INTEGERS
 from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 
 How = Literal["born", "masked", "received", "input", "constant", "state", "gap"]
@@ -98,7 +98,9 @@ class _Trace:
             for each in incoming:
                 each.overtaken |= each not in kept
             incoming = kept
-        masks_only = all(each.kinds == NEG_INF and not each.worsened for each in incoming)
+        masks_only = all(
+            each.kinds == NEG_INF and (not each.worsened or (_is_filled(each) and not guessed)) for each in incoming
+        )
 
         own: list[Origin] = []
         for value in call.outputs:
@@ -216,7 +218,7 @@ class _Trace:
 
     def _looks_meant(self, origin: Origin) -> bool:
         """Whether it is a mask, or a matrix as wide as one."""
-        width = _width(origin.value)
+        width = 0 if origin.call and POLES.match(origin.call.op_type) else _width(origin.value)
         return _is_filled(origin) or _is_mask(origin.value) or (width > 0 and width in self._mask_widths)
 
 
