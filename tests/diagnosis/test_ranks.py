@@ -50,6 +50,35 @@ def test_a_weight_that_is_left_out_of_the_all_reduce_is_named(dump):
     assert (fault.kind, fault.step, fault.evidence["producer"]) == ("divergence", 1, "fc2.weight")
 
 
+def test_a_small_weight_that_adams_first_step_moves_alike_by_chance_is_no_divergence(dump, way):
+    """That step is the learning rate times the gradient's sign."""
+
+    def middle(t, h, k):
+        t.state.setdefault("norm.gamma", np.float32([1, 2, 3, 4]))
+        return training.scale(t, h, t.weight("norm.gamma"))
+
+    def update(t, name, gradient):
+        training.sgd(t, name, gradient)
+        if name == "fc2.weight":
+            first = t.state["norm.gamma"][0] == 1
+            t.update(
+                "Adam", "norm.gamma", gradient, lambda old, grad: old - (1 if first else grad[0]) / np.float32(100)
+            )
+
+    verdict = verdict_of(train(dump, middle, update=update, ranks=2, shards=True, **way))
+    assert (verdict.status, verdict.findings) == ("healthy", [])
+
+
+@pytest.mark.parametrize(("ranks", "odd"), [(2, 1), (3, 0)])
+def test_a_frozen_weight_that_changes_on_one_rank_is_found_among_ranks_that_train_apart(dump, ranks, odd):
+    def middle(t, h, k):
+        t.state.setdefault("gate.level", np.full((4, 4), 2, np.float32))
+        return training.scale(t, h, t.weight("gate.level"))
+
+    fault = only_fault(verdict_of(train(dump, middle, plant=put(3, "gate.level", rank=odd), ranks=ranks, shards=True)))
+    assert (fault.rank, fault.step, fault.evidence["producer"]) == (odd, 2, "gate.level")
+
+
 def test_leftovers_that_come_to_differ_are_no_divergence(dump, way):
     train(dump, ranks=2, **way)
     for path in dump.glob("rank_1/Net/0/[23]/SGD.*.output.*"):

@@ -1,72 +1,29 @@
 """The first difference between ranks in a tensor that had been equal on them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, partial
-
-import pyarrow as pa
-
 from dumpline.diagnosis.agreement import tensor_ids
 from dumpline.diagnosis.causes import statistics_of
 from dumpline.diagnosis.flow import Row
 from dumpline.diagnosis.operators import COLLECTIVE, UPDATES
 from dumpline.diagnosis.reading import Reading
+from dumpline.diagnosis.splits import Split, Step, splits
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.stacks import user_frame
 from dumpline.model.spans import describe, to_spans
-from dumpline.model.tensors import STATE_ROLES, is_float
+from dumpline.model.tensors import STATE_ROLES
 from dumpline.model.verdict import Finding
-from dumpline.results.agreements import ranks_of
 from dumpline.results.records import Closed, RankStep
 
 WINDOW = 4
 """The earlier steps over which a tensor must have been equal."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Split:
-    tensor: str
-    odd: list[int]
-    rest: list[int]
-    lockstep: bool
-    """Whether these ranks had agreed on everything."""
-
-
-class _Step:
-    def __init__(self, agreement: pa.Table) -> None:
-        self.rows: dict[str, Row] = {row["tensor"]: row for row in agreement.to_pylist()}
-        self._ranks = ranks_of(agreement)
-        self._groups = {"": dict.fromkeys(self._ranks, 0)}
-        self._telling = [row for row in self.rows.values() if _is_telling(row)] or list(self.rows.values())
-
-    def groups(self, spelled: str) -> dict[int, int]:
-        """From each rank that has a tensor to a number that equal ones share."""
-        if spelled not in self._groups:
-            numbers = zip(self._ranks, map(int, spelled.split(",")), strict=True)
-            self._groups[spelled] = {rank: number for rank, number in numbers if number >= 0}
-        return self._groups[spelled]
-
-    def agree(self, ranks: tuple[int, ...]) -> bool:
-        patterns = map(self.groups, {row["groups"] for row in self._telling})
-        return all(len({groups[rank] for rank in ranks if rank in groups}) < 2 for groups in patterns)
-
-    def in_lockstep(self, ranks: tuple[int, ...]) -> bool:
-        """Whether these ranks agree on everything, and on more than zeros."""
-        return self.agree(ranks) and not all(row["zero"] for row in self._telling)
-
-
-def _is_telling(row: Row) -> bool:
-    """An optimizer's outputs and an operator's later ones may hold whatever was in memory, and so may their readers."""
-    return row["side"] == "output" and row["tensor"].rsplit("|", 3)[1] == "0" and not UPDATES.match(row["op_type"])
-
-
 def first_divergence(reading: Reading, window: list[Closed], now: Closed, entries: list[RankStep]) -> Finding | None:
-    earlier = [_Step(reading.agreement(each.step, each.digest)) for each in window]
-    step = _Step(reading.agreement(now.step, now.digest))
+    earlier = [Step(reading.agreement(each.step, each.digest)) for each in window]
+    step = Step(reading.agreement(now.step, now.digest))
     by_rank = {entry.rank: entry for entry in entries}
     rows: dict[int, dict[str, Row]] = {}
     found = []
-    for split in _splits(earlier, step):
+    for split in splits(earlier, step):
         for rank in {split.odd[0], split.rest[0]} - rows.keys():
             table = reading.table(by_rank[rank])
             rows[rank] = dict(zip(tensor_ids(table), table.to_pylist(), strict=True))
@@ -88,66 +45,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
     return _finding(split, now.step, window[-1].step, row, rows[split.rest[0]][split.tensor], flow, differing)
 
 
-def _splits(earlier: list[_Step], step: _Step) -> Iterator[_Split]:
-    """In execution order."""
-    lockstep: dict[tuple[int, ...], tuple[bool, bool]] = {}
-    synchronised = cache(partial(_synchronised, earlier[-1], step))
-    broken: dict[tuple[str | None, ...], list[list[list[int]]]] = {}
-    for tensor, row in step.rows.items():
-        if not row["groups"] or tensor not in earlier[-1].rows:
-            continue
-        history = [(each, each.rows[tensor]) for each in earlier if tensor in each.rows]
-        course = (row["groups"], *(each.rows.get(tensor, {}).get("groups") for each in earlier))
-        if course not in broken:
-            broken[course] = _broken(
-                [each.groups(past["groups"]) for each, past in history], step.groups(row["groups"])
-            )
-        for rest, *others in broken[course]:
-            odd = sorted(rank for each in others for rank in each)
-            ranks = (*rest, *odd)
-            if ranks not in lockstep:
-                lockstep[ranks] = all(each.in_lockstep(ranks) for each in earlier), step.agree(ranks)
-            had_agreed, agree = lockstep[ranks]
-            pasts = [past for _, past in history]
-            if not agree and (had_agreed or _is_replicated(row, pasts, partial(synchronised, ranks))):
-                yield _Split(tensor, odd, rest, had_agreed)
-
-
-def _broken(earlier: list[dict[int, int]], now: dict[int, int]) -> list[list[list[int]]]:
-    """For each set of ranks that had always agreed and no longer does, its pieces, largest first."""
-    sets: dict[tuple[int, ...], dict[int, list[int]]] = {}
-    for rank, number in now.items():
-        if all(rank in groups for groups in earlier):
-            sets.setdefault(tuple(groups[rank] for groups in earlier), {}).setdefault(number, []).append(rank)
-    return [sorted(pieces.values(), key=len, reverse=True) for pieces in sets.values() if len(pieces) > 1]
-
-
-def _synchronised(before: _Step, step: _Step, ranks: tuple[int, ...]) -> bool:
-    """Whether some weight has changed, and in the same way on all of these ranks."""
-    for tensor, row in step.rows.items():
-        changed = tensor in before.rows and before.rows[tensor]["signature"] != row["signature"]
-        if changed and row["role"] == "weight" and is_float(row["dtype"]) and not row["flat"]:
-            groups = step.groups(row["groups"])
-            if groups.keys() >= set(ranks) and len({groups[rank] for rank in ranks}) == 1:
-                return True
-    return False
-
-
-def _is_replicated(row: Row, history: list[Row], synchronised: Callable[[], bool]) -> bool:
-    """Among ranks that differ by design, whether a tensor was equal by design too, and not by chance."""
-    if not is_float(row["dtype"]) or row["role"] in ("input", "constant"):
-        return False
-    values = len({past["signature"] for past in history if not past["zero"]})
-    if row["side"] == "output" and COLLECTIVE.match(row["op_type"]):
-        return values > 0
-    if row["role"] in STATE_ROLES:
-        # An operator's input shows a weight before its first update, when ranks that never synchronise agree too.
-        varied = not all(past["flat"] for past in history)
-        return values > 1 or (varied and (row["side"] == "output" or len(history) > 1 or synchronised()))
-    return bool(row["count"] > 1 and values >= (2 if row["role"] == "gradient" else 3))
-
-
-def _stands_for_a_weight(row: Row, split: _Split, placed: bool) -> bool:
+def _stands_for_a_weight(row: Row, split: Split, placed: bool) -> bool:
     """Whether a weight's own record, if one differs too, would say more."""
     if row["op_type"] in ("Parameter", ""):
         return False
@@ -156,7 +54,7 @@ def _stands_for_a_weight(row: Row, split: _Split, placed: bool) -> bool:
     return bool(UPDATES.match(row["op_type"])) or not (split.lockstep or COLLECTIVE.match(row["op_type"]))
 
 
-def _is_scratch(row: Row, tensor: str, step: _Step) -> bool:
+def _is_scratch(row: Row, tensor: str, step: Step) -> bool:
     """An optimizer with one output returns the weight. One with several may write none of them."""
     return bool(UPDATES.match(row["op_type"])) and tensor.replace("|output|0|", "|output|1|") in step.rows
 
@@ -168,7 +66,7 @@ def _is_used(flow: Dataflow, node: int, slot: int) -> bool:
 
 
 def _finding(
-    split: _Split, step: int, before: int, row: Row, other: Row, flow: Dataflow | None, differing: int
+    split: Split, step: int, before: int, row: Row, other: Row, flow: Dataflow | None, differing: int
 ) -> Finding:
     what, frame, producer = row["node"], None, None
     if row["op_type"] not in ("", "Parameter"):

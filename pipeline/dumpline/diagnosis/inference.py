@@ -65,7 +65,9 @@ class _Inference:
                 call.inputs.append((row["slot"], Value(written.name, written.role)))
                 self._taken.add(written.name)
                 return
-            # The optimizer's operators read activations too, so an input's role is known only by its parameter.
+            if parameter and parameter["node"] in self._before and not kinds_in(self._before[parameter["node"]]):
+                parameter = None  # tensors that are all NaN look alike, and this one began the step finite
+            # An operator's role says nothing of its inputs'.
             value = self._latest[signature(row)] = self._value(parameter or row | {"role": "activation"}, end="")
         value.end = "" if value.end == "unseen" else value.end
         call.inputs.append((row["slot"], value))

@@ -23,7 +23,7 @@ _OPTIMIZER_STATE = re.compile(
     r"|(?:global_step|learning_rate|momentum|beta\d_power|loss_scale|scale_sense)\w*"
 )
 _INPUT_NAME = re.compile(r"(?:inputs?|args?)_?\d*")
-_ARGUMENT_NAME = re.compile(r"[xy]|data|batch|(?:label|image|target|token|feature)s?|(?:input|position)_ids")
+_ARGUMENT_NAME = re.compile(r"[xy]|data|batch|(?:label|image|target|token|feature)s?|(?:input|position)_ids|\w*mask")
 
 
 class Dataflow:
