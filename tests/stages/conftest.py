@@ -32,6 +32,12 @@ def eventful(tmp_path_factory):
     return dump, (verdict, rows)
 
 
+@pytest.fixture(autouse=True)
+def _one_batch(monkeypatch):
+    """A producer sends by the clock, and a seed must decide every write."""
+    monkeypatch.setattr("dumpline.submit.outbox.BATCH_SECONDS", float("inf"))
+
+
 @pytest.fixture
 def small_pages(monkeypatch):
     monkeypatch.setattr("dumpline.stages.diagnose.PAGE_ENTRIES", 4)

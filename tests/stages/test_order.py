@@ -62,9 +62,11 @@ def test_a_crash_before_any_one_write_gives_the_clean_result(tmp_path, keeps_led
         with pytest.raises(Crash):
             world.settle()
         assert world.run().verdict.status != "healthy"
-        if not keeps_ledger:
+        if not (keeps_ledger and world.waiting):
             world.waiting.clear()
-        assert world.settle().result() == clean, f"after a crash before writing {writes[survived]}"
+            world.offer()
+        world.work()
+        assert world.result() == clean, f"after a crash before writing {writes[survived]}"
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -105,6 +107,22 @@ def test_of_two_writers_of_the_manifest_the_later_begins_again(write):
     assert not world.waiting
     assert world.result() == World(write.dump).settle().result()
     assert world.run().verdict.status == "fault"
+    assert unnamed(world) == set()
+
+
+def test_notes_that_come_again_after_newer_ones_change_nothing(write):
+    write(0, np.nan)
+    world = World(write.dump)
+    world.offer()
+    old = {key: data for key, data in world.objects.items() if key.startswith(world.keys.announcements)}
+    world.work()
+    write(0)
+    newer = world.settle().result()
+    world.objects |= old
+    world.add([Job(world.entry.id, "diagnose")])
+    world.work()
+    assert newer[0].status == "healthy"
+    assert world.result() == newer
     assert unnamed(world) == set()
 
 
