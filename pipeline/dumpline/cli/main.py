@@ -1,6 +1,7 @@
 """The `dumpline` command: its table of commands, and what every failure turns into."""
 
 import functools
+import gc
 import io
 import logging
 import os
@@ -100,6 +101,7 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
+    gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("dumpline").addHandler(_Notice())
@@ -114,4 +116,7 @@ def main() -> None:
     )
     for command in COMMANDS:
         app.command()(_guarded(command))
-    app(prog_name="dumpline")
+    try:
+        app(prog_name="dumpline")
+    finally:
+        gc.freeze()  # spares the interpreter a last search of every object

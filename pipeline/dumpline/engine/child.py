@@ -1,5 +1,6 @@
 """A child process of the local pool. It ends when its parent does, however that happens."""
 
+import gc
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ MAX_IDLE_SECONDS = 0.05
 
 
 def main() -> None:
+    gc.set_threshold(100_000)
     url, path = json.loads(sys.stdin.readline())
     threading.Thread(target=_follow_parent, args=(os.path.dirname(path),), daemon=True).start()
     runner, idle = Runner(Context(Store(open_blobs(url))), SqliteLedger(path), str(os.getpid())), 0.0

@@ -1,4 +1,8 @@
-"""The local pool: this process and, once there is enough to do, a child process for each other core."""
+"""The local pool: the calling thread and, once there is enough to do, a thread or a child process for each other core.
+
+The kernel releases the GIL, so threads serve large tensors at no cost in start-up. Small ones are mostly Python's work,
+and need processes.
+"""
 
 import contextlib
 import json
@@ -6,9 +10,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from dumpline.errors import StoreError, Unavailable
 from dumpline.ledger.contract import Progress
@@ -16,11 +21,15 @@ from dumpline.ledger.sqlite import SqliteLedger
 from dumpline.model.jobs import Job
 from dumpline.results.store import Store
 
+if TYPE_CHECKING:
+    from dumpline.engine.runner import Runner
+
 IDLE_SECONDS = 0.005
 ALONE_SECONDS = 0.5
 """About what a child takes to start. Work that ends sooner is done without any."""
-BYTES_PER_CHILD = 256 << 20
 FILES_PER_CHILD = 10_000
+FILE_BYTES_PER_THREAD = 1 << 20
+"""The larger the mean file, the less time a thread holds the GIL, and the more threads can run."""
 
 
 def core_count() -> int:
@@ -30,13 +39,14 @@ def core_count() -> int:
 class LocalPool:
     """Its ledger lasts only as long as it does: after a crash, the store shows what is left to do."""
 
-    def __init__(self, store: Store, url: str, processes: int) -> None:
-        self._store, self._url, self._room = store, url, processes - 1
+    def __init__(self, store: Store, url: str, concurrency: int) -> None:
+        self._store, self._url, self._room = store, url, concurrency - 1
         self._folder = tempfile.TemporaryDirectory(prefix="dumpline-", ignore_cleanup_errors=True)
         self._path = f"{self._folder.name}/jobs.sqlite"
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._starts_left = 4 * processes  # children that cannot start leave the work to this process
         self._ledger = SqliteLedger(self._path)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._starts_left = 4 * concurrency  # children that cannot start leave the work to this process
+        self._thread_count = 0
 
     def __enter__(self) -> Self:
         return self
@@ -59,12 +69,40 @@ class LocalPool:
         return False
 
     def prepare(self, files: int, size: int) -> None:
-        """Start the children that this much work calls for."""
-        self._grow(files // FILES_PER_CHILD + size // BYTES_PER_CHILD)
+        """Makes ready for this much work in all."""
+        self._thread_count = min(size // max(files, 1) // FILE_BYTES_PER_THREAD, self._room - len(self._children))
+        self._grow(files // FILES_PER_CHILD)
+
+    def drain(self, run: str, report: Callable[[Progress], None]) -> None:
+        """Works until all of the run's jobs have ended."""
+        from dumpline.engine.runner import Runner  # slow to import, so the children start first
+        from dumpline.stages.context import Context
+
+        runner, began, ended = Runner(Context(self._store), self._ledger, "main"), time.monotonic(), threading.Event()
+        threads = [threading.Thread(target=_help, args=(runner, ended), daemon=True) for _ in range(self._thread_count)]
+        try:
+            for thread in threads:
+                thread.start()
+            while (progress := self._ledger.progress().get(run, Progress())).open:
+                report(progress)
+                self._reap()
+                if time.monotonic() - began > ALONE_SECONDS:
+                    self._grow(progress.open - len(threads) - 2)
+                ran = runner.run_one()
+                if ran is None:
+                    time.sleep(IDLE_SECONDS)
+                elif ran.outcome == "postponed":
+                    raise Unavailable(ran.cause)
+        finally:
+            ended.set()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
+        for letter in self._ledger.dead_letters(run):
+            if letter.job.serial:
+                raise StoreError(f"The diagnosis could not be made: {letter.cause}")
 
     def _grow(self, wanted: int) -> None:
-        """Start children until there are `wanted`, or one for each other core."""
-        while len(self._children) < min(wanted, self._room) and self._starts_left:
+        while len(self._children) < min(wanted, self._room - self._thread_count) and self._starts_left:
             self._starts_left -= 1
             # Not multiprocessing, whose children import the caller's script again.
             child = subprocess.Popen(
@@ -81,28 +119,15 @@ class LocalPool:
             with contextlib.suppress(BrokenPipeError):
                 child.stdin.write(json.dumps([self._url, self._path]).encode() + b"\n")  # arguments are public
 
-    def drain(self, run: str, report: Callable[[Progress], None]) -> None:
-        """Works until all of the run's jobs have ended."""
-        from dumpline.engine.runner import Runner  # slow to import, so the children start first
-        from dumpline.stages.context import Context
-
-        runner, began = Runner(Context(self._store), self._ledger, "main"), time.monotonic()
-        while (progress := self._ledger.progress().get(run, Progress())).open:
-            report(progress)
-            self._reap()
-            if time.monotonic() - began > ALONE_SECONDS:
-                self._grow(progress.open - 2)
-            ran = runner.run_one()
-            if ran is None:
-                time.sleep(IDLE_SECONDS)
-            elif ran.outcome == "postponed":
-                raise Unavailable(ran.cause)
-        for letter in self._ledger.dead_letters(run):
-            if letter.job.serial:
-                raise StoreError(f"The diagnosis could not be made: {letter.cause}")
-
     def _reap(self) -> None:
         for child in [each for each in self._children if each.poll() is not None]:
             child.communicate()
             self._children.remove(child)
             self._ledger.expire(str(child.pid))
+
+
+def _help(runner: "Runner", ended: threading.Event) -> None:
+    with contextlib.suppress(Unavailable):  # the calling thread meets it too, and reports it
+        while not ended.is_set():
+            if runner.run_one() is None:
+                ended.wait(IDLE_SECONDS)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
@@ -37,6 +37,14 @@ def read_part(
     yield from part.match()
     yield from part.lacks()
     yield from part.tensors()
+
+
+@lru_cache(maxsize=1 << 15)  # every step asks about the same operators
+def _by_name(op_type: str, name: str, place: int) -> tuple[str, str]:
+    """The key and role of an operator that no graph has."""
+    if op_type == PARAMETER:
+        return name, "constant" if _CONSTANT.fullmatch(name) else parameter_role(name)
+    return structural_key(numbered(name)[0], place), operator_role(name)
 
 
 class _Part:
@@ -107,10 +115,8 @@ class _Part:
         if node is not None:
             flow = self._graphs[graph]
             return graph, flow.graph.names[node], flow.graph.keys[node], op_type, flow.roles[node], flow, node
-        if op_type == PARAMETER:
-            role = "constant" if _CONSTANT.fullmatch(name) else parameter_role(name)
-            return graph, name, name, op_type, role, None, -1
-        return graph, name, structural_key(numbered(name)[0], place), op_type, operator_role(name), None, -1
+        key, role = _by_name(op_type, name, place)
+        return graph, name, key, op_type, role, None, -1
 
     def _reported(self, file: int, line: int) -> Tensor:
         if file not in self._tables:

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTO := pipeline/dumpline/formats/mindspore
+BUILD_FILES := pyproject.toml setup.py $(wildcard pipeline/dumpline/kernel/native/*)
+
+.PHONY: demo test test-frameworks lint bench proto
+
+# The example has a fault, so status 1 is the right one.
+demo: $(VENV)/installed
+	$(BIN)/dumpline analyze examples/sensors; test $$? -eq 1
+
+test: $(VENV)/installed-dev
+	scripts/install-servers
+	$(BIN)/pytest $(ARGS)
+
+test-frameworks: $(VENV)/installed-dev
+	scripts/install-servers
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0
+	$(BIN)/pytest tests/frameworks $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-dev
+	scripts/install-servers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+proto: $(VENV)/installed-dev
+	$(BIN)/python -m grpc_tools.protoc -I $(PROTO) -o $(PROTO)/debug_graph.desc debug_graph.proto
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(BUILD_FILES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(BUILD_FILES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@ $(VENV)/installed

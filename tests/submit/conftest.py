@@ -1,0 +1,3 @@
+from tests.workers.conftest import cluster, dump, redis
+
+__all__ = ["cluster", "dump", "redis"]

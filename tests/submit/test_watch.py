@@ -1,0 +1,145 @@
+import contextlib
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import dumpline
+from tests import shell
+from tests.cluster import Cluster, wait_for
+from tests.formats.dumps import Rank, floats
+from tests.servers import S3Server
+from tests.workers.rig import RUN, assert_same_as_a_clean_run, attempts, result_of
+
+
+@pytest.fixture
+def job(tmp_path):
+    return tmp_path / "dumps/live"
+
+
+@contextlib.contextmanager
+def watching(cluster, path, *flags):
+    log = cluster.folder / "watch.log"
+    arguments = shell.command("watch", path, "--run", RUN, "--json", *flags)
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(arguments, env=cluster.env, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        process.says = lambda words: wait_for(lambda: words in log.read_text(), f"watch to say {words!r}")
+        try:
+            yield process
+        finally:
+            process.kill()
+            print(log.read_text())
+
+
+def reaches(cluster, step):
+    def verdict():
+        found = dumpline.runs(store=cluster.store) and dumpline.open_run(RUN, store=cluster.store).verdict
+        return found and step in found.steps and found
+
+    return wait_for(verdict, f"step {step}")
+
+
+def finish(cluster, watcher):
+    cluster.dumpline("finish", RUN)
+    output, _ = watcher.communicate(timeout=90)
+    assert watcher.returncode == 0
+    return json.loads(output)
+
+
+def test_the_fault_is_named_before_the_job_ends(cluster, job):
+    cluster.start_worker()
+    with watching(cluster, job) as watcher:
+        watcher.says("Waiting for the dump")
+        rank = Rank(job).settings()
+        rank.train(range(2))
+        reaches(cluster, 1)
+        rank.launch(2).operator("Default/Abs-op0", [floats(2, 1)], floats(np.nan, 1))
+        rank.tensor("weight", floats(np.nan, 2))
+        verdict = reaches(cluster, 2)
+        assert (verdict.status, verdict.finished, verdict.findings[0].step) == ("fault", False, 2)
+        watcher.says("Fault at rank 0, step 2")
+        rank.launch(3).operator("Default/Abs-op0", [floats(3, 1)])  # the job dies here
+        assert finish(cluster, watcher)["steps"] == 4
+    assert_same_as_a_clean_run(cluster, job)
+    assert attempts(cluster, "done") == 4
+
+
+def test_a_killed_watcher_resumes_without_repeating_work(cluster, job):
+    cluster.start_worker()
+    rank = Rank(job).settings()
+    rank.train(range(3))
+    with watching(cluster, job):
+        reaches(cluster, 2)
+    rank.train(range(3, 5))
+    with watching(cluster, job, "--idle", 2) as watcher:
+        delivery = json.loads(watcher.communicate(timeout=90)[0])
+    assert (delivery["steps"], delivery["unchanged"]) == (2, 3)
+    assert_same_as_a_clean_run(cluster, job)
+
+
+def test_a_stopped_watcher_leaves_the_run_open_and_lists_the_step_that_it_held(cluster, job):
+    cluster.start_worker()
+    rank = Rank(job).settings()
+    rank.train(range(2))
+    rank.launch(2).operator("Default/Abs-op0", [floats(2, 1)])
+    with watching(cluster, job) as watcher:
+        reaches(cluster, 1)
+        watcher.terminate()
+        assert watcher.wait(90) == 130
+    cluster.wait_until_idle()
+    verdict = reaches(cluster, 1)
+    assert (verdict.status, verdict.finished, verdict.steps) == ("incomplete", False, [0, 1])
+    assert verdict.problems[0].path == str(rank.folder)
+
+
+@pytest.mark.parametrize("failing", ["redis", "s3"])
+def test_a_watcher_keeps_its_place_while_a_server_is_down(tmp_path, redis, job, monkeypatch, failing):
+    with S3Server(tmp_path / "s3") as s3, Cluster(tmp_path, broker=redis.url, store=s3.use(monkeypatch)) as cluster:
+        server, rank = {"redis": redis, "s3": s3}[failing], Rank(job).settings()
+        cluster.start_worker(lease=2, max_attempts=20)
+        rank.train(range(2))
+        with watching(cluster, job) as watcher:
+            reaches(cluster, 1)
+            server.kill()
+            rank.train(range(2, 5))
+            watcher.says("Waiting for it")
+            server.start()
+            reaches(cluster, 4)
+            assert finish(cluster, watcher)["uploaded_bytes"] > 0
+        assert_same_as_a_clean_run(cluster, job)
+
+
+def test_a_watcher_slows_down_at_the_backlog_s_limit(cluster, job):
+    Rank(job).settings().train(range(30))
+    with watching(cluster, job, "--max-backlog", 5) as watcher:
+        watcher.says("Slowing down")
+        assert [run.open for run in cluster.broker.ledger.progress().values()] == [5]
+        cluster.start_worker()
+        reaches(cluster, 29)
+        finish(cluster, watcher)
+    assert_same_as_a_clean_run(cluster, job)
+
+
+def test_with_no_broker_a_watcher_measures_the_steps_itself(job, tmp_path):
+    rank, store, seen = Rank(job).settings(), tmp_path / "store", []
+    rank.train(range(2))
+
+    def has_ended():
+        seen.append(dumpline.open_run(RUN, store=store).verdict.steps)
+        if seen[-1] == [0, 1]:
+            rank.train([2])
+        return seen[-1] == [0, 1] or len(seen) > 100
+
+    assert dumpline.watch(job, run=RUN, store=store, until=has_ended).steps == 3
+    assert seen[-1] == [0, 1]
+    assert result_of(dumpline.open_run(RUN, store=store)) == result_of(
+        dumpline.analyze(job, run=RUN, store=tmp_path / "clean")
+    )
+
+
+def test_a_dump_that_never_comes_is_an_error(job, tmp_path):
+    with pytest.raises(dumpline.DumpNotFound, match="doesn't exist"):
+        dumpline.watch(job, run=RUN, store=tmp_path / "store", idle=0.3)
