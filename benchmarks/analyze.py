@@ -73,4 +73,4 @@ def _analyze(root: Path, tensors: int) -> Cost:
 
 
 def _script(root: Path) -> float:
-    return min(cost_of(sys.executable, SCRIPT, root).seconds for _ in range(2))
+    return min(cost_of(sys.executable, SCRIPT, root).seconds for _ in range(ROUNDS))

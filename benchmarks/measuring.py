@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -21,15 +20,27 @@ class Cost(NamedTuple):
     output: bytes
 
 
+# A process inherits its parent's peak memory, so a small one in between starts the command and measures it.
+_LAUNCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), file=sys.stderr)
+sys.exit(bool(status))
+"""
+
+
 def cost_of(*command: object, env: Mapping[str, str] | None = None, keep_output: bool = True) -> Cost:
-    ours = {name: value for name, value in os.environ.items() if name not in ("DUMPLINE_BROKER", "DUMPLINE_STORE")}
-    began, sink = time.perf_counter(), subprocess.PIPE if keep_output else subprocess.DEVNULL
-    with subprocess.Popen(list(map(str, command)), stdout=sink, env=env or ours) as process:
-        output = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[:3]} failed: {output[-2000:]!r}")
-    return Cost(time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output)
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)],
+        stdout=subprocess.PIPE if keep_output else subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env=env or {name: value for name, value in os.environ.items() if name != "DUMPLINE_BROKER"},
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command[:3]} failed: {done.stdout and done.stdout[-2000:]!r} {done.stderr[-2000:]!r}")
+    seconds, peak = done.stderr.split()[-2:]
+    return Cost(float(seconds), int(peak), done.stdout)
 
 
 def at_least(what: str, ratio: float, target: float) -> Row:

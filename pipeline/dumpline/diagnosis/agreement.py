@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dumpline.diagnosis.reading import Reading
@@ -57,10 +56,10 @@ def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, 
         )
 
     table = pa.concat_tables(described)
-    flat = pc.equal(table["min"], table["max"]).fill_null(False)
+    flat = table["min"].to_numpy() == table["max"].to_numpy()  # a null becomes NaN, which equals nothing
     columns = {name: table[name] for name in _DESCRIBING}
     columns |= {"tensor": list(places), "signature": first, "groups": groups, "flat": flat}
-    columns["zero"] = pc.and_(flat, pc.equal(table["max"], 0).fill_null(False))
+    columns["zero"] = flat & (table["max"].to_numpy() == 0)
     differing = [f"{name}={digest(each)}" for name, each in zip(places, groups, strict=True) if each]
     return columns, digest(*differing) if differing else ""
 

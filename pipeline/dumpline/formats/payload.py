@@ -11,8 +11,8 @@ from dumpline.formats.failures import cut_short
 from dumpline.kernel import ITEMSIZE
 from dumpline.model.tensors import Chunks, Tensor
 
-CHUNK_BYTES = 256 << 10
-"""Small enough to stay in the processor's cache between being read and being measured."""
+CHUNK_BYTES = 1 << 20
+"""Stays in the processor's cache between being read and being measured. With less, threads queue for the GIL."""
 MAX_TRANSPOSED_BYTES = 64 << 20
 MAX_DIMENSIONS = 64
 MAX_DIMENSION = 1 << 62

@@ -71,8 +71,9 @@ def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes 
 def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
     """A reported tensor with neither counts nor a max and min may hold anything."""
     silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
-    doubtful = table.filter(np.logical_or.reduce(silent) & unflagged).select(["path", "node", "dtype", "count"])
-    rows = [row for row in doubtful.to_pylist() if row["count"] and is_float(row["dtype"])]
+    doubtful = np.logical_or.reduce(silent) & unflagged
+    listed = table.select(["path", "node", "dtype", "count"]).filter(doubtful).to_pylist() if doubtful.any() else []
+    rows = [row for row in listed if row["count"] and is_float(row["dtype"])]
     if not rows:
         return []
     reason = (
