@@ -1,7 +1,7 @@
 """The local pool: the calling thread and, once there is enough to do, a thread or a child process for each other core.
 
-The kernel releases the GIL, so threads serve large tensors at no cost in start-up. Small ones are mostly Python's work,
-and need processes.
+The kernel releases the GIL, so threads serve large tensors at no cost in start-up. Small ones are mostly Python's work
+and need processes, which also win on any job that is long enough to repay their start.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ IDLE_SECONDS = 0.005
 ALONE_SECONDS = 0.5
 """About what a child takes to start. Work that ends sooner is done without any."""
 FILES_PER_CHILD = 10_000
+BYTES_PER_CHILD = 8 << 30
 FILE_BYTES_PER_THREAD = 1 << 20
 """The larger the mean file, the less time a thread holds the GIL, and the more threads can run."""
 
@@ -70,8 +71,9 @@ class LocalPool:
 
     def prepare(self, files: int, size: int) -> None:
         """Makes ready for this much work in all."""
+        self._thread_count = 0
+        self._grow(files // FILES_PER_CHILD + size // BYTES_PER_CHILD)
         self._thread_count = min(size // max(files, 1) // FILE_BYTES_PER_THREAD, self._room - len(self._children))
-        self._grow(files // FILES_PER_CHILD)
 
     def drain(self, run: str, report: Callable[[Progress], None]) -> None:
         """Works until all of the run's jobs have ended."""
