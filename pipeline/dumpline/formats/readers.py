@@ -1,10 +1,10 @@
 """The reader for each format that an artifact can name."""
 
 from dumpline.blobs.source import Source
-from dumpline.errors import BadFile, StoreError
+from dumpline.errors import StoreError
 from dumpline.formats.contract import Reader
 from dumpline.formats.mindspore import read as mindspore
-from dumpline.formats.passes.scan import MAX_GRAPH_BYTES, PASS, TEXT
+from dumpline.formats.passes.scan import PASS, TEXT
 from dumpline.formats.plain import read as plain
 from dumpline.graph.model import Graph
 from dumpline.model.artifacts import Artifact
@@ -23,8 +23,5 @@ def read_graph(artifact: Artifact, source: Source) -> Graph:
     from dumpline.formats.mindspore.graph_pb import parse_graph  # protobuf is slow to import, and steps don't need it
     from dumpline.formats.passes.ir import parse_ir
 
-    path, size = artifact.files.paths[0], artifact.files.sizes[0]
-    if size > MAX_GRAPH_BYTES:
-        raise BadFile(f"has {size:,} bytes; the limit is {MAX_GRAPH_BYTES:,}")
-    data = source.read(path, size)
+    data = source.read(artifact.files.paths[0], artifact.files.sizes[0])
     return parse_ir(data) if artifact.format == TEXT else parse_graph(data, saved_pass=artifact.format == PASS)

@@ -6,13 +6,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-import xxhash
-
 from dumpline.blobs.source import Source
 from dumpline.formats.contract import FoundGraph
 from dumpline.formats.failures import problem_of
+from dumpline.formats.graph_files import find_graph
 from dumpline.formats.mindspore.plan import FORMAT
-from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.verdict import Problem
 
 SETTINGS, GRAPHS, ORDER = ".dump_metadata", "graphs", "execution_order"
@@ -71,16 +69,11 @@ def read_graphs(source: Source, folder: str) -> Graphs:
     graphs.problems.extend(each for each in listing.unusable if each.path.endswith(".pb"))
     for name, size, time in sorted(listing.files):
         if match := GRAPH_FILE.fullmatch(name):
-            path, state = f"{folder}/{name}", xxhash.xxh3_128()
-            try:
-                with source.open(path) as stream:
-                    while chunk := stream.read(1 << 20):
-                        state.update(chunk)
-            except OSError as error:
-                graphs.problems.append(problem_of(path, error))
+            found = find_graph(source, match[1], FORMAT, f"{folder}/{name}", size, time)
+            if isinstance(found, Problem):
+                graphs.problems.append(found)
             else:
-                artifact = Artifact(FORMAT, Files([path], [size], [time]))
-                graphs.found.append(FoundGraph(match[1], state.hexdigest(), artifact))
+                graphs.found.append(found)
     return graphs
 
 

@@ -4,22 +4,17 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-import xxhash
-
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import DumpNotFound
-from dumpline.formats.contract import FoundGraph, FoundRank
-from dumpline.formats.failures import problem_of
+from dumpline.formats.contract import FoundRank
+from dumpline.formats.graph_files import find_graph
 from dumpline.formats.passes.stages import GRAPH_KINDS, INNER_FOLDERS, kind_of, why_skipped
 from dumpline.formats.places import MAX_RANK, place_of
-from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.verdict import Problem
 
 TEXT, PASS, BARE = "ir", "pass_pb", "graph_pb"
 """The formats of graph artifacts. A `.pb` of `save_graphs` has another schema than a dump's."""
 MAX_FILES = 100_000
-MAX_GRAPH_BYTES = 2**31 - 1
-"""Protobuf's own limit."""
 
 _PASS_PB = re.compile(r"ms_output_(?!trace_code_graph).+\.pb")
 
@@ -90,16 +85,8 @@ def find_passes(source: Source, root: str, listings: Mapping[str, Listing]) -> S
 
 
 def _add_graph(rank: FoundRank, source: Source, name: str, folder: str, file: tuple[str, int, int]) -> None:
-    path, size, format = posixpath.join(folder, file[0]), file[1], graph_format(file[0]) or BARE
-    if size > MAX_GRAPH_BYTES:
-        rank.problems.append(Problem(path, f"has {size:,} bytes; the limit is {MAX_GRAPH_BYTES:,}"))
-        return
-    state = xxhash.xxh3_128(format.encode())
-    try:
-        with source.open(path) as stream:
-            while chunk := stream.read(1 << 20):
-                state.update(chunk)
-    except OSError as error:
-        rank.problems.append(problem_of(path, error))
+    found = find_graph(source, name, graph_format(file[0]) or BARE, posixpath.join(folder, file[0]), *file[1:])
+    if isinstance(found, Problem):
+        rank.problems.append(found)
     else:
-        rank.graphs.append(FoundGraph(name, state.hexdigest(), Artifact(format, Files([path], [size], [file[2]]))))
+        rank.graphs.append(found)
