@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dumpline.errors import UnsupportedDtype
 
@@ -43,3 +44,18 @@ def dtype_name(numpy_dtype: np.dtype[Any]) -> str:
     name = np.dtype(numpy_dtype).name
     itemsize(name)
     return name
+
+
+def elements(name: str, data: Buffer) -> NDArray[Any]:
+    """Little-endian bytes as a flat array of the named type, which may share their memory."""
+    size, raw = itemsize(name), np.frombuffer(data, np.uint8)
+    if raw.size % size:
+        raise ValueError(f"{raw.size} bytes are not a whole number of {name} elements.")
+    if name == "bool":
+        return raw.astype(bool)
+    if name == "bfloat16" or name.startswith("float8"):
+        import ml_dtypes
+
+        bits = raw.view(f"<u{size}").astype(f"=u{size}", copy=False)
+        return np.asarray(bits.view(getattr(ml_dtypes, name)))
+    return raw.view(np.dtype(name).newbyteorder("<"))

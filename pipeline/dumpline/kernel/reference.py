@@ -8,7 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from dumpline.kernel import histogram, record
-from dumpline.kernel.dtypes import Buffer, itemsize
+from dumpline.kernel.dtypes import Buffer, elements, itemsize
 
 _BLOCK = 65_536
 _TOP_CODE = histogram.BIAS + 1023
@@ -44,10 +44,10 @@ class Accumulator:
 
     def update(self, data: Buffer) -> None:
         view = np.frombuffer(data, np.uint8).data
-        elements, odd = divmod(len(view), self._itemsize)
+        whole, odd = divmod(len(view), self._itemsize)
         if odd:
             raise ValueError(f"{len(view)} bytes are not a whole number of {self._dtype} elements.")
-        given = self._given() + elements
+        given = self._given() + whole
         if given > self._count:
             raise ValueError(f"Expected {self._count} elements but got {given}.")
         while view:
@@ -115,18 +115,12 @@ def measure(dtype: str, data: Buffer) -> bytes:
 
 def _decode(dtype: str, block: bytearray) -> NDArray[Any]:
     """Integers as they are, and everything else as float64."""
+    values = elements(dtype, block)
     if dtype == "bool":
-        return np.frombuffer(block, np.uint8).astype(bool).astype(np.uint8)
-    if dtype == "bfloat16" or dtype.startswith("float8"):
-        import ml_dtypes
-
-        size = itemsize(dtype)
-        bits = np.frombuffer(block, f"<u{size}").astype(f"=u{size}", copy=False)
-        return np.asarray(bits.view(getattr(ml_dtypes, dtype)), np.float64)
-    values = np.frombuffer(block, np.dtype(dtype).newbyteorder("<"))
+        return values.astype(np.uint8)
     if values.dtype.kind == "c":
         return _magnitudes(values)
-    return values.astype(np.float64) if values.dtype.kind == "f" else values
+    return values if values.dtype.kind in "iu" else values.astype(np.float64)
 
 
 def _magnitudes(values: NDArray[Any]) -> NDArray[np.float64]:
