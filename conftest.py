@@ -23,4 +23,4 @@ def corpus():
     path = Path(__file__).resolve().parent.parent / "shared/corpus"
     if not path.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the corpus of real dumps is not at {path}")
-    return path
+    return path.resolve()

@@ -101,7 +101,7 @@ def test_deleting_a_run_leaves_the_dump_and_the_other_runs(tmp_path):
     dumpline.analyze(dump, store=store).delete()
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == files
     assert result_of(dumpline.open_run("sensors", store=store)) == kept
-    with pytest.raises(dumpline.RunNotFound, match="It has sensors"):
+    with pytest.raises(dumpline.RunNotFound, match="has no run 'dump'"):
         dumpline.open_run("dump", store=store)
 
 

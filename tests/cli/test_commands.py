@@ -43,7 +43,7 @@ def test_the_exit_status_tells_healthy_from_incomplete(tmp_path):
         (["analyze", "nowhere"], "doesn't exist"),
         (["analyze", EXAMPLE, "--store", "/dev/null/store"], "/dev/null/store"),
         (["analyze", EXAMPLE, "--store", "ftp://host"], "ftp:// is not supported"),
-        (["diagnose", "sensor"], "It has sensors"),
+        (["diagnose", "sensor"], "Did you mean sensors?"),
         (["history", "sensors", "RaelDiv", "--json"], CULPRIT),
         (["tensors", "sensors", "--step", "two"], "--step"),
         (["push", EXAMPLE, "--run", "a"], "No broker is set"),

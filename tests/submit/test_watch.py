@@ -1,5 +1,6 @@
 import contextlib
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -143,3 +144,31 @@ def test_with_no_broker_a_watcher_measures_the_steps_itself(job, tmp_path):
 def test_a_dump_that_never_comes_is_an_error(job, tmp_path):
     with pytest.raises(dumpline.DumpNotFound, match="doesn't exist"):
         dumpline.watch(job, run=RUN, store=tmp_path / "store", idle=0.3)
+
+
+def test_watching_a_finished_run_opens_it_again(job, tmp_path, caplog):
+    rank, store, seen = Rank(job).settings(), tmp_path / "store", []
+    rank.train(range(2))
+    dumpline.watch(job, run=RUN, store=store, until=lambda: True)
+    dumpline.finish(RUN, store=store)
+
+    def carry_on():
+        seen.append(dumpline.open_run(RUN, store=store).verdict.finished)
+        if len(seen) == 3:
+            rank.train([2])
+            dumpline.finish(RUN, store=store)
+        return len(seen) > 100
+
+    dumpline.watch(job, run=RUN, store=store, until=carry_on)
+    assert (seen[:3], len(seen) < 100, "open again" in caplog.text) == ([False] * 3, True, True)
+    verdict = dumpline.open_run(RUN, store=store).verdict
+    assert (verdict.steps, verdict.finished) == ([0, 1, 2], True)
+
+
+def test_steps_that_have_left_a_watched_dump_are_kept_with_a_warning(job, tmp_path, caplog):
+    files = Rank(job).train(range(3))
+    dumpline.watch(job, run=RUN, store=tmp_path / "store", until=lambda: True)
+    assert "keeps" not in caplog.text
+    shutil.rmtree(files[0].parent)
+    assert dumpline.analyze(job, run=RUN, store=tmp_path / "store").verdict.steps == [0, 1, 2]
+    assert "keeps step 0" in caplog.text

@@ -15,6 +15,7 @@ from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
+from dumpline.results.revision import latest
 from dumpline.submit.producer import Producer, Sent
 
 
@@ -63,7 +64,8 @@ def finish(run: str, *, store: Location | None = None, broker: str | None = None
     opened = open_store(store)
     entry = opened.find(run)
     with open_engine(opened, store, broker) as engine:
-        inbox.post(opened.blobs, Keys(entry.id), Announcement(time.time_ns(), finishes=True))
+        reopened = latest(opened.blobs, Keys(entry.id), lambda revision: revision.catalog.reopened)
+        inbox.post(opened.blobs, Keys(entry.id), Announcement(max(time.time_ns(), reopened + 1), finishes=True))
         engine.enqueue([Job(entry.id, "diagnose")])
         if isinstance(engine, LocalPool):
             engine.drain(entry.id, lambda progress: None)

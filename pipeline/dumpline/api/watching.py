@@ -16,14 +16,15 @@ from dumpline.engine.pool import LocalPool
 from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
 from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
+from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import RunEntry
+from dumpline.results.records import Announcement, RunEntry
 from dumpline.results.revision import latest
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.results.store import Store
 from dumpline.submit.gate import SETTLE_SECONDS, Gate
 from dumpline.submit.memo import FolderMemo
-from dumpline.submit.notices import Notices
+from dumpline.submit.notices import Notices, log
 from dumpline.submit.producer import Producer, Sent
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class _Link:
         self, stack: contextlib.ExitStack, run: str, store: Location | None, broker: str | None, path: str
     ) -> None:
         self._stack, self._run, self._store, self._broker = stack, run, store, broker
+        self._began, self.stale_finish = time.time_ns(), 0
         self.source = open_source(path)
         self.path = self.source.resolve(path)
 
@@ -86,14 +88,20 @@ class _Link:
 
     @cached_property
     def run(self) -> RunEntry:
-        return self.store.join(self._run, self.path, shared=True)
+        """A finish from before the watch began says nothing of this job, and is taken back."""
+        blobs, entry = self.store.blobs, self.store.join(self._run, self.path, shared=True)
+        catalog = latest(blobs, Keys(entry.id), lambda revision: revision.catalog)
+        self.stale_finish = catalog.finished if catalog.finished < self._began else catalog.reopened
+        if self.stale_finish > catalog.reopened:
+            log.warning("The run %s had been finished. It is open again, and keeps the steps that it has", entry.name)
+            inbox.post(blobs, Keys(entry.id), Announcement(catalog.finished, reopens=True))
+        self.engine.enqueue([Job(entry.id, "diagnose")])
+        self.work(entry)
+        return entry
 
-    @cached_property
-    def old_finish(self) -> int:
-        """`analyze` finishes its run at once, which says nothing of the job."""
-        if self.run.shared:
-            return 0
-        return latest(self.store.blobs, Keys(self.run.id), lambda revision: revision.catalog.finished)
+    def work(self, run: RunEntry) -> None:
+        if isinstance(self.engine, LocalPool):
+            self.engine.drain(run.id, lambda progress: None)
 
 
 class _Watcher:
@@ -148,14 +156,13 @@ class _Watcher:
         link.engine.check()
         if self._upload is None:
             self._uploading = link.engine.cannot_read(link.path)
-        old_finish = link.old_finish
 
         def read(snapshot: Snapshot) -> bool:
             for fault in [each for each in snapshot.manifest.findings if each.severity == "fault"][:1]:
                 self._notices.say(
                     "fault", f"Fault at rank {fault.rank}, step {fault.step}, {fault.node}: {fault.summary}"
                 )
-            return snapshot.manifest.finished and snapshot.catalog.finished > old_finish
+            return snapshot.manifest.finished and snapshot.catalog.finished > link.stale_finish
 
         self._ended |= consistently(link.store.blobs, Keys(link.run.id), read)
         self._checked = time.monotonic()
@@ -167,13 +174,13 @@ class _Watcher:
         self._producer.upload = self._uploading
         ranks = (self._gate.filter(rank, leaving=leaving) for rank in dump.scan())
         self._producer.add(ranks, dump.expected_ranks(), self._ranks, ended=False)
-        self._work()
+        link.work(link.run)
 
     def _send_all(self) -> None:
         """Trusts nothing that was remembered, of the dump or of the broker's jobs."""
         dump = find_dump(self._link.source, self._link.path)
         self._new_producer().add(dump.scan(), dump.expected_ranks(), self._ranks, ended=True)
-        self._work()
+        self._link.work(self._link.run)
 
     def _new_producer(self) -> Producer:
         link = self._link
@@ -194,7 +201,3 @@ class _Watcher:
                 self._notices.say("backlog", f"Slowing down: {self._backlog:,} of the run's jobs are waiting")
                 time.sleep(POLL_SECONDS)
                 self._check()
-
-    def _work(self) -> None:
-        if isinstance(self._link.engine, LocalPool):
-            self._link.engine.drain(self._link.run.id, lambda progress: None)

@@ -44,6 +44,8 @@ def tensors(
         say_json_rows(table)
     elif table.num_rows:
         sorted_by = (sort or "").strip().lower().partition(":")[0]
+        if sorted_by and table[sorted_by].null_count == table.num_rows:
+            say(f"The dump gives no {sorted_by} for these tensors, so they are not sorted.", err=True)
         extra = [sorted_by] * (sorted_by in ("count", "zero_count", "negative_count", "abs_mean", "std", "l2"))
         rows = [
             [

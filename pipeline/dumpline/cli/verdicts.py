@@ -76,7 +76,8 @@ def _say_verdict(verdict: "Verdict") -> None:
         say(f"\nNote: {caveat}")
     if verdict.status == "fault":
         first = verdict.findings[0]
-        say(f"\nNext: dumpline history {shlex.quote(verdict.run)} {shlex.quote(first.node)}")
+        names = [verdict.run, first.node]
+        say(f"\nNext: dumpline history {shlex.join(['--'] * any(each[:1] == '-' for each in names) + names)}")
 
 
 def _say_finding(finding: "Finding") -> None:
@@ -94,7 +95,7 @@ def _say_finding(finding: "Finding") -> None:
         tensors.append((f"output {evidence['tensor']['slot']}", evidence["tensor"]))
         say()
         rows = (
-            [name, *statistics.cells_of(each), each["node"] * (each is not evidence["tensor"])]
+            [name, *statistics.cells_of(each), "" if each is evidence["tensor"] else each["node"] or ""]
             for name, each in tensors
         )
         say_table(("tensor", *statistics.HEADER, "from"), rows, indent="  ")

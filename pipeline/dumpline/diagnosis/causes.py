@@ -81,7 +81,9 @@ def _cause(
         evidence["operator" if own else "first_reader"] = call.node
     if own:
         evidence["inputs"] = [
-            describe(each) | {"slot": slot} for slot, each in own.inputs if each.row or each.kinds is None
+            describe(each) | {"slot": slot, "node": None if each.name == own.node else each.name}
+            for slot, each in own.inputs
+            if each.row or each.kinds is None
         ]
     if origin.mask:
         evidence["mask"] = origin.mask.value.name

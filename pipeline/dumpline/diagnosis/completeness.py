@@ -14,7 +14,7 @@ def expected_ranks(catalog: Catalog) -> set[int]:
 
 def is_finished(catalog: Catalog) -> bool:
     said = {rank for rank, each in catalog.ranks.items() if each.finished}
-    return catalog.finished > 0 or (bool(said) and said >= expected_ranks(catalog))
+    return catalog.declared_finished or (bool(said) and said >= expected_ranks(catalog))
 
 
 def tally_of(page: Page, catalog: Catalog) -> Tally:

@@ -244,7 +244,9 @@ def _is_mask(value: Value) -> bool:
     """Whether it holds -Inf and is named so, or is a matrix of nothing else but zeros."""
     if value.kinds != NEG_INF or value.row is None:
         return False
-    return "mask" in value.name.lower() or (_width(value) > 0 and value.row["min"] == value.row["max"] == 0)
+    name = value.name.lower()
+    named = "mask" in name.replace("unmask", "") and "loss" not in name.rpartition("/")[2]
+    return named or (_width(value) > 0 and value.row["min"] == value.row["max"] == 0)
 
 
 def _width(value: Value) -> int:

@@ -2,7 +2,9 @@
 
 import re
 
+from dumpline.blobs.source import Listing
 from dumpline.errors import BadFile
+from dumpline.formats.places import place_of
 from dumpline.model.verdict import Problem
 
 UNREADABLE = "cannot be read"
@@ -13,6 +15,7 @@ _LITTER = re.compile(
     r".*(?:~|:Zone\.Identifier|\.(?:txt|md|log|json|ya?ml|py|sh|ipynb|png|jpe?g|svg|pdf|html|xlsx|bak|swp|tmp|lock))",
     re.IGNORECASE | re.DOTALL,
 )
+_ARCHIVE = re.compile(r"([^.].*?)\.(?:zip|7z|rar|t[gx]z|tar(?:\.\w+)?)", re.IGNORECASE)
 
 
 def is_litter(name: str) -> bool:
@@ -22,6 +25,16 @@ def is_litter(name: str) -> bool:
 
 def without_litter(problems: list[Problem]) -> list[Problem]:
     return [each for each in problems if not is_litter(each.path.rpartition("/")[2])]
+
+
+def unopened_archives(folder: str, listing: Listing) -> list[Problem]:
+    """Those that are named for a rank or a step, unless they lie beside their own unpacked folder."""
+    stems = {name: match[1] for name, _, _ in listing.files if (match := _ARCHIVE.fullmatch(name))}
+    return [
+        Problem(f"{folder}/{name}", "is an archive, and was not read. Unpack it")
+        for name, stem in stems.items()
+        if stem not in listing.folders and place_of([stem])[:2] != (None, None)
+    ]
 
 
 def problem_of(path: str, error: BadFile | OSError) -> Problem:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 MAX_RANK = 65_535
 
-_RANK = r"(?:(?:global_?)?rank|device)[-_= ]?(\d{1,9})"
+_RANK = r"(?<!lora[-_])(?:(?:global_?)?rank|device)[-_= ]?(\d{1,9})"
 _STEP = r"(?:(?:global_?)?step|iter(?:ation)?|checkpoint|ckpt)[-_= ]?(\d{1,15})"
-_TAG = re.compile(rf"(?<![a-z])(?:{_RANK}|{_STEP})(?!\d)[-_. ]?", re.IGNORECASE)
+_EPOCH = r"epoch[-_= ]?(\d{1,9})"
+_TAG = re.compile(rf"(?<![a-z])(?:{_RANK}|{_STEP}|{_EPOCH})(?!\d)[-_. ]?", re.IGNORECASE)
 _NUMBER = re.compile(r"\d{1,15}", re.ASCII)
 
 
@@ -17,21 +18,24 @@ class Place(NamedTuple):
     step: int | None
     rest: tuple[str, ...]
     """What the names say besides."""
+    epoch: int | None
 
 
 def place_of(names: Iterable[str], *, bare_steps: bool = True) -> Place:
     """Inner names win. With `bare_steps`, where no name says `step`, the outermost plain number is the step."""
-    rank = step = None
+    rank = step = epoch = None
     rest = []
     for name in names:
         for tag in _TAG.finditer(name):
             if tag[1]:
                 rank = int(tag[1])
-            else:
+            elif tag[2]:
                 step = int(tag[2])
+            else:
+                epoch = int(tag[3])
         if left := _TAG.sub("", name).rstrip("-_. ") if _TAG.search(name) else name:
             rest.append(left)
     if step is None and bare_steps and (number := next(filter(_NUMBER.fullmatch, rest), None)):
         step = int(number)
         rest.remove(number)
-    return Place(rank, step, tuple(rest))
+    return Place(rank, epoch if step is None else step, tuple(rest), epoch)

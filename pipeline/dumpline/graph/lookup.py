@@ -49,7 +49,8 @@ def find_scopes(indexes: Sequence[GraphIndex], name: str) -> list[FoundScope]:
     try:
         names = choose(rest, dict.fromkeys(each for index in among for each in index.tree.names if each))
     except NodeNotFound as error:
-        raise NodeNotFound(str(error).replace("No node", "No scope", 1)) from None
+        advice = "\nTo draw the neighbourhood of a node, give a depth."
+        raise NodeNotFound(str(error).replace("No node", "No scope", 1) + advice) from None
     # A part of a scope's name is also in the names of all scopes below it.
     chosen = set(names)
     names = [each for each in names if each.rpartition("/")[0] not in chosen]

@@ -51,7 +51,7 @@ def _first(table: pa.Table, ordering: tuple[str, str] | None, limit: int | None)
 def _ordering(sort: str) -> tuple[str, str]:
     name, _, way = sort.strip().lower().partition(":")
     if name not in _SORTABLE or way not in ("", "asc", "desc"):
-        near = difflib.get_close_matches(name, _SORTABLE, 3) or _SORTABLE
+        near = [each for each in _SORTABLE if name in each] or difflib.get_close_matches(name, _SORTABLE) or _SORTABLE
         raise BadArgument(f"Cannot sort by {sort!r}. Give a column ({', '.join(near)}), then :asc or :desc if needed.")
     descending = way == "desc" or (not way and name in (*COUNTS, *VALUES, *FLAGS))
     return name, "descending" if descending else "ascending"

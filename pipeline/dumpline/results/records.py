@@ -138,6 +138,8 @@ class Announcement:
     replaces: bool = False
     """Whether `expected` is all that the run has, so that other ranks leave it."""
     finishes: bool = False
+    reopens: bool = False
+    """Whether it takes back every finish up to its stamp."""
 
 
 @dataclass(slots=True)
@@ -151,6 +153,11 @@ class Catalog:
     """The stamp of the last announcement that replaced `expected`."""
     finished: int = 0
     """The stamp of the last that finished the run."""
+    reopened: int = 0
+
+    @property
+    def declared_finished(self) -> bool:
+        return self.finished > self.reopened
 
 
 @dataclass(slots=True)

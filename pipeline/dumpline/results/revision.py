@@ -64,6 +64,8 @@ class Revision:
             catalog.expected = to_spans(expected)
         if note.finishes:
             catalog.finished = max(catalog.finished, note.stamp)
+        if note.reopens:
+            catalog.reopened = max(catalog.reopened, note.stamp)
         for rank in note.ranks:
             if rank.rank not in catalog.ranks or rank.stamp > catalog.ranks[rank.rank].stamp:
                 catalog.ranks[rank.rank] = rank

@@ -53,8 +53,10 @@ class Store:
         if entry := self.lookup(name):
             return entry
         names = self.names()
-        near = difflib.get_close_matches(name, names, 5) or names[:10]
-        hint = f"It has {', '.join(near)}." if near else "It is empty: is --store or DUMPLINE_STORE right?"
+        if near := difflib.get_close_matches(name, names, 5):
+            hint = f"Did you mean {' or '.join(near)}?"
+        else:
+            hint = "dumpline runs lists those it has." if names else "It is empty: is --store or DUMPLINE_STORE right?"
         raise RunNotFound(f"The store {self.blobs.url} has no run {name!r}. {hint}")
 
     def join(self, name: str, source: str, *, shared: bool = False) -> RunEntry:

@@ -55,6 +55,8 @@ class Gate:
         problems = [
             each
             for each, since in first_seen.items()
-            if leaving or now - since >= QUIET_SECONDS or each.path.rpartition("/")[0] in settled
+            if leaving
+            or now - since >= QUIET_SECONDS
+            or not settled.isdisjoint((each.path, each.path.rpartition("/")[0]))
         ]
         return replace(found, steps=steps, problems=problems + doubts)

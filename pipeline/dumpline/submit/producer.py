@@ -12,13 +12,14 @@ from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest, encode
 from dumpline.model.jobs import Job
-from dumpline.model.spans import to_numbers, to_spans
+from dumpline.model.spans import describe, to_numbers, to_spans
 from dumpline.model.verdict import Problem
 from dumpline.results import documents
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, Catalog, GraphFile, Part, Rank, RankStep, RunEntry
 from dumpline.results.revision import Revision, latest
+from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 
 MEASURE_VERSION = 1
@@ -51,6 +52,7 @@ class Producer:
         self._settled: set[tuple[int, int, str]] = set()
         self._graph_jobs: dict[str, Job] = {}
         self._stamp = 0
+        self._notices = Notices()
         self.sent = Sent()
 
     def add(
@@ -68,13 +70,15 @@ class Producer:
             if not number:
                 self._expect({*expected, *others})
             self._offer(rank, ended)
+            if ended:
+                self._note_kept(rank)
         self._outbox.send()
 
     def mirror(self, ranks: Iterable[FoundRank], expected: Collection[int]) -> None:
         """Makes the run hold these ranks and nothing else, and finishes it."""
         self._recall(None)
         catalog, spans = self._catalog, to_spans(expected)
-        if catalog.expected != spans or not catalog.finished or not catalog.ranks.keys() <= set(expected):
+        if catalog.expected != spans or not catalog.declared_finished or not catalog.ranks.keys() <= set(expected):
             self._outbox.notes.append(Announcement(self._next_stamp(), expected=spans, replaces=True, finishes=True))
         gone = {(rank, step) for rank, steps in self._known.items() for step, each in steps.items() if each.parts}
         vanished = catalog.ranks.keys() & set(expected)
@@ -100,7 +104,7 @@ class Producer:
         for entry in entries:
             self._known.setdefault(entry.rank, {})[entry.step] = entry
         stamps = [each.stamp for each in entries] + [each.stamp for each in catalog.ranks.values()]
-        self._stamp = max(self._stamp, catalog.replaced, *stamps)
+        self._stamp = max(self._stamp, catalog.replaced, catalog.reopened, *stamps)
 
     def _expect(self, ranks: set[int]) -> None:
         before = set(to_numbers(self._catalog.expected))
@@ -116,6 +120,13 @@ class Producer:
                     f"The run {self._run.name!r} has rank {found.rank}, step {step.step} from {old.location}, "
                     f"so it cannot take {step.location}. Choose another name, or delete that run first."
                 )
+
+    def _note_kept(self, found: FoundRank) -> None:
+        present, known = {each.step for each in found.steps}, self._known.get(found.rank, {})
+        here = (step for step, each in known.items() if each.parts and f"{each.location}/".startswith(f"{self._path}/"))
+        if kept := to_spans(set(here) - present):
+            text = f"The run keeps {describe('step', kept)}, no longer in the dump. For a new job, use a new run's name"
+            self._notices.say("kept", text)
 
     def _offer(self, found: FoundRank, ended: bool) -> None:
         for graph in found.graphs:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.formats.contract import Memo
-from dumpline.formats.failures import is_litter, problem_of, without_litter
+from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.metadata import GRAPH_FILE, GRAPHS, ORDER, SETTINGS
@@ -70,7 +70,7 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
         except OSError as error:
             problems.append(problem_of(path, error))
             return []
-        problems.extend(without_litter(listing.unusable))
+        problems.extend(without_litter(listing.unusable) + unopened_archives(path, listing))
         strays = [name for name, _, _ in listing.files if name.endswith((".npy", "statistic.csv")) and name[0] != "."]
         problems.extend(Problem(f"{path}/{name}", "is outside the iteration folders") for name in strays)
         return sorted(name for name in listing.folders if not is_litter(name))
@@ -98,7 +98,8 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
 def hiding_places(listings: Mapping[str, Listing], ranks: list[RankFolder]) -> list[Problem]:
     """What could not be looked into beside the ranks that were found, and so may hold more of them."""
     found = {each.path for each in ranks}
-    return [
+    beside = listings.keys() & {path.rpartition("/")[0] for path in found}
+    return [problem for path in beside for problem in unopened_archives(path, listings[path])] + [
         problem
         for path, listing in listings.items()
         for problem in without_litter(listing.unusable)

@@ -2,15 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 from dumpline.blobs.source import Listing
 from dumpline.formats.contract import FoundRank, FoundStep
-from dumpline.formats.failures import is_litter, without_litter
+from dumpline.formats.failures import is_litter, unopened_archives, without_litter
 from dumpline.formats.parts import cut
 from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.formats.plain.gaps import folder_gaps, step_gap, usual_names
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import digest, encode
 from dumpline.model.verdict import Problem
@@ -40,17 +41,28 @@ class PlainDump:
         names = root.split("/")[-2:]
         outer = place_of(names, bare_steps=place_of(names[:1]).rank is not None)
         self._inside_rank = outer.rank is not None
-        self._steps: dict[int, dict[int, list[_Entry]]] = {}
+        self._found: dict[tuple[int, int | None, int], list[_Entry]] = {}
+        """By rank, epoch and the step that the names give."""
         self._problems: dict[int, list[Problem]] = {}
         for folder, listing in listings.items():
             self._take(folder, listing, outer.rank or 0, outer.step or 0)
+        self._steps: dict[int, dict[int, list[_Entry]]] = {}
+        offsets = _offsets((epoch, step) for _, epoch, step in self._found)
+        for (rank, epoch, step), entries in self._found.items():
+            self._steps.setdefault(rank, {}).setdefault(step + offsets[epoch], []).extend(entries)
 
     def expected_ranks(self) -> list[int]:
         return sorted(self._steps) if self._inside_rank else list(range(max(self._steps, default=0) + 1))
 
     def scan(self) -> Iterator[FoundRank]:
+        names = {
+            rank: {step: {entry[0] for entry in entries} for step, entries in steps.items()}
+            for rank, steps in self._steps.items()
+        }
+        usual = usual_names(names)
         for rank in sorted(self._steps.keys() | self._problems.keys()):
             steps: list[FoundStep] = []
+            problems = list(self._problems.get(rank, []))
             last = max(self._steps.get(rank, [0]))
             for step, entries in sorted(self._steps.get(rank, {}).items()):
                 entries.sort()
@@ -59,18 +71,23 @@ class PlainDump:
                     bool(steps) and _outline(entries) == _outline(self._steps[rank][steps[-1].step])
                 )
                 steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), whole))
-            yield FoundRank(rank, self._root, steps=steps, problems=sorted(self._problems.get(rank, [])))
+                problems += step_gap(folder, step, names[rank][step], usual[rank])
+            yield FoundRank(rank, self._root, steps=steps, problems=sorted(problems))
 
     def _take(self, folder: str, listing: Listing, outer_rank: int, outer_step: int) -> None:
         folders = [name for name in folder[len(self._root) :].split("/") if name]
 
-        def locate(names: list[str]) -> tuple[int, int, str]:
+        def locate(names: list[str]) -> tuple[int, int | None, int, str]:
             place = place_of(names)
             rank = outer_rank if place.rank is None else place.rank
-            return rank, outer_step if place.step is None else place.step, "/".join(place.rest)
+            return rank, place.epoch, outer_step if place.step is None else place.step, "/".join(place.rest)
 
         here = locate(folders)
-        problems = without_litter(listing.unusable)
+        problems = [
+            *without_litter(listing.unusable),
+            *unopened_archives(folder, listing),
+            *folder_gaps(folder, listing),
+        ]
         for name, size, time in listing.files:
             base, dot, suffix = name.rpartition(".")
             suffix = dot + suffix.lower()
@@ -80,15 +97,24 @@ class PlainDump:
                     problems.append(Problem(f"{folder}/{name}", reason))
                 continue
             if suffix == ".npy":
-                rank, step, label = *here[:2], f"{here[2]}/{base}" if here[2] else base
+                rank, epoch, step, label = *here[:3], f"{here[3]}/{base}" if here[3] else base
             else:  # a container is like a folder of tensors, so its name can give the rank and step too
-                rank, step, label = locate([*folders, base])
+                rank, epoch, step, label = locate([*folders, base])
             if rank > MAX_RANK:
                 problems.append(Problem(f"{folder}/{name}", f"has rank {rank}; the limit is {MAX_RANK:,}"))
                 continue
-            self._steps.setdefault(rank, {}).setdefault(step, []).append((label, f"{folder}/{name}", size, time))
+            self._found.setdefault((rank, epoch, step), []).append((label, f"{folder}/{name}", size, time))
         if problems:
             self._problems.setdefault(here[0] if here[0] <= MAX_RANK else outer_rank, []).extend(problems)
+
+
+def _offsets(places: Iterable[tuple[int | None, int]]) -> dict[int | None, int]:
+    """What to add to each epoch's steps, so that they follow the last epoch's even where their count starts again."""
+    offsets: dict[int | None, int] = {None: 0}
+    following = 0
+    for epoch, step in sorted((epoch, step) for epoch, step in places if epoch is not None):
+        following = step + offsets.setdefault(epoch, max(0, following - step)) + 1
+    return offsets
 
 
 def _outline(entries: list[_Entry]) -> list[tuple[str, int]]:
