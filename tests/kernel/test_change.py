@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dumpline.errors import UnsupportedDtype
-from dumpline.kernel import Tolerance, change, change_of_arrays, change_of_chunks
-from tests.kernel.tensors import DTYPES, cast, examples
+from dumpline.kernel import Tolerance, change, change_of_arrays, change_of_chunks, paths
+from tests.kernel.tensors import DTYPES, cast, examples, tensors
 
 pytestmark = pytest.mark.usefixtures("kernel")
 TOLERANCES = [Tolerance(1e-5, 1e-8), Tolerance(0, 0), Tolerance(0.5, 1)]
@@ -38,6 +38,27 @@ def test_every_figure_is_that_of_the_numpy_expression(dtype, size):
     assert found.max_rel_diff == pytest.approx((abs(x - p)[p != 0] / abs(p[p != 0])).max(), rel=1e-15)
     assert found.rms == pytest.approx(np.linalg.norm(x) / math.sqrt(size), rel=1e-10)
     assert found.cosine == pytest.approx(np.vdot(x, p).real / np.linalg.norm(x) / np.linalg.norm(p), rel=1e-10)
+
+
+@pytest.mark.parametrize("kernel", ["avx2", "portable"], indirect=True)
+@pytest.mark.parametrize("dtype", DTYPES)
+@examples(15)
+@given(data=st.data())
+def test_the_c_kernel_finds_the_same_change_as_the_reference(kernel, dtype, data):
+    other = data.draw(st.just(dtype) | st.sampled_from(list(DTYPES)))
+    current, previous = data.draw(tensors(dtype)), data.draw(tensors(other))
+    previous = np.resize(previous, current.size)
+    if other == dtype:
+        previous[::2] = current[::2]
+    found = change_of_arrays(current, previous, TOLERANCES)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paths, "ACTIVE", paths.PATHS["numpy"])
+        expected = change_of_arrays(current, previous, TOLERANCES)
+    assert (found[:6], found.outside_counts) == (expected[:6], expected.outside_counts)
+    # None becomes NaN, which no figure is.
+    figures, expected_figures = np.array(found[6:13], float), np.array(expected[6:13], float)
+    np.testing.assert_allclose(figures[:-1], expected_figures[:-1], rtol=1e-12, atol=1e-320)
+    np.testing.assert_allclose(figures[-1], expected_figures[-1], rtol=0, atol=1e-12)
 
 
 def test_unsigned_values_do_not_wrap_and_types_may_differ():

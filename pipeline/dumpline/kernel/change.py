@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dumpline.kernel import change_reference
+from dumpline.kernel import paths
 from dumpline.kernel.arrays import chunks_of
 from dumpline.kernel.change_record import Change, Tolerance
 from dumpline.kernel.dtypes import Buffer, dtype_name, itemsize
@@ -44,19 +44,19 @@ def change_of_chunks(
     spans = zip_longest(
         _spans(current, SPAN * itemsize(dtype)), _spans(previous, SPAN * itemsize(previous_dtype)), fillvalue=b""
     )
-    total = None
-    for now, before in spans:
-        part = _compare(dtype, now, previous_dtype, before, tolerances)
-        total = part if total is None else _merge(total, part)
-    total = total or _compare(dtype, b"", previous_dtype, b"", tolerances)
+    parts = (paths.ACTIVE.compare(dtype, now, previous_dtype, before, tolerances) for now, before in spans)
+    return joined_change(parts, len(tolerances))
+
+
+def joined_change(parts: Iterable[Change], tolerances: int) -> Change:
+    """The change of a whole tensor from those of its parts, each measured with that many tolerances."""
+    total = Change(0, 0, 0, 0, 0, 0, None, None, None, None, None, None, None, (0,) * tolerances)
+    for part in parts:
+        total = _merge(total, part) if total.elements else part
     if total.cosine is None:
         return total
     # Rounding must not carry the cosine past 1, nor leave that of equal tensors short of it.
     return total._replace(cosine=min(max(total.cosine, -1.0), 1.0) if total.max_abs_diff else 1.0)
-
-
-def _compare(dtype: str, now: Buffer, previous_dtype: str, before: Buffer, tolerances: Sequence[Tolerance]) -> Change:
-    return change_reference.compare(dtype, now, previous_dtype, before, tolerances)
 
 
 def _spans(chunks: Iterable[Buffer], size: int) -> Iterator[Buffer]:

@@ -2,10 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
-from dumpline.kernel import reference
+from dumpline.kernel import change_reference, change_sums, reference
+from dumpline.kernel.change_record import Change, Tolerance
 from dumpline.kernel.dtypes import Buffer
 
 
@@ -18,6 +20,7 @@ class KernelPath(NamedTuple):
     name: str
     measure: Callable[[str, Buffer], bytes]
     accumulator: Callable[[str, int], Stream]
+    compare: Callable[[str, Buffer, str, Buffer, Sequence[Tolerance]], Change]
 
 
 def _available() -> dict[str, KernelPath]:
@@ -26,8 +29,11 @@ def _available() -> dict[str, KernelPath]:
     except ImportError:
         native = {}
     else:
-        native = {key: KernelPath(f"native ({key})", *functions) for key, functions in paths().items()}
-    return native | {"numpy": KernelPath("numpy", reference.measure, reference.Accumulator)}
+        native = {
+            key: KernelPath(f"native ({key})", measure, accumulator, partial(change_sums.compare, sum_pairs))
+            for key, (measure, accumulator, sum_pairs) in paths().items()
+        }
+    return native | {"numpy": KernelPath("numpy", reference.measure, reference.Accumulator, change_reference.compare)}
 
 
 def _choose(wanted: str | None) -> KernelPath:

@@ -24,12 +24,32 @@ typedef struct {
     int64_t zero, negative;
 } Scan;
 
+/* The loops over pairs take a multiple of this many. A pair of zeros adds nothing, so it serves as padding. */
+enum { PAIR_STEP = 8 };
+
+/* A pair is outside it when |x - p| > atol + rtol * |p|. */
+typedef struct {
+    double rtol, atol;
+} Tolerance;
+
+/* What one pass over pairs of a value x and its previous value p finds. */
+typedef struct {
+    double distance, previous_size;             /* Sums of |x - p| and |p|. */
+    double squares, previous_squares, products; /* Sums of x * x, p * p and x * p. */
+    double farthest, relative;                  /* The largest |x - p|, and |x - p| / |p| where p is not zero. */
+    int64_t changed, outside;
+    bool nonzero; /* Whether any x is. */
+} Sums;
+
 typedef struct {
     /* Sums in double about the first value. That bounds cancellation in the variance however large the mean is,
      * and gives a constant block none. If any value is non-finite so is `abs_sum`, and the rest means nothing. */
     Scan (*scan)(const void *values, size_t n, Upcoming upcoming);
     /* Copies values with the first finite one in place of each NaN and Inf, and returns how many those were. */
     size_t (*patch)(const void *values, size_t n, void *patched, Counts *counts, Upcoming upcoming);
+    /* If any value is non-finite so is `distance`, and the rest means nothing. */
+    Sums (*sum_pairs)(const void *current, const void *previous, size_t n, Tolerance, const Upcoming upcoming[2]);
+    int64_t (*count_outside)(const void *current, const void *previous, size_t n, Tolerance);
 } FloatLoops;
 
 typedef struct {

@@ -27,6 +27,7 @@ TARGET static inline Doubles lesser_wide(Doubles a, Doubles b) { return _mm256_m
 TARGET static inline Doubles greater_wide(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
 TARGET static inline Floats add_square_narrow(Floats sum, Floats x) { return _mm256_fmadd_ps(x, x, sum); }
 TARGET static inline Doubles add_square_wide(Doubles sum, Doubles x) { return _mm256_fmadd_pd(x, x, sum); }
+TARGET static inline Doubles add_product(Doubles sum, Doubles a, Doubles b) { return _mm256_fmadd_pd(a, b, sum); }
 
 TARGET static inline Doubles load_doubles_narrow(const any_f32 *values) {
     return _mm256_cvtps_pd((__m128)_mm_loadu_si128((const void *)values));

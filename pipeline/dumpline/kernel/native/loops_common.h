@@ -2,12 +2,26 @@
  * Ints and Longs, and the few operations that C's vector operators don't cover. */
 #include "loops_decode.h"
 
-enum { FLOAT_LANES = sizeof(Floats) / sizeof(float) };
+enum { FLOAT_LANES = sizeof(Floats) / sizeof(float), DOUBLE_LANES = sizeof(Doubles) / sizeof(double) };
 
 TARGET static inline double total(Doubles x) {
     double sum = x[0];
     for (size_t lane = 1; lane < sizeof x / sizeof(double); lane++) sum += x[lane];
     return sum;
+}
+
+TARGET static inline double greatest_lane(Doubles x) {
+    double most = x[0];
+    for (size_t lane = 1; lane < DOUBLE_LANES; lane++) most = x[lane] > most ? x[lane] : most;
+    return most;
+}
+
+TARGET static inline Doubles double_magnitudes(Doubles x) { return (Doubles)((Longs)x & INT64_MAX); }
+
+TARGET static inline Longs is_outside(Doubles distance, Doubles size, Tolerance tolerance) {
+    /* A statement of its own, so that no compiler fuses it with the sum and rounds otherwise than NumPy. */
+    Doubles relative = tolerance.rtol * size;
+    return (Longs)(distance > tolerance.atol + relative);
 }
 
 /* Adds up small counts held in lanes of 32 or 64 bits. */
@@ -43,6 +57,6 @@ static const Loops LOOPS = {
     .integer_range = integer_range,
     .hash_stripes = hash_stripes,
     .quick_scan = quick_scan,
-    .narrow = {scan_narrow, patch_narrow},
-    .wide = {scan_wide, patch_wide},
+    .narrow = {scan_narrow, patch_narrow, sum_pairs_narrow, count_outside_narrow},
+    .wide = {scan_wide, patch_wide, sum_pairs_wide, count_outside_wide},
 };

@@ -26,6 +26,7 @@ CHOOSE(greater_wide, Doubles, Longs, >)
 static inline Doubles load_doubles_narrow(const any_f32 *values) { return (Doubles){values[0], values[1]}; }
 static inline Floats add_square_narrow(Floats sum, Floats x) { return sum + x * x; }
 static inline Doubles add_square_wide(Doubles sum, Doubles x) { return sum + x * x; }
+static inline Doubles add_product(Doubles sum, Doubles a, Doubles b) { return sum + a * b; }
 
 /* Returns how many elements it converted: none, as plain C has no 16-bit floats. */
 static inline size_t decode_natively(DtypeId dtype, const uint8_t *data, size_t n, Scratch *scratch) {

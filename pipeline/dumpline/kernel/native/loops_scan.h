@@ -119,6 +119,8 @@ TARGET static size_t NAMED(patch)(const void *block, size_t n, void *out, Counts
     return (size_t)replaced;
 }
 
+#include "loops_change.h"
+
 #undef LANES
 #undef NAMED
 #undef Value

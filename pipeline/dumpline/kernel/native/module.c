@@ -1,6 +1,8 @@
 /* dumpline.kernel._native: the measurement as Python functions, on the stable ABI. */
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "change.h"
 #include "measurement.h"
 
 /* Below this many bytes, handing the GIL over would cost more than other threads gain. */
@@ -103,7 +105,7 @@ static PyType_Spec ACCUMULATOR_SPEC = {
     .slots = ACCUMULATOR_SLOTS,
 };
 
-/* The next two functions are bound to a capsule that holds the loops of one instruction set. */
+/* The next three functions are bound to a capsule that holds the loops of one instruction set. */
 
 static PyObject *measure(PyObject *loops, PyObject *const *arguments, Py_ssize_t given) {
     if (given != 2) return PyErr_Format(PyExc_TypeError, "measure() takes a dtype and data (%zd given)", given);
@@ -133,6 +135,48 @@ static PyObject *accumulator(PyObject *loops, PyObject *arguments) {
     return (PyObject *)self;
 }
 
+static PyObject *compare(PyObject *loops, PyObject *arguments) {
+    PyObject *names[2], *data[2], *result = NULL;
+    const char *tolerances;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "UOUOy#:compare", names, data, names + 1, data + 1, &tolerances, &size)) {
+        return NULL;
+    }
+    const Dtype *dtype = find_dtype(names[0]), *previous_dtype = dtype ? find_dtype(names[1]) : NULL;
+    if (!previous_dtype) return NULL;
+    Py_buffer current, previous;
+    Py_ssize_t n = borrow_elements(data[0], dtype, &current);
+    if (n < 0) return NULL;
+    Py_ssize_t previous_n = borrow_elements(data[1], previous_dtype, &previous);
+    if (previous_n < 0) goto release_current;
+    size_t bounds = (size_t)size / (2 * sizeof(double));
+    Change change = {.tolerances = (const any_f64 *)tolerances, .tolerance_count = bounds};
+    if (n != previous_n) {
+        PyErr_Format(PyExc_ValueError, "Can't compare %zd elements with %zd.", n, previous_n);
+    } else if (!(change.outside = PyMem_Calloc(bounds + 1, sizeof *change.outside))) {
+        PyErr_NoMemory();
+    } else {
+        const Loops *chosen = PyCapsule_GetPointer(loops, NULL);
+        PyThreadState *thread = current.len + previous.len >= RELEASE_GIL_FROM ? PyEval_SaveThread() : NULL;
+        change_add(&change, chosen, (Side){dtype, current.buf}, (Side){previous_dtype, previous.buf}, (size_t)n);
+        if (thread) PyEval_RestoreThread(thread);
+        Sums sums = change.sums;
+        result = Py_BuildValue("(nLLLLL)(ddddddd)Ny#", n, n - change.left_out, change.nan, change.inf,
+                               change.previous_non_finite, (long long)sums.changed, sums.distance, sums.previous_size,
+                               sums.squares, sums.previous_squares, sums.products, sums.farthest, sums.relative,
+                               PyBool_FromLong(sums.nonzero), change.outside,
+                               (Py_ssize_t)(bounds * sizeof *change.outside));
+        PyMem_Free(change.outside);
+    }
+    PyBuffer_Release(&previous);
+release_current:
+    PyBuffer_Release(&current);
+    return result;
+}
+
+static PyMethodDef COMPARE = {"compare", compare, METH_VARARGS,
+                              "compare(dtype, current, previous_dtype, previous, tolerances, /)\n--\n\n"
+                              "Count and sum over pairs of little-endian elements."};
 static PyMethodDef MEASURE = {"measure", (PyCFunction)(void (*)(void))measure, METH_FASTCALL,
                               "measure(dtype, data, /)\n--\n\nPack the measurement of little-endian elements."};
 static PyMethodDef ACCUMULATOR = {"accumulator", accumulator, METH_VARARGS,
@@ -142,9 +186,10 @@ static int add_path(PyObject *paths, const Loops *loops) {
     if (!loops) return 0;
     PyObject *capsule = PyCapsule_New((void *)loops, NULL, NULL);
     if (!capsule) return -1;
-    PyObject *pair = Py_BuildValue("NN", PyCFunction_New(&MEASURE, capsule), PyCFunction_New(&ACCUMULATOR, capsule));
-    int status = pair ? PyDict_SetItemString(paths, loops->name, pair) : -1;
-    Py_XDECREF(pair);
+    PyObject *functions = Py_BuildValue("NNN", PyCFunction_New(&MEASURE, capsule),
+                                        PyCFunction_New(&ACCUMULATOR, capsule), PyCFunction_New(&COMPARE, capsule));
+    int status = functions ? PyDict_SetItemString(paths, loops->name, functions) : -1;
+    Py_XDECREF(functions);
     Py_DECREF(capsule);
     return status;
 }
@@ -156,7 +201,7 @@ static PyObject *paths(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no_argum
 }
 
 static PyMethodDef MODULE_METHODS[] = {
-    {"paths", paths, METH_NOARGS, "(measure, accumulator) for each instruction set that runs here, fastest first."},
+    {"paths", paths, METH_NOARGS, "(measure, accumulator, compare) for each usable instruction set, fastest first."},
     {0},
 };
 
