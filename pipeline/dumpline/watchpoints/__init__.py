@@ -1,0 +1,1 @@
+"""Watchpoints: what a user calls wrong, on which tensors. `loading` reads them, and `checking` finds their hits."""
