@@ -9,7 +9,7 @@ import pytest
 from dumpline.diagnosis import fold
 from dumpline.stages.burial import bury
 from dumpline.stages.context import Context
-from dumpline.submit.producer import pending_jobs
+from dumpline.submit.jobs import pending_jobs
 from tests.stages.world import World, unnamed
 
 pytestmark = pytest.mark.usefixtures("small_pages")

@@ -1,7 +1,10 @@
 import json
 import random
+import resource
 import shutil
 import subprocess
+import sys
+from functools import partial
 
 import pytest
 
@@ -185,3 +188,42 @@ def test_a_run_deleted_with_jobs_queued_leaves_nothing_behind(cluster, dump):
     cluster.wait_until_idle()
     assert not any(run.dead for run in cluster.broker.ledger.progress().values())
     assert not [path for path in (cluster.folder / "store").glob("data/**/*") if path.is_file()]
+
+
+def test_a_run_refuses_a_shorter_job_written_into_the_same_folder(cluster, dump):
+    push(cluster, dump)
+    shutil.rmtree(dump)
+    shutil.rmtree(write_dump(dump) / "rank_0/step_5")
+    assert "holds another job" in push(cluster, dump, status=2).stderr
+
+
+def test_a_job_cannot_have_fewer_ranks_than_its_dump(cluster, dump):
+    assert "has rank 1" in push(cluster, dump, "--ranks", 1, status=2).stderr
+
+
+def test_analyze_cannot_run_on_workers_of_another_store(cluster, dump, tmp_path):
+    cluster.start_worker()
+    assert "sent to another store" in cluster.dumpline("analyze", dump, "--store", tmp_path / "other", status=2).stderr
+
+
+def test_a_mistyped_broker_is_refused_without_its_password(cluster, dump):
+    errors = push(cluster, dump, "--broker", "redis//:secret@127.0.0.1/0", status=2).stderr
+    assert ("cannot be used" in errors, "secret" in errors) == (True, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_disk_that_takes_no_more_gives_a_clear_error_and_loses_nothing(cluster, dump):
+    """A limit on the size of a process's files stands in for a full disk, which only root could make."""
+    unlimited = resource.RLIM_INFINITY
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (300, unlimited))
+    refused = shell.dumpline("push", dump, "--run", RUN, "--upload", status=2, env=cluster.env, preexec_fn=limit)
+    assert cluster.store in refused.stderr
+
+    (child,) = cluster.start_worker().children()
+    resource.prlimit(child, resource.RLIMIT_FSIZE, (300, unlimited))
+    push(cluster, dump)
+    wait_for(lambda: attempts(cluster, "postponed") >= 12, "the jobs to be postponed")
+    assert dumpline.open_run(RUN, store=cluster.store).verdict.status == "incomplete"
+    resource.prlimit(child, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert_same_as_a_clean_run(cluster, dump)
+    assert attempts(cluster, "buried") == 0

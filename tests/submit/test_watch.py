@@ -170,5 +170,20 @@ def test_steps_that_have_left_a_watched_dump_are_kept_with_a_warning(job, tmp_pa
     dumpline.watch(job, run=RUN, store=tmp_path / "store", until=lambda: True)
     assert "keeps" not in caplog.text
     shutil.rmtree(files[0].parent)
-    assert dumpline.analyze(job, run=RUN, store=tmp_path / "store").verdict.steps == [0, 1, 2]
+    verdict = dumpline.analyze(job, run=RUN, store=tmp_path / "store").verdict
+    assert (verdict.status, verdict.steps) == ("healthy", [0, 1, 2])
     assert "keeps step 0" in caplog.text
+
+
+def test_finishing_a_run_whose_watcher_died_leaves_it_incomplete(cluster, job):
+    cluster.start_worker()
+    rank = Rank(job).settings()
+    rank.train(range(2))
+    with watching(cluster, job):
+        assert reaches(cluster, 1).status == "healthy"
+    rank.train([2])
+    cluster.dumpline("finish", RUN)
+    cluster.wait_until_idle()
+    assert "never sent" in cluster.dumpline("diagnose", RUN, status=3).stdout
+    cluster.dumpline("push", job, "--run", RUN)
+    assert_same_as_a_clean_run(cluster, job)

@@ -11,7 +11,7 @@ import dumpline
 from dumpline.api.stores import open_store
 from dumpline.errors import Unavailable
 from dumpline.results.layout import Keys
-from dumpline.submit.producer import pending_jobs
+from dumpline.submit.jobs import pending_jobs
 from tests.cluster import Cluster, wait_for
 from tests.servers import S3Server
 from tests.workers.rig import RUN, Snag, assert_same_as_a_clean_run, attempts, push, write_dump

@@ -13,7 +13,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
-from dumpline.submit.producer import pending_jobs
+from dumpline.submit.jobs import pending_jobs
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,6 +51,8 @@ def push(
     url, others, source = broker_url(broker), all_ranks(ranks), open_source(os.fspath(path))
     location = source.resolve(os.fspath(path))
     dump, opened = find_dump(source, location), open_for_writing(store)
+    if others and (last := max(dump.expected_ranks(), default=0)) not in others:
+        raise BadArgument(f"{location} has rank {last}, so its job has more than {len(others):,} ranks.")
     with open_engine(opened, store, url) as engine:
         entry = opened.join(run, location, shared=True)
         upload = engine.cannot_read(location) if upload is None else upload

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from dumpline.blobs.urls import open_blobs
+from dumpline.blobs.urls import full_url, open_blobs
 from dumpline.results.store import Store
 
 Location = str | os.PathLike[str]
@@ -12,8 +12,7 @@ DEFAULT_STORE = ".dumpline"
 
 
 def store_url(store: Location | None) -> str:
-    url = os.fspath(store or os.environ.get("DUMPLINE_STORE") or DEFAULT_STORE)
-    return url if "://" in url else os.path.abspath(os.path.expanduser(url))
+    return full_url(os.fspath(store or os.environ.get("DUMPLINE_STORE") or DEFAULT_STORE))
 
 
 def open_store(store: Location | None) -> Store:

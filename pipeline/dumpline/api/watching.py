@@ -185,7 +185,7 @@ class _Watcher:
     def _new_producer(self) -> Producer:
         link = self._link
         producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self._uploading)
-        producer.sent = self.sent
+        producer.sent, producer.watching = self.sent, True
         return producer
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:

@@ -13,7 +13,7 @@ def redact(url: str) -> str:
     """
     scheme, separator, rest = url.partition("://")
     if not separator:
-        return url
+        return "...@" + url.rpartition("@")[2] if ":" in url.rpartition("@")[0] else _SECRET_OPTION.split(url)[0]
     place = _SECRET_OPTION.split(rest)[0]
     if scheme == "s3" and not re.match(r"[^/]*[:@]", place):
         return f"s3://{place}"  # an @ further on is part of a key

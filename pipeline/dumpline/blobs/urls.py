@@ -2,16 +2,28 @@
 
 import functools
 import os
+import re
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.folder import FolderBlobs
 from dumpline.blobs.source import LocalSource, Source
 from dumpline.errors import BadArgument
 
+_MISTYPED = re.compile(r"(?:rediss?|s3)(?::|//)|[^/]*:[^/]*@", re.IGNORECASE)
+
+
+def full_url(url: str) -> str:
+    """A store's URL as it is, or its folder's absolute path."""
+    if "://" in url:
+        return url
+    if _MISTYPED.match(url):  # not quoted, since it may hold a password
+        raise BadArgument("The store looks like a mistyped URL. Write redis://... or s3://..., or ./ before a folder.")
+    return os.path.abspath(os.path.expanduser(url))
+
 
 def open_blobs(url: str) -> Blobs:
     """Touches no server. A process gets the same object for the same store, and threads can share it."""
-    return _open(url if "://" in url else os.path.abspath(os.path.expanduser(url)), os.getpid())
+    return _open(full_url(url), os.getpid())
 
 
 def open_source(location: str) -> Source:

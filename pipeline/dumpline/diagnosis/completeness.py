@@ -51,6 +51,11 @@ def gaps(catalog: Catalog, tallies: list[Tally], source: str) -> list[Problem]:
         reasons = catalog.graphs[content_hash].reasons if content_hash in catalog.graphs else ["has no result yet"]
         problems += [Problem(file.path, reason) for reason in reasons]
 
+    watched = [rank for rank, each in sorted(catalog.ranks.items()) if each.watched]
+    if watched and catalog.declared_finished:
+        what = f"may have steps of {describe('rank', to_spans(watched))} that were never sent"
+        problems.append(Problem(catalog.ranks[watched[0]].location, f"{what}. If its watch has stopped, push it again"))
+
     expected, yet = expected_ranks(catalog), "" if is_finished(catalog) else " yet"
     coverage = [(frozenset(to_numbers(ranks)), steps) for tally in tallies for ranks, steps in tally.coverage]
     present = {rank for ranks, _ in coverage for rank in ranks}

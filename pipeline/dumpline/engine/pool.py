@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
-from dumpline.errors import StoreError, Unavailable
-from dumpline.ledger.contract import Progress
+from dumpline.errors import Unavailable
+from dumpline.ledger.contract import Progress, require_diagnosis
 from dumpline.ledger.sqlite import SqliteLedger
 from dumpline.model.jobs import Job
 from dumpline.results.store import Store
@@ -99,9 +99,7 @@ class LocalPool:
             ended.set()
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join()
-        for letter in self._ledger.dead_letters(run):
-            if letter.job.serial:
-                raise StoreError(f"The diagnosis could not be made: {letter.cause}")
+        require_diagnosis(self._ledger, run)
 
     def _grow(self, wanted: int) -> None:
         while len(self._children) < min(wanted, self._room - self._thread_count) and self._starts_left:

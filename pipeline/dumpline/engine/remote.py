@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 
 from dumpline.errors import Unavailable
-from dumpline.ledger.contract import Progress
+from dumpline.ledger.contract import Progress, require_diagnosis
 from dumpline.model.jobs import Job
 from dumpline.query.verdicts import has_queued_work
 from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
+from dumpline.submit.jobs import pending_jobs
 from dumpline.submit.notices import Notices
-from dumpline.submit.producer import pending_jobs
 
 POLL_SECONDS = 0.05
 CHECK_SECONDS = 2.0
@@ -58,7 +58,7 @@ class Workers:
                 self._notices.say("outage", "")
                 report(progress)
                 if not progress.open and (progress.dead or not self._requeue(Keys(run))):
-                    return
+                    return require_diagnosis(self._broker.ledger, run)
                 if time.monotonic() - checked > CHECK_SECONDS:
                     checked = time.monotonic()
                     self.check()

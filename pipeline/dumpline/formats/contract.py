@@ -54,6 +54,8 @@ class FoundRank:
     problems: list[Problem] = field(default_factory=list)
     saved_files: list[str] = field(default_factory=list)
     """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
+    absences: dict[Problem, list[str]] = field(default_factory=dict)
+    """Those of the problems that only say that steps are missing, each with the locations that they would have."""
 
 
 class Dump(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from dumpline.errors import StoreError
 from dumpline.model.jobs import Job
 
 COALESCE_SECONDS = 1.0
@@ -84,3 +85,10 @@ class Ledger(Protocol):
 
     def forget(self, run: str) -> None:
         """Drop all of a run's jobs."""
+
+
+def require_diagnosis(ledger: Ledger, run: str) -> None:
+    """Any other dead letter shows in the verdict. This one leaves no verdict to show it in."""
+    for letter in ledger.dead_letters(run):
+        if letter.job.serial:
+            raise StoreError(f"The diagnosis could not be made: {letter.cause}")

@@ -87,6 +87,8 @@ class Rank:
     finished: bool = False
     saved_files: list[str] = field(default_factory=list)
     """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
+    watched: bool = False
+    """Whether a watcher follows it, and has yet to send its last steps."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,8 @@ class Snapshot:
         try:
             self.stored = blobs.get(keys.manifest)
         except MissingObject:
-            raise RunNotFound(f"The run {keys.run} is not in the store {blobs.url}. Was it deleted?") from None
+            causes = "Was it deleted, or sent to another store?"
+            raise RunNotFound(f"The run {keys.run} is not in the store {blobs.url}. {causes}") from None
         self.manifest = documents.parse(blobs, keys.manifest, Manifest, self.stored)
         self._firsts = [page.first for page in self.manifest.pages]
 

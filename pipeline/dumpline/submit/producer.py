@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import write_pack
 from dumpline.blobs.source import Source
-from dumpline.errors import BadArgument
 from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest, encode
@@ -19,11 +18,11 @@ from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, Catalog, GraphFile, Part, Rank, RankStep, RunEntry
 from dumpline.results.revision import Revision, latest
+from dumpline.submit.jobs import MEASURE_VERSION, digest_of, measure_jobs
+from dumpline.submit.mixing import refuse_another_dump, refuse_another_job, steps_gone
 from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 
-MEASURE_VERSION = 1
-"""Raise it when the same files would give other rows: they are then measured again when next offered."""
 MAX_RANK_PROBLEMS = 1_000
 _PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
 
@@ -53,6 +52,7 @@ class Producer:
         self._graph_jobs: dict[str, Job] = {}
         self._stamp = 0
         self._notices = Notices()
+        self.watching = False
         self.sent = Sent()
 
     def add(
@@ -66,12 +66,10 @@ class Producer:
         for number, rank in enumerate(ranks):
             if rank.rank not in self._known:  # the ranks below a host's first are other hosts'
                 self._recall({rank.rank, *(each for each in expected if each > rank.rank)})
-            self._refuse_another_dump(rank)
+            self._guard(rank, ended)
             if not number:
                 self._expect({*expected, *others})
             self._offer(rank, ended)
-            if ended:
-                self._note_kept(rank)
         self._outbox.send()
 
     def mirror(self, ranks: Iterable[FoundRank], expected: Collection[int]) -> None:
@@ -112,19 +110,13 @@ class Producer:
             self._catalog.expected = to_spans(before | ranks)
             self._outbox.notes.append(Announcement(self._next_stamp(), expected=to_spans(ranks)))
 
-    def _refuse_another_dump(self, found: FoundRank) -> None:
-        known, rank = self._known.get(found.rank, {}), self._catalog.ranks.get(found.rank)
-        for step in found.steps if rank and rank.location != found.location else ():
-            if (old := known.get(step.step)) and old.parts and old.location != step.location:
-                raise BadArgument(
-                    f"The run {self._run.name!r} has rank {found.rank}, step {step.step} from {old.location}, "
-                    f"so it cannot take {step.location}. Choose another name, or delete that run first."
-                )
-
-    def _note_kept(self, found: FoundRank) -> None:
-        present, known = {each.step for each in found.steps}, self._known.get(found.rank, {})
-        here = (step for step, each in known.items() if each.parts and f"{each.location}/".startswith(f"{self._path}/"))
-        if kept := to_spans(set(here) - present):
+    def _guard(self, found: FoundRank, ended: bool) -> None:
+        known, old = self._known.get(found.rank, {}), self._catalog.ranks.get(found.rank)
+        if old and old.location != found.location:
+            refuse_another_dump(self._run.name, known, found)
+        if ended and not self.watching:
+            refuse_another_job(self._run.name, known, found, self._path)
+        if ended and (kept := to_spans(steps_gone(known, found, self._path))):
             text = f"The run keeps {describe('step', kept)}, no longer in the dump. For a new job, use a new run's name"
             self._notices.say("kept", text)
 
@@ -156,10 +148,13 @@ class Producer:
             saved_files = sorted({*old.saved_files, *saved_files})
             elsewhere = (each for each in old.problems if not f"{each.path}/".startswith(f"{self._path}/"))
             problems = [each for each in elsewhere if each not in seen] + problems
+            held = {each.location for each in self._known.get(found.rank, {}).values() if each.parts}
+            cleared = {problem for problem, locations in found.absences.items() if held.issuperset(locations)}
+            problems = [each for each in problems if each not in cleared]
         if unlisted := len(problems[MAX_RANK_PROBLEMS:]):
             more = Problem(self._path, f"has {unlisted:,} more problems, which are not listed")
             problems = [*problems[:MAX_RANK_PROBLEMS], more]
-        return Rank(found.rank, 0, found.location, graphs, problems, ended, saved_files)
+        return Rank(found.rank, 0, found.location, graphs, problems, ended, saved_files, self.watching and not ended)
 
     def _announce(self, rank: Rank) -> None:
         old = self._catalog.ranks.get(rank.rank)
@@ -168,7 +163,7 @@ class Producer:
             self._outbox.ranks.append(self._catalog.ranks[rank.rank])
 
     def _step(self, rank: int, found: FoundStep) -> None:
-        known, content = self._known.setdefault(rank, {}), digest(found.digest, MEASURE_VERSION)
+        known, content = self._known.setdefault(rank, {}), digest_of(found)
         entry = known.get(found.step) or RankStep(rank, found.step, 0)
         if entry.digest != content or any(summary.retry for summary in entry.summaries):
             kept = {part.digest: part for part in entry.parts if not (part.summary and part.summary.retry)}
@@ -181,7 +176,7 @@ class Producer:
             graphs = artifacts[0].graphs if artifacts else {}
             entry = known[found.step] = RankStep(rank, found.step, stamp, content, found.location, graphs, parts)
             self._outbox.steps.append(entry)
-        jobs = _measure_jobs(self._run.id, entry, [part for part in entry.parts if not part.summary], self._graph_jobs)
+        jobs = measure_jobs(self._run.id, entry, [part for part in entry.parts if not part.summary], self._graph_jobs)
         self._outbox.jobs += jobs
         (self.sent.steps if jobs else self.sent.unchanged).add((rank, found.step))
 
@@ -198,28 +193,3 @@ class Producer:
         """Later than anything known, even where another host's clock ran ahead."""
         self._stamp = max(time.time_ns(), self._stamp + 1)
         return self._stamp
-
-
-def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
-    """The jobs that a run still needs, from the store alone: those with no result, and those worth another try."""
-
-    def read(revision: Revision) -> list[Job]:
-        catalog = revision.catalog
-        hashes = sorted({file.hash for rank in catalog.ranks.values() for file in rank.graphs})
-        unread = [each for each in hashes if each not in catalog.graphs or catalog.graphs[each].retry]
-        graph_jobs = {each: Job(keys.run, "index", each) for each in unread}
-        jobs = list(graph_jobs.values())
-        for entry in revision.rank_steps():
-            parts = [part for part in entry.parts if not part.summary or part.summary.retry]
-            jobs += _measure_jobs(keys.run, entry, parts, graph_jobs)
-        for number in range(revision.page_count):
-            failed = (each for each in revision.page(number).closed.values() if each.failure)
-            jobs += [Job(keys.run, "close", each.digest, step=each.step) for each in failed]
-        return [*jobs, Job(keys.run, "diagnose")]
-
-    return latest(blobs, keys, read)
-
-
-def _measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
-    after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
-    return [Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after) for part in parts]

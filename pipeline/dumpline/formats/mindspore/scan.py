@@ -88,7 +88,8 @@ class _RankScan:
     def found(self, launched: set[str]) -> FoundRank:
         seen = {folder: self._memo.recall(folder.path, partial(self._look, folder)) for folder in self._folders}
         problems = self._problems + [problem for each in seen.values() for problem in each.problems]
-        problems += self._unwritten()
+        absences = self._unwritten()
+        problems += absences
         visits = [visit for each in seen.values() for visit in each.visits]
         timed = [visit for visit in visits if visit.folder.number != CONSTANTS]
         launches = group(timed, launched, self._settings.counts_per_network)
@@ -113,7 +114,7 @@ class _RankScan:
             if any(self._is_wanted(visit.folder.path) for visit in launch.visits):
                 steps.append(self._step(launch, own, whole))
         problems = [each for each in problems if self._is_wanted(each.path)] + self._graphs.problems
-        return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems))
+        return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems), [], absences)
 
     def _is_wanted(self, path: str) -> bool:
         return (path + "/").startswith(self._wanted)
@@ -132,7 +133,7 @@ class _RankScan:
             self._room -= len(entries)
         return _Seen(split(folder, entries, self._known), problems)
 
-    def _unwritten(self) -> list[Problem]:
+    def _unwritten(self) -> dict[Problem, list[str]]:
         numbers: dict[str, set[int]] = {}
         for folder in self._folders:
             numbers.setdefault(folder.path.rpartition("/")[0], set()).add(folder.number)
@@ -140,11 +141,11 @@ class _RankScan:
             network = min(numbers).rpartition("/")[0]
             for graph in self.begun.keys() - {folder.graph for folder in self._folders}:
                 numbers[f"{network}/{graph}"] = set()
-        problems = []
+        problems = {}
         for path, present in numbers.items():
             if (missing := self.begun.get(path.rpartition("/")[2], set()) - present) and not self._settings.sparse:
                 reason = f"has no folder for {describe('iteration', to_spans(missing))}, which the job began"
-                problems.append(Problem(path, reason))
+                problems[Problem(path, reason)] = [f"{path}/{number}" for number in missing]
         return problems
 
     def _step(self, launch: Launch, constants: list[Visit], whole: bool) -> FoundStep:
