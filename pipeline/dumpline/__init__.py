@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from dumpline.api.watching import watch
     from dumpline.kernel.summary import Stats, stats
     from dumpline.model.verdict import Finding, Problem, Verdict
+    from dumpline.query.raw_values import ValuesUnavailable
+    from dumpline.query.values import Value
 
 __version__ = "0.1.0"
 
@@ -38,6 +40,8 @@ __all__ = [
     "StoreError",
     "Unavailable",
     "UnsupportedDtype",
+    "Value",
+    "ValuesUnavailable",
     "Verdict",
     "analyze",
     "finish",
@@ -56,6 +60,8 @@ _HOMES = {
     "api.run": ("Run", "open_run", "runs"),
     "kernel.summary": ("Stats", "stats"),
     "model.verdict": ("Finding", "Problem", "Verdict"),
+    "query.raw_values": ("ValuesUnavailable",),
+    "query.values": ("Value",),
 }
 
 

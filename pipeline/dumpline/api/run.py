@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dumpline.graph.view import GraphView
     from dumpline.query.graphs import NodeReport
     from dumpline.query.passes import Passes
+    from dumpline.query.values import Value
 
 T = TypeVar("T")
 
@@ -64,6 +65,17 @@ class Run:
         from dumpline.query.history import history_of
 
         return self._read(lambda snapshot: history_of(snapshot, node, rank))
+
+    def value(
+        self, tensor: "str | Value", *, step: int, rank: int | None = None, occurrence: int | None = None
+    ) -> "Value":
+        """A tensor whose elements can be read, compared and saved. Raises NodeNotFound and ValuesUnavailable.
+
+        `tensor` is a node's name, then `:SLOT` or `:input:SLOT` if needed. Given a Value, it finds the same tensor.
+        """
+        from dumpline.query.value_lookup import value_of
+
+        return self._read(lambda snapshot: value_of(snapshot, tensor, step, rank, occurrence))
 
     def graph(self, *, rank: int | None = None) -> "GraphView":
         """A rank's graphs; by default, the lowest rank's. Raises NodeNotFound if the dump has none."""

@@ -12,7 +12,7 @@ from typing import Annotated, ParamSpec
 import typer
 
 import dumpline
-from dumpline.cli import graphs, passes, pushing, runs, tensors, verdicts, workers
+from dumpline.cli import graphs, passes, pushing, runs, tensors, values, verdicts, workers
 from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 
@@ -27,6 +27,7 @@ COMMANDS: list[Callable[..., None]] = [
     runs.runs,
     tensors.tensors,
     tensors.history,
+    values.value,
     graphs.node,
     graphs.search,
     graphs.graph,

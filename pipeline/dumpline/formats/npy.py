@@ -55,10 +55,15 @@ def read_npy(source: Source, path: str, size: int, narrowed: bool = False) -> Te
 
 
 def stream_npy(stream: IO[bytes], size: int, narrowed: bool = False) -> Tensor:
+    return from_stream(stream_layout(stream, size, narrowed)[0], stream)
+
+
+def stream_layout(stream: IO[bytes], size: int, narrowed: bool = False) -> tuple[Layout, int]:
+    """The layout, and where the values start."""
     header = stream.read(12)
     start = _header_end(header)
     header += stream.read(max(0, start - len(header)))
-    return from_stream(_fit(header, start, size, narrowed), stream)
+    return _fit(header, start, size, narrowed), start
 
 
 def peek_shape(source: Source, path: str) -> tuple[int, ...]:

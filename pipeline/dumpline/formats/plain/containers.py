@@ -1,6 +1,8 @@
 """Files that hold many named tensors."""
 
+import contextlib
 import json
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -8,8 +10,9 @@ from typing import IO, Any
 
 from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short
-from dumpline.formats.npy import stream_npy
+from dumpline.formats.npy import stream_layout, stream_npy
 from dumpline.formats.payload import Layout, from_stream, layout_of
+from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
 from dumpline.model.tensors import Chunks, Tensor
 
 Member = tuple[str, Tensor | BadFile]
@@ -19,6 +22,7 @@ MAX_INFLATION = 1100
 """Deflate cannot pack tighter than about 1,032 to 1, so an archive that claims more has overlapping members."""
 
 _ZIP_END_BYTES = 22
+_ZIP_HEADER_BYTES = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -60,6 +64,39 @@ def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
             yield name, BadFile(f"is damaged: {str(error)[:200] or 'it ends early'}")
 
 
+def place_in_npz(read: ReadRange, size: int, member: str, repeat: int) -> Placement:
+    """`repeat` chooses among members of one name."""
+    with _zip_damage():
+        archive = zipfile.ZipFile(stream_of(read, size))
+        entries = [entry for entry in archive.infolist() if entry.filename.removesuffix(".npy") == member]
+        if repeat >= len(entries):
+            raise BadFile(f"has no tensor {member!r}")
+        entry = entries[repeat]
+        stream = archive.open(entry)
+        layout, start = stream_layout(stream, entry.file_size)
+    if entry.compress_type == zipfile.ZIP_STORED:
+        # A member's own header ends with the lengths of its name and its extra field, which follow it.
+        lengths = struct.unpack("<HH", read(entry.header_offset + _ZIP_HEADER_BYTES - 4, 4))
+        return placed_at(layout, read, entry.header_offset + _ZIP_HEADER_BYTES + sum(lengths) + start)
+
+    def inflate(at: int, length: int) -> bytes:
+        with _zip_damage():
+            stream.seek(start + at)
+            if len(data := stream.read(length)) < length:
+                raise EOFError
+            return data
+
+    return Placement(layout, inflate, compressed=True)
+
+
+@contextlib.contextmanager
+def _zip_damage() -> Iterator[None]:
+    try:
+        yield
+    except _ZIP_ERRORS:
+        raise BadFile("is cut short or damaged") from None
+
+
 def _promised(stream: IO[bytes], size: int) -> int:
     """The count of members in the archive's last record. `zipfile` doesn't check it, and can lose some silently."""
     stream.seek(max(0, size - _ZIP_END_BYTES))
@@ -76,18 +113,7 @@ def _unzipped(name: str, values: Chunks) -> Iterator[memoryview]:
 
 def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
     """In the order of their bytes."""
-    length = int.from_bytes(stream.read(8), "little")
-    if length > MAX_INDEX_BYTES:
-        raise BadFile(f"is not a .safetensors file: it claims a header of {length:,} bytes")
-    if 8 + length > size:
-        raise cut_short(size, 8 + length)
-    try:
-        index = json.loads(stream.read(length))
-        index.pop("__metadata__", None)
-        entries = sorted((tuple(map(int, entry["data_offsets"])), name, entry) for name, entry in index.items())
-        "".join(index).encode()
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
-        raise BadFile("is not a .safetensors file: its header is not an index of tensors") from None
+    length, entries = _safetensors_index(stream, size)
     taken, described = 0, 0
     for offsets, name, entry in entries:
         described += max(offsets, default=0) - min(offsets, default=0)
@@ -104,6 +130,31 @@ def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
             yield name, error
     if 8 + length + described < size:
         raise BadFile(f"holds {size - 8 - length - described:,} bytes that belong to no tensor in its header")
+
+
+def place_in_safetensors(read: ReadRange, size: int, member: str) -> Placement:
+    length, entries = _safetensors_index(stream_of(read, size), size)
+    for offsets, name, entry in entries:
+        if name == member and offsets and offsets[0] >= 0:
+            return placed_at(_safetensors_layout(entry), read, 8 + length + offsets[0])
+    raise BadFile(f"has no tensor {member!r}")
+
+
+def _safetensors_index(stream: IO[bytes], size: int) -> tuple[int, list[tuple[tuple[int, ...], str, dict[str, Any]]]]:
+    """The header's length, and each tensor's offsets, name and entry."""
+    length = int.from_bytes(stream.read(8), "little")
+    if length > MAX_INDEX_BYTES:
+        raise BadFile(f"is not a .safetensors file: it claims a header of {length:,} bytes")
+    if 8 + length > size:
+        raise cut_short(size, 8 + length)
+    try:
+        index = json.loads(stream.read(length))
+        index.pop("__metadata__", None)
+        entries = sorted((tuple(map(int, entry["data_offsets"])), name, entry) for name, entry in index.items())
+        "".join(index).encode()
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
+        raise BadFile("is not a .safetensors file: its header is not an index of tensors") from None
+    return length, entries
 
 
 def _safetensors_layout(entry: dict[str, Any]) -> Layout:

@@ -1,0 +1,23 @@
+"""Finding a tensor again in the file that it was measured from."""
+
+from dumpline.errors import BadFile
+from dumpline.formats.npy import stream_layout
+from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.plain.containers import place_in_npz, place_in_safetensors
+from dumpline.formats.plain.scan import FORMAT, Plan
+from dumpline.model.artifacts import Artifact
+from dumpline.model.codec import decode
+
+
+def place_tensor(artifact: Artifact, file: int, node: str, repeat: int, read: ReadRange, size: int) -> Placement:
+    """Reads only headers. `repeat` counts the file's earlier tensors of the same name. Raises BadFile or OSError."""
+    suffix = artifact.files.paths[file][-4:].lower()
+    if suffix == ".npy":
+        # Whoever asks knows which type was measured, and so whether the label was too wide.
+        layout, start = stream_layout(stream_of(read, size), size, narrowed=True)
+        return placed_at(layout, read, start)
+    if artifact.format != FORMAT:
+        raise BadFile("is in a format whose values this release cannot read")
+    prefix = decode(Plan, artifact.plan).names[file]
+    member = node.removeprefix(f"{prefix}/") if prefix else node
+    return place_in_npz(read, size, member, repeat) if suffix == ".npz" else place_in_safetensors(read, size, member)
