@@ -25,10 +25,10 @@ class Step:
             values, own = tensor if isinstance(tensor, tuple) else (tensor, {})
             identity = Identity("g", name, name, op_type, "output", 0, 0, role)._replace(**own)
             if isinstance(values, Reported):
-                rows.append((identity, name, "float32", (values.count,), values))
+                rows.append((identity, name, "float32", (values.count,), values, None))
             else:
                 values = np.asarray(values)
-                rows.append((identity, name, values.dtype.name, values.shape, kernel.measure_array(values)))
+                rows.append((identity, name, values.dtype.name, values.shape, kernel.measure_array(values), None))
             self.arrays.append(values)
         self.table = build_segment(rank, step, rows).select(COLUMNS)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 from dumpline.blobs.source import Source
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
-from dumpline.model.tensors import Caveat, Record
+from dumpline.model.tensors import Batch, Caveat, Overflows, Record
 from dumpline.model.verdict import Problem
 
 T = TypeVar("T")
@@ -68,5 +68,6 @@ class Dump(Protocol):
         """Each rank that is present, in order, with its steps in order."""
 
 
-Reader = Callable[[Artifact, Source, Mapping[str, Dataflow]], Iterator[Record | Problem | Caveat]]
+Item = Record | Batch | Overflows | Problem | Caveat
+Reader = Callable[[Artifact, Source, Mapping[str, Dataflow]], Iterator[Item]]
 """Yields a part's tensors in execution order. The mapping holds those of the step's graphs that could be parsed."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cached_property
+from typing import cast
 
 from dumpline.graph.model import CONSTANT, MONAD, OPERATOR, PARAMETER, Graph
 from dumpline.model.tensors import Role
@@ -98,6 +99,8 @@ class Dataflow:
     @cached_property
     def roles(self) -> list[Role]:
         graph = self.graph
+        if graph.roles:
+            return cast(list[Role], graph.roles)
         lasting = {
             inputs[0] for kind, inputs in zip(graph.op_types, graph.inputs, strict=True) if kind == "Load" and inputs
         }

@@ -30,7 +30,7 @@ class Graph:
     """Names are unique, and operators keep the file's order.
 
     Producers come before their consumers, except in a damaged file and from one subgraph to another.
-    The columns from `scopes` to `declarations` are either empty or whole.
+    The columns from `scopes` to `roles` are either empty or whole.
     """
 
     name: str
@@ -55,10 +55,14 @@ class Graph:
     """What the file calls each node where it is an input."""
     declarations: list[bytes] = field(default_factory=list)
     """Each node's types and values in the file's own encoding, for the compatibility layer."""
+    roles: list[str] = field(default_factory=list)
+    """Each node's role, where the dump states it. Otherwise it follows from the edges and the names."""
     unnamed: list[int] = field(default_factory=list)
     """The nodes whose names the reader had to make up."""
     controls: set[tuple[int, int]] = field(default_factory=set)
     """The inputs that only order execution, as node and position."""
+    inferred: set[tuple[int, int]] = field(default_factory=set)
+    """The inputs that the dump doesn't record, and that were guessed from equal values, as node and position."""
     problems: list[str] = field(default_factory=list)
     """What is wrong with the file. Each reads on from the file's path."""
 

@@ -1,8 +1,8 @@
 """One dumped tensor on its way from a reader to the results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Role = Literal["activation", "gradient", "weight", "optimizer", "input", "constant"]
 STATE_ROLES = ("weight", "optimizer")
@@ -65,6 +65,20 @@ class Record(NamedTuple):
     identity: Identity
     path: str
     tensor: Tensor
+    details: str | None = None
+    """What else the dump says of the tensor, as a JSON object."""
+
+
+class Batch(NamedTuple):
+    """Rows whose statistics are known, in columns: a list or an array for each. Those left out are null."""
+
+    columns: Mapping[str, Any]
+
+
+class Overflows(NamedTuple):
+    """Says that the device was recording overflows, and names the nodes in which it found any."""
+
+    nodes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)

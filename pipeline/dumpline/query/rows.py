@@ -9,7 +9,7 @@ from dumpline import kernel
 from dumpline.results.segments import COUNTS, FLAGS, SCHEMA, VALUES
 
 _PLACE = ("rank", "step", "order", "graph", "node", "op_type", "side", "slot", "occurrence", "role", "dtype", "shape")
-COLUMNS = (*_PLACE, *COUNTS, *VALUES, *FLAGS, "fingerprint", "histogram", "path")
+COLUMNS = (*_PLACE, *COUNTS, *VALUES, *FLAGS, "fingerprint", "histogram", "path", "details")
 
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 

@@ -26,7 +26,9 @@ _CODED = {
     "scopes": _TEXT,
     "owners": _TEXT,
     "declarations": _BYTES,
+    "roles": _TEXT,
 }
+_EDGES = ("controls", "inferred")
 
 
 class Outline(NamedTuple):
@@ -44,7 +46,8 @@ def encode_graph(graph: Graph) -> bytes:
     cells["name"] = pa.array([graph.name], _TEXT)
     cells["input_counts"] = pa.array(list(map(len, graph.inputs)), _NUMBER)
     cells["inputs"] = pa.array(list(chain.from_iterable(graph.inputs)), _NUMBER)
-    cells["controls"] = pa.array(list(chain.from_iterable(sorted(graph.controls))), _NUMBER)
+    for name in _EDGES:
+        cells[name] = pa.array(list(chain.from_iterable(sorted(getattr(graph, name)))), _NUMBER)
     row = {name: pa.LargeListArray.from_arrays([0, len(cell)], cell) for name, cell in cells.items()}
     return to_parquet(pa.table(row), repeating=[])
 
@@ -55,11 +58,12 @@ def decode_graph(data: bytes, key: str) -> Graph:
     for name in _CODED:
         values = list(map(_types, cell(name))) if name == "outputs" else cell(name)
         columns[name] = list(map(values.__getitem__, cell(f"{name}_codes")))
-    flat, controls = tuple(cell("inputs")), cell("controls")
+    flat = tuple(cell("inputs"))
+    edges: dict[str, Any] = {name: set(zip(cell(name)[::2], cell(name)[1::2], strict=True)) for name in _EDGES}
     return Graph(
         cell("name")[0],
         inputs=[flat[start:end] for start, end in pairwise(accumulate(cell("input_counts"), initial=0))],
-        controls=set(zip(controls[::2], controls[1::2], strict=True)),
+        **edges,
         **columns,
     )
 

@@ -1,6 +1,6 @@
 """Segments: the statistics of one part of a rank's step, a row per tensor in execution order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -32,20 +32,21 @@ SCHEMA = pa.schema(
         ("histogram_bins", pa.list_(pa.int16())),
         ("histogram_counts", pa.list_(pa.uint32())),
         ("path", pa.string()),
+        ("details", pa.string()),
     ]
 )
-_REPEATING = ["rank", "step", "graph", "op_type", "side", "slot", "role", "dtype", *COUNTS[:4]]
+_REPEATING = ["rank", "step", "graph", "op_type", "side", "slot", "role", "dtype", *COUNTS[:4], "details"]
 _REPORTED = {each.name for each in fields(Reported)}
 
-Row = tuple[Identity, str, str, tuple[int, ...], bytes | Reported]
-"""A tensor's identity, path, dtype and shape, with the kernel's measurement or the framework's."""
+Row = tuple[Identity, str, str, tuple[int, ...], bytes | Reported, str | None]
+"""A tensor's identity, path, dtype and shape, the kernel's measurement or the framework's, and its details."""
 
 
 def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:
-    identities, paths, dtypes, shapes, results = zip(*rows, strict=True)
+    identities, paths, dtypes, shapes, results, details = zip(*rows, strict=True)
     columns: dict[str, Any] = dict(zip(IDENTITY, zip(*identities, strict=True), strict=True))
     columns |= {"rank": np.full(len(rows), rank, np.int32), "step": np.full(len(rows), step, np.int64)}
-    columns |= {"dtype": dtypes, "shape": shapes, "path": paths}
+    columns |= {"dtype": dtypes, "shape": shapes, "path": paths, "details": details}
     reported = [each for each in results if type(each) is not bytes]
     if not reported:
         columns |= _measured(results)
@@ -56,6 +57,18 @@ def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:
         order = np.argsort(np.argsort([type(each) is not bytes for each in results], kind="stable"))
         columns |= {name: pa.concat_arrays([measured[name], told[name]]).take(order) for name in measured}
     return pa.table([pa.array(columns[each.name], each.type) for each in SCHEMA], schema=SCHEMA)
+
+
+def batch_segment(rank: int, step: int, given: Mapping[str, Any]) -> pa.Table:
+    size = len(given["node"])
+    columns = {**given, "rank": np.full(size, rank, np.int32), "step": np.full(size, step, np.int64)}
+    return pa.table(
+        [
+            pa.array(columns[each.name], each.type) if each.name in columns else pa.nulls(size, each.type)
+            for each in SCHEMA
+        ],
+        schema=SCHEMA,
+    )
 
 
 def encode_segment(table: pa.Table) -> bytes:

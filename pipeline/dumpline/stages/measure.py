@@ -9,13 +9,13 @@ from dumpline.formats.failures import UNREADABLE, problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import Caveat, Chunks, Record, Reported, is_float
+from dumpline.model.tensors import Batch, Caveat, Chunks, Record, Reported, is_float
 from dumpline.model.verdict import Problem
 from dumpline.query.objects import read_flows
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Measured, Outcome, Part, Summary
-from dumpline.results.segments import Row, build_segment, encode_segment, kinds_of, layout_digest
+from dumpline.results.segments import Row, batch_segment, build_segment, encode_segment, kinds_of, layout_digest
 from dumpline.stages.context import Context
 
 MAX_PROBLEMS = 1_000
@@ -26,25 +26,31 @@ def measure(context: Context, job: Job) -> list[Job]:
     artifact, source = context.artifact(job)
     flows = read_flows(blobs, keys, artifact.graphs)
     rows: list[Row] = []
+    tables: list[pa.Table] = []
     problems: list[Problem] = []
     caveats: list[str] = []
     for item in step_reader(artifact)(artifact, source, flows):
         if type(item) is Record:
-            identity, path, (dtype, shape, values) = item
+            identity, path, (dtype, shape, values), details = item
             try:
                 result = kernel.measure(dtype, values) if type(values) is memoryview else _measure_other(dtype, values)
             except (BadFile, OSError) as error:
                 problems.append(problem_of(path, error))
             else:
-                rows.append((identity, path, dtype, shape, result))
+                rows.append((identity, path, dtype, shape, result, details))
+        elif isinstance(item, Batch):
+            tables += [build_segment(job.rank, job.step, rows)] if rows else []
+            tables.append(batch_segment(job.rank, job.step, item.columns))
+            rows = []
         elif isinstance(item, Caveat):
             caveats.append(item.text)
         elif isinstance(item, Problem):
             problems.append(item)
 
     layout, pattern, non_finite = "", "", 0
-    if rows:
-        table = build_segment(job.rank, job.step, rows)
+    tables += [build_segment(job.rank, job.step, rows)] if rows else []
+    if count := sum(each.num_rows for each in tables):
+        table = pa.concat_tables(tables).combine_chunks()
         blobs.put(keys.segment(job.step, job.rank, job.digest, job.stamp), encode_segment(table))
         kinds, layout = kinds_of(table), layout_digest(table)
         if non_finite := int(np.count_nonzero(kinds)):
@@ -52,7 +58,7 @@ def measure(context: Context, job: Job) -> list[Job]:
         problems += _unknown(table, kinds == 0)
     retry = len(flows) < len(artifact.graphs) or any(each.reason.startswith(UNREADABLE) for each in problems)
     listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
-    summary = Summary(len(rows), layout, non_finite, pattern, listed, unlisted, caveats, retry)
+    summary = Summary(count, layout, non_finite, pattern, listed, unlisted, caveats, retry)
     inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary))))
     return [Job(job.run, "diagnose")]
 

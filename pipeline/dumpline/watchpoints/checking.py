@@ -12,7 +12,7 @@ from dumpline.watchpoints.raw import LOST, Reader, open_row, pieces
 from dumpline.watchpoints.rows import Floats, Ints, Rows
 from dumpline.watchpoints.watchpoint import OnRanks, OnStatistics, OnValues, Watchpoint
 
-COLUMNS = [name for name in SCHEMA.names if name not in ("histogram_bins", "histogram_counts", "path")]
+COLUMNS = [name for name in SCHEMA.names if name not in ("histogram_bins", "histogram_counts", "path", "details")]
 """All that any check reads of a segment."""
 
 

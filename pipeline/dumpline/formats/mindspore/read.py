@@ -105,7 +105,7 @@ class _Part:
             if flow and not output:
                 role = flow.input_role(node, slot)
             identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
-            yield new(Record, (identity, paths[file], tensor))
+            yield new(Record, (identity, paths[file], tensor, None))
         if bad_rows > MAX_ROW_PROBLEMS:
             yield Problem(plan.folder, f"has {bad_rows - MAX_ROW_PROBLEMS:,} more rows that cannot be read")
 
