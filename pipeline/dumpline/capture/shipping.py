@@ -53,6 +53,7 @@ class Shipper:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,
             )
             self._tell(json.dumps(self._orders))  # not in the arguments, since a URL may hold a password

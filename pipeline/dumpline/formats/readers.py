@@ -1,25 +1,43 @@
 """The reader for each format that an artifact can name."""
 
+import importlib
+from functools import partial
+from types import ModuleType
+
 from dumpline.blobs.source import Source
 from dumpline.errors import StoreError
 from dumpline.formats.contract import Reader
-from dumpline.formats.mindspore import read as mindspore
 from dumpline.formats.passes.scan import PASS, TEXT
-from dumpline.formats.plain import read as plain
+from dumpline.formats.selection import read_selected
 from dumpline.graph.model import Graph
 from dumpline.model.artifacts import Artifact
 
-_STEP_READERS: dict[str, Reader] = {"mindspore": mindspore.read_part, "plain": plain.read_part}
+FORMATS = ("mindspore", "plain", "msprobe", "recorded")
+"""Each is a package here, whose module `read` has `read_part`."""
+WITH_OWN_FILES = ("msprobe", "recorded")
+"""Those whose module `read` also has `read_graph` and `place_tensor`."""
+SELECTING = ("mindspore",)
+"""Those whose reader obeys an artifact's selection itself."""
+
+
+def module_of(artifact: Artifact) -> ModuleType:
+    if artifact.format not in FORMATS:
+        raise StoreError(f"This release cannot read the format {artifact.format!r}. Upgrade the workers.")
+    return importlib.import_module(f"dumpline.formats.{artifact.format}.read")
 
 
 def step_reader(artifact: Artifact) -> Reader:
-    if artifact.format not in _STEP_READERS:
-        raise StoreError(f"This release cannot read the format {artifact.format!r}. Upgrade the workers.")
-    return _STEP_READERS[artifact.format]
+    reader: Reader = module_of(artifact).read_part
+    if artifact.selection is None or artifact.format in SELECTING:
+        return reader
+    return partial(read_selected, reader, artifact.selection)
 
 
 def read_graph(artifact: Artifact, source: Source) -> Graph:
     """Raises BadFile or OSError."""
+    if artifact.format in WITH_OWN_FILES:
+        graph: Graph = module_of(artifact).read_graph(artifact, source)
+        return graph
     from dumpline.formats.mindspore.graph_pb import parse_graph  # protobuf is slow to import, and steps don't need it
     from dumpline.formats.passes.ir import parse_ir
 

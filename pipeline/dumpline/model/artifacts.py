@@ -20,6 +20,15 @@ class Files:
 
 
 @dataclass(frozen=True, slots=True)
+class Selection:
+    """Which of a part's tensors are wanted."""
+
+    kernels: tuple[str, ...]
+    """As in a dump config. With none, every operator is."""
+    sides: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Artifact:
     """One graph, or one part of one rank's step."""
 
@@ -29,3 +38,4 @@ class Artifact:
     """The step's graphs: from the dump's name for each to its content hash."""
     plan: str = ""
     """What the format's scanner knew from the whole step and its reader cannot see in one part, as JSON."""
+    selection: Selection | None = None

@@ -41,6 +41,12 @@ def numbered(name: str) -> tuple[str, int]:
     return (match[1], int(match[2])) if match else (name, -1)
 
 
+def running_name(in_graph: str, in_files: str) -> str:
+    """What a config's `kernels` are matched with: the graph's scope, and the number that the files have."""
+    number = numbered(in_files)[1]
+    return in_graph if number < 0 else f"{numbered(in_graph)[0]}-op{number}"
+
+
 def places_of(slots: Iterable[Slot]) -> dict[str, tuple[int, int]]:
     """For each operator's name, the last two fields of its `Operator`."""
     groups: dict[str, list[tuple[int, str]]] = {}

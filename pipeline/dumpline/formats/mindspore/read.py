@@ -11,8 +11,9 @@ from dumpline.formats.failures import problem_of
 from dumpline.formats.mindspore import statistic
 from dumpline.formats.mindspore.entries import MAX_ROW_PROBLEMS, PARAMETER
 from dumpline.formats.mindspore.matching import matcher_for
-from dumpline.formats.mindspore.plan import Plan, numbered
+from dumpline.formats.mindspore.plan import Plan, numbered, running_name
 from dumpline.formats.npy import peek_shape, read_npy
+from dumpline.formats.selection import wants
 from dumpline.graph.dataflow import Dataflow, operator_role, parameter_role
 from dumpline.graph.model import structural_key
 from dumpline.model.artifacts import Artifact
@@ -51,6 +52,7 @@ class _Part:
     def __init__(self, artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> None:
         self._plan = decode(Plan, artifact.plan)
         self._files, self._source, self._graphs = artifact.files, source, graphs
+        self._selection = artifact.selection
         self._nodes: list[int | None] = []
         self._tables: dict[int, dict[int, statistic.Row | BadFile]] = {}
 
@@ -63,16 +65,18 @@ class _Part:
                 if (operator[0], node) in taken:
                     node = None
                 taken.add((operator[0], node))
-                doubted += [operator[2]] * doubt
+                doubted += [number] * doubt
             self._nodes.append(node)
-        if doubted:
-            yield Caveat(_DOUBT.format(min(doubted)))
+        if names := [self._plan.operators[number][2] for number in doubted if any(self._wanted[number])]:
+            yield Caveat(_DOUBT.format(min(names)))
 
     def lacks(self) -> Iterator[Problem]:
         lacking = []
         for number, output, slot in self._plan.absent:
             graph, _, name, _, _ = self._plan.operators[number]
             node = self._nodes[number]
+            if not self._wanted[number][output]:
+                continue
             if node is None or not matcher_for(self._graphs[graph]).may_be_empty(node, output, slot):
                 lacking.append(f"{_SIDES[output]} {slot} of {name}")
         if lacking:
@@ -82,12 +86,12 @@ class _Part:
     def tensors(self) -> Iterator[Record | Problem]:
         plan, paths, sizes, source = self._plan, self._files.paths, self._files.sizes, self._source
         known = [self._describe(number) for number in range(len(plan.operators))]
-        new, bad_rows = tuple.__new__, 0
+        new, bad_rows, wanted = tuple.__new__, 0, self._wanted
         for number, output, slot, occurrence, file, line in zip(
             plan.operator, plan.output, plan.slot, plan.occurrence, plan.file, plan.line, strict=True
         ):
             graph, name, key, op_type, role, flow, node = known[number]
-            if op_type == _PYTHON and output:
+            if not wanted[number][output] or (op_type == _PYTHON and output):
                 continue
             try:
                 try:
@@ -108,6 +112,17 @@ class _Part:
             yield new(Record, (identity, paths[file], tensor, None))
         if bad_rows > MAX_ROW_PROBLEMS:
             yield Problem(plan.folder, f"has {bad_rows - MAX_ROW_PROBLEMS:,} more rows that cannot be read")
+
+    @cached_property
+    def _wanted(self) -> list[tuple[bool, ...]]:
+        """For each operator, whether its inputs and its outputs are selected."""
+        if self._selection is None:
+            return [(True, True)] * len(self._nodes)
+        wanted = []
+        for number, (_, op_type, dumped, _, _) in enumerate(self._plan.operators):
+            name = running_name(self._describe(number)[1], dumped)
+            wanted.append(tuple(wants(self._selection, name, op_type, side) for side in _SIDES))
+        return wanted
 
     def _describe(self, number: int) -> tuple[str, str, str, str, str, Dataflow | None, int]:
         graph, op_type, name, place, _ = self._plan.operators[number]

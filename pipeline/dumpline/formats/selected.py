@@ -1,0 +1,71 @@
+"""A dump as it would be had its job used a narrower config."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from dumpline.config.dump import DumpConfig
+from dumpline.formats.contract import Dump, FoundRank, FoundStep
+from dumpline.formats.places import place_of
+from dumpline.formats.plain import scan as plain
+from dumpline.formats.selection import wants
+from dumpline.model.artifacts import Artifact, Files, Selection
+from dumpline.model.codec import decode, digest, encode
+
+SIDES = ("input", "output")
+
+
+def select_dump(dump: Dump, config: DumpConfig) -> Dump:
+    """Applies the config's steps, devices, sides and kernels. What they leave out is not a problem."""
+    return _SelectedDump(dump, config)
+
+
+class _SelectedDump:
+    def __init__(self, dump: Dump, config: DumpConfig) -> None:
+        self._dump, self._config = dump, config
+        self._selection = Selection(tuple(config.listed_kernels), tuple(filter(config.selects_side, SIDES)))
+
+    def expected_ranks(self) -> list[int]:
+        return list(filter(self._config.selects_rank, self._dump.expected_ranks()))
+
+    def scan(self) -> Iterator[FoundRank]:
+        return (self._rank(found) for found in self._dump.scan() if self._config.selects_rank(found.rank))
+
+    def _rank(self, found: FoundRank) -> FoundRank:
+        steps = [self._step(each) for each in found.steps if self._config.selects_step(each.step)]
+        wanted = dict.fromkeys((each.location for each in found.steps), False)
+        wanted |= dict.fromkeys((each.location for each in steps), True)
+
+        def matters(path: str) -> bool:
+            """Whether a path is in a selected step, or in no step."""
+            for location in (path, path.rpartition("/")[0]):
+                if location in wanted and location != found.location:
+                    return wanted[location]
+            names = path.removeprefix(found.location).split("/")
+            # A MindSpore iteration with no tensors is no step, and is named /network/graph/iteration.
+            step = int(names[3]) if names[3:] and names[3].isdecimal() else place_of(names, bare_steps=False).step
+            return step is None or self._config.selects_step(step)
+
+        absences = {problem: list(filter(matters, paths)) for problem, paths in found.absences.items()}
+        problems = [each for each in found.problems if absences.get(each, matters(each.path))]
+        return replace(found, steps=steps, problems=problems, absences={k: v for k, v in absences.items() if v})
+
+    def _step(self, found: FoundStep) -> FoundStep:
+        if self._selection == Selection((), SIDES):
+            return found
+        return replace(found, digest=digest(found.digest, encode(self._selection)), parts=partial(self._parts, found))
+
+    def _parts(self, found: FoundStep) -> list[Artifact]:
+        parts = [replace(each, selection=self._selection) for each in found.parts()]
+        return [self._wanted_files(each) if each.format == plain.FORMAT else each for each in parts]
+
+    def _wanted_files(self, part: Artifact) -> Artifact:
+        """A plain `.npy` is known by its name. What a container holds shows only when it is read."""
+        plan, files, names, occurrences = decode(plain.Plan, part.plan), Files(), [], {}
+        for position, (name, path) in enumerate(zip(plan.names, part.files.paths, strict=True)):
+            if not path.lower().endswith(".npy") or wants(self._selection, name, "", "output"):
+                kept = files.add(path, part.files.sizes[position], part.files.times[position])
+                names.append(name)
+                if position in plan.occurrences:
+                    occurrences[kept] = plan.occurrences[position]
+        return replace(part, files=files, plan=encode(replace(plan, names=names, occurrences=occurrences)).decode())
