@@ -16,9 +16,15 @@ from dumpline.errors import (
 
 if TYPE_CHECKING:
     from dumpline.api.analysis import analyze
+    from dumpline.api.checking import check
+    from dumpline.api.comparing import Comparison, compare
     from dumpline.api.pushing import Delivery, finish, push
     from dumpline.api.run import Run, open_run, runs
     from dumpline.api.watching import watch
+    from dumpline.capture.dumper import Dumper
+    from dumpline.capture.marks import set_dump
+    from dumpline.capture.recorder import Recorder
+    from dumpline.config.dump import DumpConfig
     from dumpline.kernel.summary import Stats, stats
     from dumpline.model.verdict import Finding, Problem, Verdict
     from dumpline.query.raw_values import ValuesUnavailable
@@ -28,12 +34,16 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BadArgument",
+    "Comparison",
     "Delivery",
+    "DumpConfig",
     "DumpNotFound",
+    "Dumper",
     "DumplineError",
     "Finding",
     "NodeNotFound",
     "Problem",
+    "Recorder",
     "Run",
     "RunNotFound",
     "Stats",
@@ -44,10 +54,13 @@ __all__ = [
     "ValuesUnavailable",
     "Verdict",
     "analyze",
+    "check",
+    "compare",
     "finish",
     "open_run",
     "push",
     "runs",
+    "set_dump",
     "stats",
     "watch",
 ]
@@ -55,9 +68,15 @@ __all__ = [
 # Loaded on first use, so that a training job pays only for what it calls.
 _HOMES = {
     "api.analysis": ("analyze",),
+    "api.checking": ("check",),
+    "api.comparing": ("Comparison", "compare"),
     "api.pushing": ("Delivery", "finish", "push"),
     "api.watching": ("watch",),
     "api.run": ("Run", "open_run", "runs"),
+    "capture.dumper": ("Dumper",),
+    "capture.marks": ("set_dump",),
+    "capture.recorder": ("Recorder",),
+    "config.dump": ("DumpConfig",),
     "kernel.summary": ("Stats", "stats"),
     "model.verdict": ("Finding", "Problem", "Verdict"),
     "query.raw_values": ("ValuesUnavailable",),

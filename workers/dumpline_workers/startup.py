@@ -12,6 +12,7 @@ from celery.concurrency.prefork import TaskPool
 
 from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import Settings, load_settings
+from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import BadArgument, DumplineError, Unavailable
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
@@ -33,6 +34,7 @@ class Startup(bootsteps.StartStopStep):  # type: ignore[misc]
         try:
             if worker.pool_cls is not TaskPool:
                 raise BadArgument("Dumpline's workers need Celery's prefork pool. Leave out --pool")
+            configured_webhook()
             metrics.serve(settings)
             for warning in _server_warnings(settings) + _root_warnings(settings):
                 logs.event(logging.WARNING, "warning", warning)

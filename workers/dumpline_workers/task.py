@@ -14,7 +14,9 @@ from celery.worker.request import Request
 from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import Settings, load_settings
 from dumpline.engine.runner import Ran, Runner
+from dumpline.engine.webhook import Webhook, configured_webhook
 from dumpline.errors import DumplineError
+from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 from dumpline.submit.broker import Broker
@@ -29,7 +31,7 @@ _LEVELS = {"done": logging.INFO, "failed": logging.WARNING, "postponed": logging
 
 def work() -> None:
     try:
-        settings, broker, runner = _equipment()
+        settings, broker, store, runner = _equipment()
         end = time.monotonic() + SHIFT_SECONDS
         while time.monotonic() < end:
             broker.wake(taking=1)
@@ -38,6 +40,8 @@ def work() -> None:
             if ran is None:
                 return
             _report(ran)
+            if ran.job.stage == "diagnose" and ran.outcome == "done" and (webhook := _webhook()):
+                webhook.tell(store.blobs, Keys(ran.job.run))
         broker.wake()
     except DumplineError as error:  # the sweeper sends another wake-up
         logs.event(logging.WARNING, "unavailable", str(error))
@@ -60,12 +64,17 @@ class WakeUp(Request):  # type: ignore[misc]
 
 
 @functools.cache
-def _equipment() -> tuple[Settings, Broker, Runner]:
+def _equipment() -> tuple[Settings, Broker, Store, Runner]:
     """Made in each child, after the fork."""
     settings = load_settings()
     broker, context = Broker(settings.broker), Context(Store(open_blobs(settings.store)), settings.source_roots)
     runner = Runner(context, broker.ledger, process_name(), lease=settings.lease, max_attempts=settings.max_attempts)
-    return settings, broker, runner
+    return settings, broker, context.store, runner
+
+
+@functools.cache
+def _webhook() -> Webhook | None:
+    return configured_webhook()
 
 
 @contextlib.contextmanager
@@ -85,7 +94,8 @@ def _guarded(seconds: int) -> Iterator[None]:
 
 def _report(ran: Ran) -> None:
     job = ran.job
-    place = {"measure": {"step": job.step, "rank": job.rank}, "close": {"step": job.step}}.get(job.stage, {})
+    both = {"step": job.step, "rank": job.rank}
+    place = {"measure": both, "link": both, "close": {"step": job.step}}.get(job.stage, {})
     message = f"{job}: {ran.outcome}" + f": {ran.cause}" * bool(ran.cause)
     fields = {"run": job.run, "stage": job.stage, **place, "outcome": ran.outcome, "seconds": round(ran.seconds, 3)}
     logs.event(_LEVELS[ran.outcome], "job", message, **fields)

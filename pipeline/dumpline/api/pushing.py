@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass
 
+from dumpline.api.checking import read_watchpoints
 from dumpline.api.engines import broker_url, open_engine
 from dumpline.api.stores import Location, open_for_writing, open_store
 from dumpline.blobs.urls import open_source
@@ -17,6 +18,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
 from dumpline.results.revision import latest
 from dumpline.submit.producer import Producer, Sent
+from dumpline.submit.watchpoints import change_watchpoints
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,7 @@ def push(
     path: Location,
     *,
     run: str,
+    watchpoints: Location | None = None,
     store: Location | None = None,
     broker: str | None = None,
     ranks: int | None = None,
@@ -47,14 +50,16 @@ def push(
 
     `ranks` is how many the whole job has. `upload` copies the files to the store; by default that is done unless
     every worker may read them in place. `more` says that these ranks will write further steps.
+    `watchpoints` is as for `check`.
     """
     url, others, source = broker_url(broker), all_ranks(ranks), open_source(os.fspath(path))
-    location = source.resolve(os.fspath(path))
+    wanted, location = read_watchpoints(watchpoints), source.resolve(os.fspath(path))
     dump, opened = find_dump(source, location), open_for_writing(store)
     if others and (last := max(dump.expected_ranks(), default=0)) not in others:
         raise BadArgument(f"{location} has rank {last}, so its job has more than {len(others):,} ranks.")
     with open_engine(opened, store, url) as engine:
         entry = opened.join(run, location, shared=True)
+        change_watchpoints(opened.blobs, Keys(entry.id), wanted)
         upload = engine.cannot_read(location) if upload is None else upload
         producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload)
         producer.add(dump.scan(), dump.expected_ranks(), others, ended=not more)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dumpline.compat.mindinsight import GraphHandler
     from dumpline.graph.view import GraphView
     from dumpline.query.graphs import NodeReport
+    from dumpline.query.hits import WatchpointSummary
     from dumpline.query.passes import Passes
     from dumpline.query.values import Value
 
@@ -65,6 +66,34 @@ class Run:
         from dumpline.query.history import history_of
 
         return self._read(lambda snapshot: history_of(snapshot, node, rank))
+
+    def hits(
+        self,
+        *,
+        watchpoint: str | None = None,
+        node: str | None = None,
+        rank: int | None = None,
+        step: int | None = None,
+        group: bool = False,
+        unchecked: bool = False,
+        offset: int = 0,
+        limit: int | None = None,
+    ) -> "pa.Table":
+        """Watchpoint hits by step, rank and execution order. `node` is matched as in `tensors`.
+
+        `group` gives a repeated hit once, with its `last_step` and `count`. `unchecked` gives, in place of hits, the
+        tensors that could not be checked, with the reason.
+        """
+        from dumpline.query.hits import Wanted, select_hits
+
+        wanted = Wanted(watchpoint, node, rank, step, unchecked)
+        return self._read(lambda snapshot: select_hits(snapshot, wanted, group, offset, limit))
+
+    def watchpoints(self) -> "list[WatchpointSummary]":
+        """By name."""
+        from dumpline.query.hits import list_watchpoints
+
+        return self._read(list_watchpoints)
 
     def value(
         self, tensor: "str | Value", *, step: int, rank: int | None = None, occurrence: int | None = None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from dumpline.api.checking import read_watchpoints
 from dumpline.api.engines import open_engine
 from dumpline.api.pushing import Delivery, all_ranks, delivery_of
 from dumpline.api.stores import Location, open_for_writing
@@ -17,6 +18,7 @@ from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
 from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
+from dumpline.results.checks import Watched
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, RunEntry
 from dumpline.results.revision import latest
@@ -26,6 +28,7 @@ from dumpline.submit.gate import SETTLE_SECONDS, Gate
 from dumpline.submit.memo import FolderMemo
 from dumpline.submit.notices import Notices, log
 from dumpline.submit.producer import Producer, Sent
+from dumpline.submit.watchpoints import change_watchpoints
 
 if TYPE_CHECKING:
     from dumpline.engine.remote import Workers
@@ -40,6 +43,7 @@ def watch(
     path: Location,
     *,
     run: str,
+    watchpoints: Location | None = None,
     store: Location | None = None,
     broker: str | None = None,
     ranks: int | None = None,
@@ -57,7 +61,7 @@ def watch(
     if max_backlog < 1 or not (idle is None or idle > 0):
         raise BadArgument("The backlog and the idle time must be above 0.")
     with contextlib.ExitStack() as stack:
-        link = _Link(stack, run, store, broker, os.fspath(path))
+        link = _Link(stack, run, store, broker, os.fspath(path), read_watchpoints(watchpoints))
         watcher = _Watcher(link, all_ranks(ranks), upload, until or (lambda: False), max_backlog)
         try:
             watcher.follow(idle)
@@ -71,10 +75,16 @@ class _Link:
     """Reaches each server when first asked, so that one that is down at the start is waited for like any other."""
 
     def __init__(
-        self, stack: contextlib.ExitStack, run: str, store: Location | None, broker: str | None, path: str
+        self,
+        stack: contextlib.ExitStack,
+        run: str,
+        store: Location | None,
+        broker: str | None,
+        path: str,
+        wanted: list[Watched],
     ) -> None:
         self._stack, self._run, self._store, self._broker = stack, run, store, broker
-        self._began, self.stale_finish = time.time_ns(), 0
+        self._began, self.stale_finish, self._wanted = time.time_ns(), 0, wanted
         self.source = open_source(path)
         self.path = self.source.resolve(path)
 
@@ -95,6 +105,7 @@ class _Link:
         if self.stale_finish > catalog.reopened:
             log.warning("The run %s had been finished. It is open again, and keeps the steps that it has", entry.name)
             inbox.post(blobs, Keys(entry.id), Announcement(catalog.finished, reopens=True))
+        change_watchpoints(blobs, Keys(entry.id), self._wanted)
         self.engine.enqueue([Job(entry.id, "diagnose")])
         self.work(entry)
         return entry

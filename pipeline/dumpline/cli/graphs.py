@@ -9,7 +9,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Json, NodeName, RunName, Step, Store
+from dumpline.cli.options import Json, NodeName, Offset, RunName, Step, Store
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.errors import BadArgument
 
@@ -27,7 +27,6 @@ OneRank = Annotated[int | None, typer.Option("--rank", metavar="N", help="[defau
 Stage = Annotated[str | None, typer.Option("--stage", metavar="STAGE", help="Look in this saved compiler stage.")]
 OperatorType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="An operator type, in any case.")]
 SourceLine = Annotated[str | None, typer.Option(metavar="FILE[:LINE]", help="In any frame of the source stack.")]
-Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many results.", show_default=False)]
 Limit = Annotated[int | None, typer.Option(metavar="N", help=f"The most results. [default: {SHOWN}; with --json, all]")]
 
 
@@ -198,7 +197,7 @@ def _say_tensors(report: "NodeReport") -> None:
     lines: list[tuple[str, str, dict[str, Any] | None]] = []
 
     def add(title: str, edge: "Edge", table: "pa.Table", origins: tuple[str, ...] = ()) -> None:
-        name = (edge.name or "(not in the file)") + " (control)" * edge.control
+        name = (edge.name or "(not in the file)") + " (control)" * edge.control + " (inferred)" * edge.inferred
         if len(origins) == 1 and origins[0] != edge.name:
             name = f"{origins[0]} (through {edge.type})"
         lines.extend((title, name, row) for row in table.to_pylist() or [None])
@@ -215,7 +214,10 @@ def _say_tensors(report: "NodeReport") -> None:
     if any(row for _, _, row in lines):
         say(f"Rank {report.rank}, step {report.step}")
         blank = [""] + [None] * (len(statistics.HEADER) - 2) + [""]
-        rows = ([title, *(statistics.cells_of(row) if row else blank), name] for title, name, row in lines[:SHOWN])
+        rows = (
+            [title, *(statistics.cells_of(row) if row else blank), f"{name} {statistics.hits_of(row or {})}".strip()]
+            for title, name, row in lines[:SHOWN]
+        )
         say_table(("tensor", *statistics.HEADER, "node"), rows, "  ")
     elif lines:
         say_table(("edge", "node"), (line[:2] for line in lines[:SHOWN]), "  ")

@@ -12,7 +12,19 @@ from typing import Annotated, ParamSpec
 import typer
 
 import dumpline
-from dumpline.cli import graphs, passes, pushing, runs, tensors, values, verdicts, workers
+from dumpline.cli import (
+    comparing,
+    configs,
+    graphs,
+    passes,
+    pushing,
+    runs,
+    tensors,
+    values,
+    verdicts,
+    watchpoints,
+    workers,
+)
 from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 
@@ -24,10 +36,14 @@ P = ParamSpec("P")
 COMMANDS: list[Callable[..., None]] = [
     verdicts.analyze,
     verdicts.diagnose,
+    comparing.compare,
     runs.runs,
     tensors.tensors,
     tensors.history,
     values.value,
+    watchpoints.check,
+    watchpoints.watchpoints,
+    watchpoints.hits,
     graphs.node,
     graphs.search,
     graphs.graph,
@@ -117,6 +133,10 @@ def main() -> None:
     )
     for command in COMMANDS:
         app.command()(_guarded(command))
+    group = typer.Typer(help="Write and check MindSpore's dump configs.", no_args_is_help=True, rich_markup_mode=None)
+    for command in configs.COMMANDS:
+        group.command()(_guarded(command))
+    app.add_typer(group, name="config")
     try:
         app(prog_name="dumpline")
     finally:

@@ -24,6 +24,13 @@ Upload = Annotated[
         "[default: in place if it is below every live worker's source roots]",
     ),
 ]
+Watchpoints = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Watchpoints to check: a YAML or JSON file, or the word recommended.")
+]
+Concurrency = Annotated[
+    int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
+]
+Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many results.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Rank = Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")]
 Step = Annotated[int | None, typer.Option(metavar="N", help="Only this step.")]

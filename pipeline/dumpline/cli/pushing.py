@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dumpline
-from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload
+from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload, Watchpoints
 from dumpline.cli.output import counted, say, say_json
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ Ranks = Annotated[
 def push(
     path: DumpPath,
     run: Into,
+    watchpoints: Watchpoints = None,
     ranks: Ranks = None,
     upload: Upload = None,
     more: Annotated[bool, typer.Option("--more", help="These ranks will write further steps.")] = False,
@@ -29,12 +30,16 @@ def push(
     as_json: Json = False,
 ) -> None:
     """Enqueue what is new in a dump for the workers."""
-    _answer(dumpline.push(path, run=run, store=store, broker=broker, ranks=ranks, upload=upload, more=more), as_json)
+    delivery = dumpline.push(
+        path, run=run, watchpoints=watchpoints, store=store, broker=broker, ranks=ranks, upload=upload, more=more
+    )
+    _answer(delivery, as_json)
 
 
 def watch(
     path: DumpPath,
     run: Into,
+    watchpoints: Watchpoints = None,
     ranks: Ranks = None,
     upload: Upload = None,
     idle: Annotated[
@@ -54,7 +59,15 @@ def watch(
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     delivery = dumpline.watch(
-        path, run=run, store=store, broker=broker, ranks=ranks, upload=upload, idle=idle, max_backlog=max_backlog
+        path,
+        run=run,
+        watchpoints=watchpoints,
+        store=store,
+        broker=broker,
+        ranks=ranks,
+        upload=upload,
+        idle=idle,
+        max_backlog=max_backlog,
     )
     _answer(delivery, as_json)
 

@@ -47,3 +47,7 @@ def sparkline(values: Sequence[float | None], spoilt: Sequence[bool]) -> str:
         else:
             marks.append(_BLOCKS[round((top / 2 - low) / (high - low) * 7) if high > low else 3])
     return "".join(marks)
+
+
+def hits_of(row: Row) -> str:
+    return f"[hit: {', '.join(row['hits'])}]" if row.get("hits") else ""

@@ -54,7 +54,7 @@ def tensors(
                 *statistics.cells_of(row),
                 *map(row.get, extra),
                 statistics.tensor_of(row),
-                row["node"],
+                f"{row['node']} {statistics.hits_of(row)}".strip(),
             ]
             for row in table.drop_columns("histogram").slice(0, SHOWN_ROWS if cut else None).to_pylist()
         ]
@@ -87,12 +87,15 @@ def _say_series(rows: list[Row]) -> None:
         if known := [each for each in values if each is not None]:
             say(f"  {name:<4}  {statistics.sparkline(values, spoilt)}  {cell_of(min(known))} to {cell_of(max(known))}")
     # A long series shows its ends, and where it first goes wrong.
-    turn, ends = spoilt.index(True) if True in spoilt else 0, SHOWN_STEPS // 3
+    turn = next((at for at, row in enumerate(rows) if spoilt[at] or row["hits"]), 0)
+    ends = SHOWN_STEPS // 3
     shown = list(range(len(rows)))
     if len(rows) > SHOWN_STEPS:
         shown = sorted({*shown[:ends], *shown[max(0, turn - 2) : turn + 2], *shown[-ends:]})
     columns = ("step", "min", "max", "mean", "std", "zero_count")
-    cells = ([*map(rows[at].get, columns), statistics.non_finite_of(rows[at])] for at in shown)
-    say_table((*columns[:-1], "zeros", "non-finite"), cells, indent="  ")
+    cells = (
+        [*map(rows[at].get, columns), statistics.non_finite_of(rows[at]), ", ".join(rows[at]["hits"])] for at in shown
+    )
+    say_table((*columns[:-1], "zeros", "non-finite", "hits" * any(row["hits"] for row in rows)), cells, indent="  ")
     if len(shown) < len(rows):
         say(f"  {len(shown)} of {len(rows):,} rows; --json has them all")

@@ -7,7 +7,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload
+from dumpline.cli.options import Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.model.spans import describe, to_spans
 
@@ -23,12 +23,12 @@ _COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning"
 def analyze(
     path: DumpPath,
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
+    watchpoints: Watchpoints = None,
+    config: Annotated[str | None, typer.Option(metavar="FILE", help="Read only what this dump config selects.")] = None,
     store: Store = None,
     broker: Broker = None,
     upload: Upload = None,
-    concurrency: Annotated[
-        int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
-    ] = None,
+    concurrency: Concurrency = None,
     as_json: Json = False,
 ) -> None:
     """Read a dump and say where it first went wrong.
@@ -36,9 +36,17 @@ def analyze(
     Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
     analyzed = dumpline.analyze(
-        path, run=run, store=store, broker=broker, upload=upload, concurrency=concurrency, progress=True
+        path,
+        run=run,
+        watchpoints=watchpoints,
+        config=config,
+        store=store,
+        broker=broker,
+        upload=upload,
+        concurrency=concurrency,
+        progress=True,
     )
-    _answer(analyzed.verdict, as_json)
+    answer(analyzed.verdict, as_json)
 
 
 def diagnose(run: RunName, store: Store = None, as_json: Json = False) -> None:
@@ -46,10 +54,10 @@ def diagnose(run: RunName, store: Store = None, as_json: Json = False) -> None:
 
     Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
-    _answer(dumpline.open_run(run, store=store).verdict, as_json)
+    answer(dumpline.open_run(run, store=store).verdict, as_json)
 
 
-def _answer(verdict: "Verdict", as_json: bool) -> None:
+def answer(verdict: "Verdict", as_json: bool) -> None:
     if as_json:
         say_json(verdict)
     else:
@@ -102,7 +110,10 @@ def _say_finding(finding: "Finding") -> None:
 
 
 def _spread(spread: dict[str, Any] | None) -> str:
-    if not spread or "operators" not in spread:
+    if spread and "hits" in spread:
+        reached = counted(spread["hits"], "hit")
+    elif spread and "operators" in spread:
+        reached = f"{counted(spread['operators'], 'operator')} and {counted(spread['weights'], 'weight')} in that step"
+    else:
         return ""
-    reached = f"{counted(spread['operators'], 'operator')} and {counted(spread['weights'], 'weight')} in that step"
     return f"{reached}; seen on {describe('rank', to_spans(spread['ranks']))} up to step {spread['last_step']}"

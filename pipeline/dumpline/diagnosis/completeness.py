@@ -40,7 +40,8 @@ def tally_of(page: Page, catalog: Catalog) -> Tally:
                 to_close.append((step, digest))
     covered = [(to_spans(ranks), steps) for ranks, steps in coverage.items()]
     measured = (to_spans(ranks_with_rows), steps_with_rows)
-    return Tally(tensors, parts, len(stamps), min(stamps, default=0), covered, measured, to_close)
+    to_check = sum(each.result is None for checks in page.checks.values() for each in checks)
+    return Tally(tensors, parts, len(stamps), min(stamps, default=0), covered, measured, to_close, to_check)
 
 
 def gaps(catalog: Catalog, tallies: list[Tally], source: str) -> list[Problem]:
@@ -70,7 +71,7 @@ def gaps(catalog: Catalog, tallies: list[Tally], source: str) -> list[Problem]:
         what = f"{describe('rank', to_spans(ranks))} at {describe('step', to_spans(numbers))}"
         problems.append(Problem(where, f"has no tensors{yet} for {what}, which other ranks reached"))
 
-    if waiting := sum(tally.waiting + len(tally.to_close) for tally in tallies):
+    if waiting := sum(tally.queued for tally in tallies):
         problems.append(Problem(source, f"has no result yet from {waiting:,} queued job{'s' * (waiting != 1)}"))
     elif not any(tally.tensors for tally in tallies):
         problems.append(Problem(source, f"holds no tensors that could be read{yet}{_instead(catalog)}"))

@@ -44,13 +44,7 @@ class Conclusions:
     divergences: dict[str, Finding | None] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Checkpoint:
-    state: State | None
-    conclusions: Conclusions
-
-
-def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) -> Checkpoint:
+def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) -> Conclusions:
     """Changes `state`."""
     used = Conclusions()
 
@@ -75,7 +69,7 @@ def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) ->
                 known.divergences[key] = first_divergence(reading, state.window, closed, entries)
             state.divergence = used.divergences[key] = known.divergences[key]
         state.window = [*state.window, closed][-WINDOW:]
-    return Checkpoint(state, used)
+    return used
 
 
 def _note_problems(state: State, entries: list[RankStep]) -> None:

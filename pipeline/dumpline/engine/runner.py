@@ -17,11 +17,13 @@ from dumpline.stages.close import close
 from dumpline.stages.context import Context
 from dumpline.stages.diagnose import diagnose
 from dumpline.stages.index import index
+from dumpline.stages.link import link
 from dumpline.stages.measure import measure
 
 STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
     "index": index,
     "measure": measure,
+    "link": link,
     "close": close,
     "diagnose": diagnose,
 }

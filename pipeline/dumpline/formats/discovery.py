@@ -14,6 +14,7 @@ from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
 from dumpline.formats.passes.stages import why_skipped
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
+from dumpline.formats.recorded.scan import find_recording
 from dumpline.model.verdict import Problem
 
 MAX_DEPTH = 24
@@ -39,6 +40,8 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
         raise DumpNotFound(f"{path} {problem_of(path, error).reason}") from None
 
     ranks, listings = _walk(source, memo, path)
+    if recording := find_recording(source, memo, path, listings):
+        return recording
     if ranks:
         return MindSporeDump(source, memo, path, _one_job(path, ranks), listings)
     if any(

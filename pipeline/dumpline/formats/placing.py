@@ -5,12 +5,16 @@ from dumpline.formats.npy import stream_layout
 from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
 from dumpline.formats.plain.containers import place_in_npz, place_in_safetensors
 from dumpline.formats.plain.scan import FORMAT, Plan
+from dumpline.formats.readers import WITH_OWN_FILES, module_of
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import decode
 
 
 def place_tensor(artifact: Artifact, file: int, node: str, repeat: int, read: ReadRange, size: int) -> Placement:
     """Reads only headers. `repeat` counts the file's earlier tensors of the same name. Raises BadFile or OSError."""
+    if artifact.format in WITH_OWN_FILES:
+        placement: Placement = module_of(artifact).place_tensor(artifact, file, node, repeat, read, size)
+        return placement
     suffix = artifact.files.paths[file][-4:].lower()
     if suffix == ".npy":
         # Whoever asks knows which type was measured, and so whether the label was too wide.

@@ -66,7 +66,8 @@ class GraphIndex:
 
         def edge(other: int, consumer: int, position: int) -> Edge:
             name, op_type = (graph.names[other], graph.op_types[other]) if other >= 0 else (None, None)
-            return Edge(name, op_type, position, (consumer, position) in graph.controls)
+            place = (consumer, position)
+            return Edge(name, op_type, position, place in graph.controls, place in graph.inferred)
 
         rows = self._by_producer.rows(node)
         readers = zip(self.edges.consumers[rows].tolist(), self.edges.positions[rows].tolist(), strict=True)

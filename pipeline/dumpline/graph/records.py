@@ -39,6 +39,8 @@ class Edge:
     """Which of the consumer's arguments this is."""
     control: bool
     """Whether it only orders execution."""
+    inferred: bool = False
+    """Whether the dump doesn't record it, and it was guessed from equal values."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
-"""Finding nodes by a name that a person typed."""
+"""Finding nodes and watchpoints by a name that a person typed."""
 
 import difflib
 import heapq
 import re
 from collections.abc import Callable, Collection
 
-from dumpline.errors import NodeNotFound
+from dumpline.errors import BadArgument, NodeNotFound
 
 _SEPARATORS = str.maketrans("/\\. ", "____")
 _NUMBER = re.compile(r"-op\d+$")
@@ -60,3 +60,10 @@ def _near(folded: str, names: Collection[str]) -> list[str]:
     likely = heapq.nlargest(_MOST_COMPARED, ends, key=lambda name: sum(pair in ends[name] for pair in pairs))
     scores = {name: difflib.SequenceMatcher(None, folded, ends[name]).ratio() for name in likely}
     return [name for name in heapq.nlargest(5, scores, key=scores.__getitem__) if scores[name] >= 0.55]
+
+
+def require_watchpoint(name: str, names: Collection[str]) -> None:
+    if name not in names:
+        near = difflib.get_close_matches(name, names, 3) or [each for each in names if name in each][:3]
+        hint = f"Did you mean {' or '.join(near)}?" if near else "dumpline watchpoints lists those it has."
+        raise BadArgument(f"The run has no watchpoint {name!r}. {hint}")

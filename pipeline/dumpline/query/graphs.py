@@ -13,6 +13,7 @@ from dumpline.graph.records import Entry, Node
 from dumpline.graph.view import GraphView
 from dumpline.model.spans import describe, to_spans
 from dumpline.query.history import history_of
+from dumpline.query.hits import marked
 from dumpline.query.objects import read_flows, read_rows
 from dumpline.query.passes import Passes
 from dumpline.query.rows import joined, public
@@ -86,11 +87,11 @@ def node_report(
     rank = found.rank if rank is None else rank
     if node is None:
         step, rows = _rows_at(snapshot, name, None, rank, step)
-        return NodeReport(name, rank, step, None, public(rows.filter(pc.equal(rows["node"], name))))
+        return NodeReport(name, rank, step, None, marked(snapshot, public(rows.filter(pc.equal(rows["node"], name)))))
     flow = flows.get(node.graph)
     step, rows = _rows_at(snapshot, name, node.graph, rank, step) if flow else (None, joined([]))
     sources = _sources(flow, name) if flow else [[] for _ in node.inputs]
-    own, inputs, consumers = _split(rows, node, sources, flow)
+    own, inputs, consumers = _split(snapshot, rows, node, sources, flow)
     origins = tuple(tuple(dict.fromkeys(name for name, _ in each)) for each in sources)
     path = tuple(view.path(f"{node.graph}/{name}")[:-1])
     return NodeReport(name, rank, step, node, own, path, origins, inputs, consumers)
@@ -151,11 +152,11 @@ def _sources(flow: Dataflow, name: str) -> _Sources:
 
 
 def _split(
-    rows: pa.Table, node: Node, sources: _Sources, flow: Dataflow | None
+    snapshot: Snapshot, rows: pa.Table, node: Node, sources: _Sources, flow: Dataflow | None
 ) -> tuple[pa.Table, tuple[pa.Table, ...], tuple[pa.Table, ...]]:
     """The node's own rows, and those of each input and consumer."""
     names = {node.name, *(edge.name for edge in node.consumers), *(name for each in sources for name, _ in each)}
-    table = public(rows.filter(pc.is_in(rows["node"], pa.array(list(names), pa.string()))))
+    table = marked(snapshot, public(rows.filter(pc.is_in(rows["node"], pa.array(list(names), pa.string())))))
     places: dict[tuple[str | None, str | None, int | None], list[int]] = {}
     for place, row in enumerate(table.select(["graph", "node", "side", "slot"]).to_pylist()):
         # Operators of two graphs can share a name. A weight is the same in all.

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from dumpline.errors import NodeNotFound
 from dumpline.model.names import choose, choose_one
 from dumpline.model.spans import describe, to_spans
+from dumpline.query.hits import marked
 from dumpline.query.objects import read_rows
 from dumpline.query.rows import joined, public
 from dumpline.results.records import RankStep
@@ -19,7 +20,7 @@ def history_of(snapshot: Snapshot, node: str, rank: int | None) -> pa.Table:
         raise NodeNotFound(f"Rank {rank} has no tensors. The run has {describe('rank', to_spans(ranks))}.")
     key = _key_of(snapshot, entries, node)
     tables = (read_rows(snapshot.blobs, snapshot.keys, entry) for entry in entries)
-    return public(joined(table.filter(pc.equal(table["key"], key)) for table in tables))
+    return marked(snapshot, public(joined(table.filter(pc.equal(table["key"], key)) for table in tables)))
 
 
 def _key_of(snapshot: Snapshot, entries: list[RankStep], wanted: str) -> str:

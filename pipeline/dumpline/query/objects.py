@@ -9,6 +9,7 @@ import pyarrow as pa
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.graph.dataflow import Dataflow
+from dumpline.results.checks import Check
 from dumpline.results.graphs import decode_graph
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
@@ -25,6 +26,11 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
             tables.append(from_parquet(blobs.get(key), key, columns))
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table().select(columns or SCHEMA.names)
     return table.append_column("order", pa.array(np.arange(table.num_rows)))
+
+
+def read_hits(blobs: Blobs, keys: Keys, check: Check) -> pa.Table:
+    key = keys.hits(check)
+    return from_parquet(blobs.get(key), key)
 
 
 @lru_cache(maxsize=64)

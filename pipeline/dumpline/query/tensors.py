@@ -1,21 +1,19 @@
 """A run's statistics rows, filtered and sorted."""
 
 import difflib
-import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline.errors import BadArgument
+from dumpline.query.hits import marked
 from dumpline.query.objects import read_rows
+from dumpline.query.patterns import matching
 from dumpline.query.rows import COLUMNS, joined, public
 from dumpline.results.segments import COUNTS, FLAGS, VALUES
 from dumpline.results.snapshot import Snapshot
 
-MAX_PATTERN = 4_096
 _SORTABLE = [name for name in COLUMNS if name not in ("shape", "histogram")]
-# With no graph, a dump's names have `_` for both `/` and `.`.
-_WILD = {"*": ".*", "?": ".", "/": "[/_]", ".": "[._]"}
 
 
 def select_tensors(
@@ -24,22 +22,22 @@ def select_tensors(
     """By step, rank and execution order, unless sorted. With a limit, only that many rows are held."""
     if limit is not None and limit < 0:
         raise BadArgument("The limit cannot be negative.")
-    ordering, pattern = _ordering(sort) if sort else None, _pattern(match) if match else None
+    ordering = _ordering(sort) if sort else None
     entries = snapshot.rank_steps(rank) if step is None else snapshot.ranks_at(step)
     tables, held = [], 0
     for entry in entries:
         if rank not in (None, entry.rank):
             continue
         table = read_rows(snapshot.blobs, snapshot.keys, entry)
-        if pattern:
-            table = table.filter(pc.match_substring_regex(table["node"], pattern, ignore_case=True))
+        if match:
+            table = table.filter(matching(table["node"], match))
         tables.append(table)
         held += table.num_rows
         if limit is not None and held >= limit and not ordering:
             break
         if limit is not None and held > 2 * limit + 10_000:
             tables, held = [_first(joined(tables), ordering, limit)], limit
-    return public(_first(joined(tables), ordering, limit))
+    return marked(snapshot, public(_first(joined(tables), ordering, limit)))
 
 
 def _first(table: pa.Table, ordering: tuple[str, str] | None, limit: int | None) -> pa.Table:
@@ -55,9 +53,3 @@ def _ordering(sort: str) -> tuple[str, str]:
         raise BadArgument(f"Cannot sort by {sort!r}. Give a column ({', '.join(near)}), then :asc or :desc if needed.")
     descending = way == "desc" or (not way and name in (*COUNTS, *VALUES, *FLAGS))
     return name, "descending" if descending else "ascending"
-
-
-def _pattern(match: str) -> str:
-    if len(match) > MAX_PATTERN:
-        raise BadArgument(f"The text to match has {len(match):,} characters; the limit is {MAX_PATTERN:,}.")
-    return "".join(_WILD.get(each) or f"\\x{{{ord(each):x}}}" for each in re.sub(r"\*+", "*", match))

@@ -94,10 +94,8 @@ def _chosen(rows: list[dict[str, Any]], side: str | None, slot: int | None, occu
 
 def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row: dict[str, Any]) -> Value:
     node, path, dtype, shape = row["node"], row["path"], row["dtype"], tuple(row["shape"] or ())
-    if row["histogram_bins"] is None:  # only a tensor that the kernel has measured has one
-        raise ValuesUnavailable(
-            f"The dump holds only the statistics of {node}, in {path}. To see its values, dump whole tensors."
-        )
+    if row["histogram_bins"] is None or path is None:  # only a tensor that the kernel has measured has a histogram
+        raise ValuesUnavailable(f"The dump holds only the statistics of {node}. To see its values, dump whole tensors.")
     part = _part_of(entry, row["order"])
     descriptor = documents.read(snapshot.blobs, snapshot.keys.descriptor(part.digest, part.stamp), Descriptor)
     repeat = sum(each["path"] == path and each["order"] < row["order"] for each in rows)

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from dumpline.results.checks import Check
+
 FORMAT_VERSION = 1
 FORMAT_KEY = "dumpline.json"
 RUNS = "runs/"
@@ -38,6 +40,10 @@ class Keys:
     def outcomes(self) -> str:
         return f"{self.root}inbox/done/"
 
+    @property
+    def told(self) -> str:
+        return f"{self.root}told/"
+
     def descriptor(self, digest: str, stamp: int) -> str:
         return f"{self.root}artifacts/{digest}-{stamp}.json.z"
 
@@ -52,6 +58,9 @@ class Keys:
 
     def agreement(self, step: int, digest: str) -> str:
         return f"{self.root}agreements/{step}-{digest}.parquet"
+
+    def hits(self, check: Check) -> str:
+        return f"{self.root}hits/{check.step}/{check.rank}-{check.group}-{check.revision}.parquet"
 
     def new_index(self, kind: str) -> str:
         return f"{self.root}index/{kind}-{os.urandom(8).hex()}.json.z"

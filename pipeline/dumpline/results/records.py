@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dumpline.model.codec import digest
 from dumpline.model.spans import Spans
 from dumpline.model.verdict import Finding, Problem
+from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,8 @@ class Summary:
     retry: bool = False
     """Whether measuring the same files again could do better."""
     buried: bool = False
+    overflows: list[str] | None = None
+    """The nodes that the device's overflow records name. None if it wrote none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +130,7 @@ class Outcome:
     indexed: Indexed | None = None
     measured: Measured | None = None
     closed: Closed | None = None
+    linked: Linked | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +146,7 @@ class Announcement:
     finishes: bool = False
     reopens: bool = False
     """Whether it takes back every finish up to its stamp."""
+    watchpoints: list[Watched] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -156,6 +161,25 @@ class Catalog:
     finished: int = 0
     """The stamp of the last that finished the run."""
     reopened: int = 0
+    watchpoints: dict[str, Watched] = field(default_factory=dict)
+    memories: list[Memory] = field(default_factory=list)
+
+    @property
+    def active(self) -> list[Watched]:
+        """The watchpoints that have not been removed, by name."""
+        return [each for _, each in sorted(self.watchpoints.items()) if each.group]
+
+    @property
+    def groups(self) -> dict[str, Reach]:
+        return {each.group: each.reach for each in self.active}
+
+    @property
+    def members(self) -> dict[str, list[str]]:
+        """The names in each group."""
+        members: dict[str, list[str]] = {}
+        for each in self.active:
+            members.setdefault(each.group, []).append(each.name)
+        return members
 
     @property
     def declared_finished(self) -> bool:
@@ -168,6 +192,7 @@ class Page:
 
     steps: dict[int, dict[int, RankStep]] = field(default_factory=dict)
     closed: dict[int, Closed] = field(default_factory=dict)
+    checks: dict[int, list[Check]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +210,11 @@ class Tally:
     measured: tuple[Spans, Spans] = field(default_factory=lambda: ([], []))
     """The ranks and the steps that have any rows."""
     to_close: list[tuple[int, str]] = field(default_factory=list)
+    to_check: int = 0
+
+    @property
+    def queued(self) -> int:
+        return self.waiting + len(self.to_close) + self.to_check
 
 
 @dataclass(frozen=True, slots=True)
@@ -213,10 +243,13 @@ class Manifest:
     findings: list[Finding] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    watchpoints: dict[str, Counts] = field(default_factory=dict)
+    unread_watchpoints: list[str] = field(default_factory=list)
+    """Those for which a file was missing or a job was given up."""
     retired: list[str] = field(default_factory=list)
     """Objects that this revision no longer names. Its writer deletes them, and so does the next."""
 
     @property
     def waiting(self) -> int:
         """Jobs whose results are still to come."""
-        return self.indexing + sum(page.tally.waiting + len(page.tally.to_close) for page in self.pages)
+        return self.indexing + sum(page.tally.queued for page in self.pages)

@@ -8,6 +8,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
+from dumpline.results.checks import Linked
 from dumpline.results.inbox import Notes, collect
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, Catalog, Closed, Indexed, Measured, Page, Part, RankStep
@@ -20,7 +21,9 @@ class Revision:
     def __init__(self, snapshot: Snapshot, notes: Notes) -> None:
         self.snapshot = snapshot
         old = snapshot.catalog
-        self.catalog: Catalog = replace(old, ranks=dict(old.ranks), graphs=dict(old.graphs))
+        self.catalog: Catalog = replace(
+            old, ranks=dict(old.ranks), graphs=dict(old.graphs), watchpoints=dict(old.watchpoints)
+        )
         self.changed: dict[int, Page] = {}
         """By the page's number in the snapshot."""
         self.retired: set[str] = set()
@@ -33,6 +36,11 @@ class Revision:
                 self._measured(outcome.measured)
             if outcome.closed:
                 self._closed(outcome.closed)
+            if outcome.linked:
+                self._linked(outcome.linked)
+        groups, memories = self.catalog.groups, self.catalog.memories
+        self.retired.update(each.key for each in memories if each.group not in groups)
+        self.catalog.memories = [each for each in memories if each.group in groups]
 
     @property
     def page_count(self) -> int:
@@ -49,7 +57,8 @@ class Revision:
         number = self.snapshot.page_number(step)
         if number not in self.changed:
             old = self.snapshot.page(number)
-            self.changed[number] = Page({at: dict(ranks) for at, ranks in old.steps.items()}, dict(old.closed))
+            steps = {at: dict(ranks) for at, ranks in old.steps.items()}
+            self.changed[number] = Page(steps, dict(old.closed), {at: list(each) for at, each in old.checks.items()})
         return self.changed[number]
 
     def _announce(self, note: Announcement) -> None:
@@ -66,6 +75,9 @@ class Revision:
             catalog.finished = max(catalog.finished, note.stamp)
         if note.reopens:
             catalog.reopened = max(catalog.reopened, note.stamp)
+        for watched in note.watchpoints:
+            if watched.name not in catalog.watchpoints or watched.stamp > catalog.watchpoints[watched.name].stamp:
+                catalog.watchpoints[watched.name] = watched
         for rank in note.ranks:
             if rank.rank not in catalog.ranks or rank.stamp > catalog.ranks[rank.rank].stamp:
                 catalog.ranks[rank.rank] = rank
@@ -109,6 +121,23 @@ class Revision:
         elif old and new.failure and not old.failure:
             return
         page.closed[new.step] = new
+
+    def _linked(self, note: Linked) -> None:
+        for new in note.checks:
+            checks, asked = self._edit(new.step).checks.get(new.step, []), (new.place, new.revision)
+            at = next((at for at, old in enumerate(checks) if (old.place, old.revision) == asked), None)
+            if at is None:
+                self.retired.add(self.snapshot.keys.hits(new))
+            elif checks[at].is_open or not new.is_open:
+                checks[at] = new
+        if memory := note.memory:
+            memories = self.catalog.memories
+            held = next((each for each in memories if (each.group, each.rank) == (memory.group, memory.rank)), None)
+            if (held.key if held else "") == note.replaces:
+                self.catalog.memories = [*(each for each in memories if each is not held), memory]
+                self.retired.update(filter(None, [note.replaces]))
+            elif held != memory:
+                self.retired.add(memory.key)
 
     def _retire(self, step: int, rank: int, part: Part) -> None:
         keys = self.snapshot.keys

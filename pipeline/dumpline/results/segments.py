@@ -83,6 +83,13 @@ def kinds_of(table: pa.Table) -> NDArray[np.int8]:
     return kinds
 
 
+def has_values(table: pa.Table) -> NDArray[np.bool_]:
+    """For each row, whether the dump holds its values. Only what the kernel has measured has a histogram."""
+    measured, filed = (np.asarray(table[name].is_valid()) for name in ("histogram_bins", "path"))
+    kept: NDArray[np.bool_] = measured & filed
+    return kept
+
+
 def layout_digest(table: pa.Table) -> str:
     pieces = (each for name in IDENTITY for each in table[name].chunk(0).buffers()[1:])
     return digest(table.num_rows, *(each.to_pybytes() for each in pieces))

@@ -8,6 +8,7 @@ from typing import TypeVar
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject, RunNotFound
 from dumpline.results import documents
+from dumpline.results.checks import Check
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Manifest, Page, RankStep
 
@@ -50,6 +51,12 @@ class Snapshot:
             page = last if number == numbers[-1] else self.page(number)
             for _, ranks in sorted(page.steps.items()):
                 yield from (each for at, each in sorted(ranks.items()) if each.parts and rank in (None, at))
+
+    def checks(self, start: int = 0) -> Iterator[Check]:
+        """From that step on, in order."""
+        for number in range(self.page_number(start), len(self._firsts)) if self.catalog.groups else ():
+            for step, checks in sorted(self.page(number).checks.items()):
+                yield from checks if step >= start else ()
 
 
 def consistently(blobs: Blobs, keys: Keys, read: Callable[[Snapshot], T]) -> T:

@@ -11,6 +11,7 @@ from dumpline.results.records import Closed, Indexed, Measured, Outcome, Part, S
 from dumpline.results.revision import Revision, latest
 from dumpline.results.snapshot import Snapshot
 from dumpline.stages.context import Context
+from dumpline.stages.link import given_up
 
 
 def is_obsolete(context: Context, job: Job) -> bool:
@@ -26,12 +27,14 @@ def is_obsolete(context: Context, job: Job) -> bool:
 
 def bury(context: Context, job: Job, cause: str) -> list[Job]:
     """Raises RunNotFound, so as to leave nothing in a store that doesn't hold the run."""
-    Snapshot(context.store.blobs, Keys(job.run))
+    snapshot = Snapshot(context.store.blobs, Keys(job.run))
     reason = f"was given up: {cause}"
     if job.stage == "index":
         outcome = Outcome(indexed=Indexed(job.digest, reasons=[reason], retry=True))
     elif job.stage == "close":
         outcome = Outcome(closed=Closed(job.step, job.digest, failure=cause))
+    elif job.stage == "link":
+        outcome = Outcome(linked=given_up(snapshot, job, cause))
     elif job.stage == "measure":
         path = f"rank {job.rank}, step {job.step}"
         with contextlib.suppress(StoreError):

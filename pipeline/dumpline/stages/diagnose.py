@@ -3,9 +3,10 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from dumpline.diagnosis import fold
+from dumpline.diagnosis.alerts import Alerts, joined
 from dumpline.diagnosis.completeness import expected_ranks, gaps, is_finished, tally_of
 from dumpline.diagnosis.reading import Reading
 from dumpline.errors import MissingObject, StoreError
@@ -18,11 +19,24 @@ from dumpline.results.records import Manifest, Page, PageRef
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.stages.context import Context
+from dumpline.stages.planning import Plan
+from dumpline.submit.jobs import link_jobs
 
 PAGE_ENTRIES = 1_024
 """A page is split once it holds more rank-steps than this, though never within a step."""
 MAX_OUTCOMES = 5_000
 MAX_CLOSE_JOBS = 256
+MAX_LINK_JOBS = 1_024
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """Every fold over the steps, as it stood after a page."""
+
+    state: fold.State = field(default_factory=fold.State)
+    conclusions: fold.Conclusions = field(default_factory=fold.Conclusions)
+    plan: Plan = field(default_factory=Plan)
+    alerts: Alerts = field(default_factory=Alerts)
 
 
 def diagnose(context: Context, job: Job) -> list[Job]:
@@ -31,7 +45,16 @@ def diagnose(context: Context, job: Job) -> list[Job]:
         pass  # another writer came first
     manifest, more = done
     closing = [each for page in manifest.pages for each in page.tally.to_close][:MAX_CLOSE_JOBS]
-    return [Job(job.run, "close", digest, step=step) for step, digest in closing] + [job] * more
+    linking = consistently(blobs, keys, _links) if any(page.tally.to_check for page in manifest.pages) else []
+    return [Job(job.run, "close", digest, step=step) for step, digest in closing] + linking + [job] * more
+
+
+def _links(snapshot: Snapshot) -> list[Job]:
+    jobs: list[Job] = []
+    for number, ref in enumerate(snapshot.manifest.pages):
+        if ref.tally.to_check and len(jobs) < MAX_LINK_JOBS:
+            jobs += link_jobs(snapshot.keys.run, snapshot.page(number), snapshot.catalog)
+    return jobs
 
 
 def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
@@ -64,11 +87,12 @@ class _Writer:
 
     def manifest(self) -> Manifest:
         old, catalog = self._snapshot.manifest, self._revision.catalog
-        pages, state = self._pages()
+        pages, folds = self._pages()
+        state, alerts = folds.state, folds.alerts
         catalog_key = old.catalog if catalog == self._snapshot.catalog else self._write("catalog", catalog)
         problems = gaps(catalog, [page.tally for page in pages], old.source)
         unlisted = state.unlisted_problems + len(problems[fold.MAX_PROBLEMS :])
-        problems = state.problems + problems[: fold.MAX_PROBLEMS]
+        problems = [*state.problems, *problems[: fold.MAX_PROBLEMS], *alerts.problems().values()]
         problems += [Problem(old.source, f"has {unlisted:,} more problems, which are not listed")] * (unlisted > 0)
         wanted = {file.hash for rank in catalog.ranks.values() for file in rank.graphs}
         named = {catalog_key, "", *(key for page in pages for key in (page.key, page.checkpoint))}
@@ -82,40 +106,56 @@ class _Writer:
             finished=is_finished(catalog),
             diagnosis=fold.VERSION,
             indexing=len(wanted - catalog.graphs.keys()),
-            findings=state.findings(),
+            findings=joined(state.findings(), alerts.findings()),
             problems=problems,
-            caveats=state.caveats,
+            caveats=state.caveats + alerts.caveats(catalog.active),
+            watchpoints={name: total.counts for name, total in sorted(alerts.totals.items())},
+            unread_watchpoints=list(alerts.problems()),
             retired=sorted(unnamed | self._revision.retired),
         )
 
-    def _pages(self) -> tuple[list[PageRef], fold.State]:
+    def _pages(self) -> tuple[list[PageRef], Checkpoint]:
         """Replays from the first page that changed."""
         revision, refs = self._revision, self._snapshot.manifest.pages
         catalog, before = revision.catalog, self._snapshot.catalog
+        regrouped = (expected_ranks(catalog), is_finished(catalog)) != (expected_ranks(before), is_finished(before))
         start = min(revision.changed, default=len(refs))
-        state = self._checkpoint(refs[start - 1]).state if start else fold.State()
-        if state is None:
-            start, state = 0, fold.State()
+        if catalog.watchpoints != before.watchpoints or (regrouped and "ranks" in catalog.groups.values()):
+            start = 0
+        folds = self._checkpoint(refs[start - 1]) if start else None
+        if folds is None:
+            start, folds = 0, Checkpoint()
         pages = refs[:start]
-        if (expected_ranks(catalog), is_finished(catalog)) != (expected_ranks(before), is_finished(before)):
+        if regrouped:
             pages = [replace(ref, tally=tally_of(revision.page(at), catalog)) for at, ref in enumerate(pages)]
 
         reading = Reading(self._blobs, self._keys)
         for number in range(start, revision.page_count):
             ref = refs[number] if refs else PageRef(0, "")
-            known = self._checkpoint(ref).conclusions
-            for first, page in _split(ref.first, revision.page(number)):
-                checkpoint = self._write("checkpoint", fold.fold_page(state, page, reading, known))
-                key = self._write("page", page) if number in revision.changed else ref.key
-                pages.append(PageRef(first, key, checkpoint, tally_of(page, catalog)))
-        return pages, state
+            known = self._checkpoint(ref) or Checkpoint()
+            for first, found in _split(ref.first, revision.page(number)):
+                page = self._planned(found, folds.plan)
+                folds.conclusions = fold.fold_page(folds.state, page, reading, known.conclusions)
+                folds.alerts.fold(page, catalog, self._snapshot, known.alerts.firsts)
+                key = self._write("page", page) if number in revision.changed or page != found else ref.key
+                pages.append(PageRef(first, key, self._write("checkpoint", folds), tally_of(page, catalog)))
+        return pages, folds
 
-    def _checkpoint(self, ref: PageRef) -> fold.Checkpoint:
-        """One with no state if it is of other rules, or lost."""
+    def _planned(self, page: Page, plan: Plan) -> Page:
+        checks = plan.fold(page, self._revision.catalog, self._snapshot.manifest.revision + 1)
+        old, new = (
+            {self._keys.hits(each) for step in steps.values() for each in step if each.result}
+            for steps in (page.checks, checks)
+        )
+        self._revision.retired |= old - new
+        return replace(page, checks=checks)
+
+    def _checkpoint(self, ref: PageRef) -> Checkpoint | None:
+        """None if it is of other rules, or lost."""
         if ref.checkpoint and self._snapshot.manifest.diagnosis == fold.VERSION:
             with contextlib.suppress(StoreError):
-                return documents.read(self._blobs, ref.checkpoint, fold.Checkpoint)
-        return fold.Checkpoint(None, fold.Conclusions())
+                return documents.read(self._blobs, ref.checkpoint, Checkpoint)
+        return None
 
     def _write(self, kind: str, record: object) -> str:
         self.written.append(self._keys.new_index(kind))
@@ -132,5 +172,7 @@ def _split(first: int, page: Page) -> Iterator[tuple[int, Page]]:
         piece.steps[step] = ranks
         if step in page.closed:
             piece.closed[step] = page.closed[step]
+        if step in page.checks:
+            piece.checks[step] = page.checks[step]
         held += len(ranks)
     yield first, piece

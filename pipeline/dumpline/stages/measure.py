@@ -9,7 +9,7 @@ from dumpline.formats.failures import UNREADABLE, problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import Batch, Caveat, Chunks, Record, Reported, is_float
+from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported, is_float
 from dumpline.model.verdict import Problem
 from dumpline.query.objects import read_flows
 from dumpline.results import inbox
@@ -29,6 +29,7 @@ def measure(context: Context, job: Job) -> list[Job]:
     tables: list[pa.Table] = []
     problems: list[Problem] = []
     caveats: list[str] = []
+    overflows: list[str] | None = None
     for item in step_reader(artifact)(artifact, source, flows):
         if type(item) is Record:
             identity, path, (dtype, shape, values), details = item
@@ -42,6 +43,8 @@ def measure(context: Context, job: Job) -> list[Job]:
             tables += [build_segment(job.rank, job.step, rows)] if rows else []
             tables.append(batch_segment(job.rank, job.step, item.columns))
             rows = []
+        elif isinstance(item, Overflows):
+            overflows = [*(overflows or ()), *item.nodes]
         elif isinstance(item, Caveat):
             caveats.append(item.text)
         elif isinstance(item, Problem):
@@ -58,7 +61,7 @@ def measure(context: Context, job: Job) -> list[Job]:
         problems += _unknown(table, kinds == 0)
     retry = len(flows) < len(artifact.graphs) or any(each.reason.startswith(UNREADABLE) for each in problems)
     listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
-    summary = Summary(count, layout, non_finite, pattern, listed, unlisted, caveats, retry)
+    summary = Summary(count, layout, non_finite, pattern, listed, unlisted, caveats, retry, overflows=overflows)
     inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary))))
     return [Job(job.run, "diagnose")]
 

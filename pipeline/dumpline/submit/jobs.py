@@ -4,12 +4,16 @@ from dumpline.blobs.contract import Blobs
 from dumpline.formats.contract import FoundStep
 from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
+from dumpline.results.checks import Check, Reach
 from dumpline.results.layout import Keys
-from dumpline.results.records import Part, RankStep
+from dumpline.results.records import Catalog, Page, Part, RankStep
 from dumpline.results.revision import Revision, latest
+from dumpline.results.snapshot import Snapshot
 
 MEASURE_VERSION = 1
 """Raise it when the same files would give other rows: they are then measured again when next offered."""
+STEPS_PER_JOB: dict[Reach, int] = {"statistics": 32, "values": 1, "ranks": 1}
+"""Of a link job. One job at a time follows a rank's history."""
 
 
 def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
@@ -27,6 +31,7 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
         for number in range(revision.page_count):
             failed = (each for each in revision.page(number).closed.values() if each.failure)
             jobs += [Job(keys.run, "close", each.digest, step=each.step) for each in failed]
+            jobs += link_jobs(keys.run, revision.page(number), catalog, again=True)
         return [*jobs, Job(keys.run, "diagnose")]
 
     return latest(blobs, keys, read)
@@ -39,3 +44,32 @@ def digest_of(step: FoundStep) -> str:
 def measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
     after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
     return [Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after) for part in parts]
+
+
+def link_jobs(run: str, page: Page, catalog: Catalog, *, again: bool = False) -> list[Job]:
+    """A job's first step is the same however much of its work is ready, so that asking twice makes one job.
+
+    `again` includes the checks that were given up.
+    """
+    groups, steps = catalog.groups, sorted(page.steps)
+    jobs: dict[Job, None] = {}
+    for at, step in enumerate(steps):
+        for check in page.checks.get(step, ()):
+            if check.group in groups and (check.is_open if again else check.result is None):
+                size = STEPS_PER_JOB.get(groups[check.group])
+                jobs[Job(run, "link", check.group, step=steps[at - at % size] if size else 0, rank=check.rank)] = None
+    return list(jobs)
+
+
+def checks_of(snapshot: Snapshot, job: Job) -> list[Check]:
+    """Those that a link job has yet to make."""
+    if job.digest not in snapshot.catalog.groups:
+        return []
+    if size := STEPS_PER_JOB.get(snapshot.catalog.groups[job.digest]):
+        pages = [snapshot.page(snapshot.page_number(job.step))]
+    else:
+        failed = bool(snapshot.manifest.unread_watchpoints)
+        pages = [snapshot.page(at) for at, ref in enumerate(snapshot.manifest.pages) if ref.tally.to_check or failed]
+    steps = [(page, step) for page in pages for step in sorted(page.steps) if step >= job.step][:size]
+    checks = (each for page, step in steps for each in page.checks.get(step, ()))
+    return [each for each in checks if each.place == (job.digest, job.rank) and each.is_open]

@@ -9,22 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dumpline.results.segments import IDENTITY, SCHEMA
+from dumpline.results.hits import HITS, UNCHECKED
+from dumpline.results.segments import IDENTITY
 from dumpline.watchpoints.judgement import Judgement
 from dumpline.watchpoints.reasons import Reason, explain
 from dumpline.watchpoints.rows import Floats, Ints, Rows, flag
 from dumpline.watchpoints.watchpoint import Watchpoint
-
-_PLACE = ["rank", "step", *IDENTITY]
-_SHARED = [
-    *((name, pa.string()) for name in ("watchpoint", "condition", "severity")),
-    *(SCHEMA.field(name) for name in _PLACE),
-    ("previous_step", pa.int64()),
-]
-HITS = pa.schema([*_SHARED, ("parameter", pa.string()), ("threshold", pa.float64()), ("actual", pa.float64())])
-"""A row for each threshold that a tensor crossed. `previous_step` is what a change was measured from."""
-UNCHECKED = pa.schema([*_SHARED, ("code", pa.int64()), ("reason", pa.string())])
-"""`code` has the bits of `Reason`. A row with no node stands for all that the watchpoint selects in a rank's step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,15 +33,6 @@ def merged(results: Iterable[Results]) -> Results:
         selected.update(each.selected)
     hits, unchecked = [each.hits for each in every], [each.unchecked for each in every]
     return Results(pa.concat_tables(hits), pa.concat_tables(unchecked), dict(selected))
-
-
-def idle(watchpoints: Sequence[Watchpoint], selected: dict[str, int]) -> list[str]:
-    """A sentence for each watchpoint that selected nothing, given the counts of a whole run."""
-    return [
-        f"Watchpoint {each.name!r} selects no tensor. It asks for {each.selection.describe()}."
-        for each in watchpoints
-        if not each.optional and not selected.get(each.name)
-    ]
 
 
 class Collector:
@@ -112,7 +93,7 @@ class Collector:
         return [
             *(pa.array([getattr(each, name) for each in watchpoints]).take(source) for name in names),
             *table.select(["rank", "step"]).take(at).columns,
-            *table.select(IDENTITY).take(pa.array(at, mask=nameless)).columns,
+            *table.select(["order", *IDENTITY]).take(pa.array(at, mask=nameless)).columns,
             pa.repeat(pa.scalar(self._previous_step, pa.int64()), len(at)),
         ]
 

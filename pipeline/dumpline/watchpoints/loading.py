@@ -1,14 +1,13 @@
 """Watchpoint files, in YAML or JSON."""
 
 import difflib
-import json
 import os
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, ValidationError
 
 from dumpline.errors import BadArgument
+from dumpline.submit.watchpoints import MAX_WATCHPOINTS
 from dumpline.watchpoints.conditions import CONDITIONS
 from dumpline.watchpoints.document import MAX_BYTES, BadDocument, Document, Path, parse
 from dumpline.watchpoints.fields import Model, any_case
@@ -16,7 +15,6 @@ from dumpline.watchpoints.mistakes import mistakes, not_one_of, shown
 from dumpline.watchpoints.recommended import recommended
 from dumpline.watchpoints.watchpoint import Watchpoint
 
-MAX_WATCHPOINTS = 256
 _MAX_LISTED = 10
 
 
@@ -57,19 +55,6 @@ def parse_watchpoints(data: bytes, source: str) -> tuple[Watchpoint, ...]:
         more = [f"There are {len(lines) - _MAX_LISTED:,} more."] * (len(lines) > _MAX_LISTED)
         raise BadArgument("\n".join(lines[:_MAX_LISTED] + more))
     return watchpoints
-
-
-def encode_watchpoints(watchpoints: Sequence[Watchpoint]) -> bytes:
-    """JSON that spells out every default, so that it means the same to a later release."""
-    return json.dumps([each.model_dump(mode="json") for each in watchpoints]).encode()
-
-
-def decode_watchpoints(data: bytes) -> tuple[Watchpoint, ...]:
-    """The reverse of `encode_watchpoints`, free of a file's limits. Raises ValueError if it is damaged."""
-    try:
-        return tuple(CONDITIONS[each["condition"]].model_validate(each) for each in json.loads(data))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"These are not watchpoints that this release knows: {error!r}") from None
 
 
 def _validated(document: Document) -> tuple[tuple[Watchpoint, ...], list[tuple[Path, str]]]:

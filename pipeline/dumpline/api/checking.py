@@ -1,0 +1,45 @@
+"""Changing a run's watchpoints, before its steps arrive or afterwards."""
+
+from collections.abc import Collection
+
+from dumpline.api.engines import open_engine
+from dumpline.api.progress import progress_bar
+from dumpline.api.run import Run
+from dumpline.api.stores import Location, open_store
+from dumpline.model.jobs import Job
+from dumpline.results.checks import Watched
+from dumpline.results.layout import Keys
+from dumpline.submit.watchpoints import change_watchpoints
+
+
+def check(
+    run: str,
+    watchpoints: Location | None = None,
+    *,
+    remove: str | Collection[str] = (),
+    store: Location | None = None,
+    broker: str | None = None,
+    concurrency: int | None = None,
+    progress: bool = False,
+) -> Run:
+    """Checks a stored run against more watchpoints, and returns it once that is done.
+
+    `watchpoints` is a YAML or JSON file, or `"recommended"`. Each replaces any that the run has of the same name.
+    `remove` names those to drop, with their hits. The other arguments are those of `analyze`.
+    """
+    wanted, opened = read_watchpoints(watchpoints), open_store(store)
+    entry = opened.find(run)
+    with progress_bar(progress) as report, open_engine(opened, store, broker, concurrency) as engine:
+        change_watchpoints(opened.blobs, Keys(entry.id), wanted, [remove] if isinstance(remove, str) else remove)
+        engine.enqueue([Job(entry.id, "diagnose")])
+        engine.drain(entry.id, report)
+    return Run(opened, entry)
+
+
+def read_watchpoints(source: Location | None) -> list[Watched]:
+    if source is None:
+        return []
+    from dumpline.watchpoints.loading import load_watchpoints  # slow to import
+    from dumpline.watchpoints.storing import to_stored
+
+    return [to_stored(each) for each in load_watchpoints(source)]

@@ -1,0 +1,128 @@
+"""What watchpoints add to a verdict: a finding at each one's first hit, and word of what could not be checked."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+
+import pyarrow.compute as pc
+
+from dumpline.graph.stacks import user_frame
+from dumpline.model.verdict import Finding, Problem
+from dumpline.query.objects import read_flows, read_hits
+from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
+from dumpline.results.records import Catalog, Page
+from dumpline.results.snapshot import Snapshot
+from dumpline.watchpoints.reasons import Reason, explain
+
+_EXPECTED = Reason.NAN | Reason.INF | Reason.PREVIOUS_NON_FINITE | Reason.NO_PREVIOUS | Reason.SHORT_HISTORY
+"""Every run begins with no past, and non-finite values are reported anyway."""
+_COMPARISONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+_EVIDENCE = ("watchpoint", "condition", "parameter", "threshold", "actual", "side", "slot", "previous_step")
+
+
+@dataclass(slots=True)
+class Total:
+    """One watchpoint's results so far."""
+
+    counts: Counts = field(default_factory=Counts)
+    first: Finding | None = None
+    ranks: list[int] = field(default_factory=list)
+    last_step: int = 0
+    problem: Problem | None = None
+
+
+@dataclass(slots=True)
+class Alerts:
+    """The state of a fold over steps in order."""
+
+    totals: dict[str, Total] = field(default_factory=dict)
+    firsts: dict[str, Finding] = field(default_factory=dict)
+    """The first hits within the last page, by where they were read, so that a replay needn't read them again."""
+
+    def fold(self, page: Page, catalog: Catalog, snapshot: Snapshot, known: dict[str, Finding]) -> None:
+        self.firsts, members = {}, catalog.members
+        for check in (each for _, checks in sorted(page.checks.items()) for each in checks):
+            for name in members[check.group] if check.result else ():
+                total = self.totals.setdefault(name, Total())
+                if _add(total, check, name) and total.first is None:
+                    where = f"{snapshot.keys.hits(check)}|{name}"
+                    total.first = self.firsts[where] = known.get(where) or _first_hit(snapshot, page, check, name)
+
+    def findings(self) -> list[Finding]:
+        found = [_with_spread(each.first, each) for _, each in sorted(self.totals.items()) if each.first]
+        return sorted(found, key=lambda each: (each.step, each.evidence["order"], each.rank))
+
+    def problems(self) -> dict[str, Problem]:
+        """By watchpoint."""
+        return {name: each.problem for name, each in sorted(self.totals.items()) if each.problem}
+
+    def caveats(self, watchpoints: list[Watched]) -> list[str]:
+        sentences = []
+        for each in watchpoints:
+            counts = self.totals.get(each.name, Total()).counts
+            if each.selects and each.name in self.totals and not counts.selected:
+                sentences.append(f"Watchpoint {each.name!r} selects no tensor. It asks for {each.selects}.")
+            elif counts.reasons & ~_EXPECTED or 0 < counts.selected == counts.unchecked:
+                sentences.append(f"Watchpoint {each.name!r} could not check some tensors: {explain(counts.reasons)}.")
+        return sentences
+
+
+def joined(diagnosed: list[Finding], hits: list[Finding]) -> list[Finding]:
+    """A hit follows the diagnosis's findings of its severity, unless it is a fault at an earlier step than they."""
+    onset = min((each.step for each in diagnosed if each.severity == "fault"), default=0)
+    early = [each for each in hits if each.severity == "fault" and each.step < onset]
+    rest = diagnosed + [each for each in hits if each not in early]
+    return early + sorted(rest, key=lambda each: ("fault", "warning", "note").index(each.severity))
+
+
+def _add(total: Total, check: Check, name: str) -> bool:
+    """Whether the watchpoint hit."""
+    assert check.result
+    old, new = total.counts, check.result.counts.get(name, Counts())
+    sums = old.selected + new.selected, old.hits + new.hits, old.unchecked + new.unchecked
+    total.counts = Counts(*sums, old.reasons | new.reasons)
+    if check.result.failure and not total.problem:
+        place = f"rank {check.rank}, " * (check.rank != ALL_RANKS) + f"step {check.step}"
+        total.problem = Problem(place, f"was not checked for watchpoint {name!r}: {check.result.failure}")
+    if check.result.lost and new.reasons & Reason.NO_VALUES and not total.problem:
+        path, reason = check.result.lost
+        total.problem = Problem(path, f"is needed by watchpoint {name!r}, and {reason}")
+    if new.hits:
+        total.last_step = check.step
+        total.ranks += [check.rank] * (check.rank != ALL_RANKS and check.rank not in total.ranks)
+    return new.hits > 0
+
+
+def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Finding:
+    table = read_hits(snapshot.blobs, snapshot.keys, check)
+    hit = table.filter(pc.and_(pc.equal(table["watchpoint"], name), table["code"].is_null())).slice(0, 1).to_pylist()[0]
+    flow = read_flows(snapshot.blobs, snapshot.keys, page.steps[check.step][hit["rank"]].graphs).get(hit["graph"])
+    node = flow.graph.positions.get(hit["node"]) if flow else None
+    frame = user_frame(flow.graph.stacks[node]) if flow and node is not None else None
+    summary = f"Watchpoint {name!r} hit: {_comparison(hit['parameter'], hit['threshold'], hit['actual'])}"
+    if hit["previous_step"] is not None:
+        summary += f", against step {hit['previous_step']}"
+    evidence = {key: _in_json(hit[key]) for key in (*_EVIDENCE, "order")}
+    return Finding(
+        "watchpoint", hit["severity"], hit["rank"], hit["step"], hit["node"], frame and str(frame), summary, evidence
+    )
+
+
+def _comparison(parameter: str, threshold: float | None, actual: float | None) -> str:
+    statistic, _, operator = parameter.rpartition("_")
+    if threshold is None or actual is None:
+        return "it holds NaN or Inf" if statistic == "non_finite_count" else parameter.replace("_", " ")
+    if operator in _COMPARISONS:
+        return f"{statistic} is {actual:.6g}, {_COMPARISONS[operator]} {threshold:g}"
+    return f"{actual:.6g}, with {parameter} {threshold:g}"
+
+
+def _in_json(value: object) -> object:
+    """The store's JSON would turn an infinite ratio into null."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _with_spread(first: Finding, total: Total) -> Finding:
+    ranks = sorted({first.rank, *total.ranks})
+    spread = {"hits": total.counts.hits, "ranks": ranks, "last_step": total.last_step}
+    return replace(first, evidence=first.evidence | {"spread": spread})

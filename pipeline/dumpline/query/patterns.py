@@ -1,0 +1,20 @@
+"""Matching nodes' names against text with wildcards, in time that is linear in both."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dumpline.errors import BadArgument
+
+MAX_PATTERN = 4_096
+# With no graph, a dump's names have `_` for both `/` and `.`.
+_WILD = {"*": ".*", "?": ".", "/": "[/_]", ".": "[._]"}
+
+
+def matching(names: pa.ChunkedArray, match: str) -> pa.ChunkedArray:
+    """Where any part of a name fits, in any letter case."""
+    if len(match) > MAX_PATTERN:
+        raise BadArgument(f"The text to match has {len(match):,} characters; the limit is {MAX_PATTERN:,}.")
+    pattern = "".join(_WILD.get(each) or f"\\x{{{ord(each):x}}}" for each in re.sub(r"\*+", "*", match))
+    return pc.match_substring_regex(names, pattern, ignore_case=True)

@@ -1,0 +1,94 @@
+"""The stored records of watchpoints: their definitions, and how checking them ended."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dumpline.model.verdict import Severity
+
+Reach = Literal["statistics", "values", "history", "ranks"]
+"""What a group reads: a rank's step, its raw values too, all of a rank's steps in order, or a step on all ranks."""
+ALL_RANKS = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Watched:
+    """A run's watchpoint. One with no group has been removed."""
+
+    name: str
+    stamp: int
+    group: str = ""
+    """Shared by those that were added together and are checked together."""
+    reach: Reach = "statistics"
+    severity: Severity = "fault"
+    definition: str = ""
+    """As JSON."""
+    selects: str = ""
+    """Its selection in words, unless it may select nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    selected: int = 0
+    hits: int = 0
+    unchecked: int = 0
+    reasons: int = 0
+    """The bits of every reason for which a tensor went unchecked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    counts: dict[str, Counts] = field(default_factory=dict)
+    """By watchpoint."""
+    lost: tuple[str, str] | None = None
+    """The first file that could not be read again, and why."""
+    failure: str = ""
+
+    @property
+    def has_rows(self) -> bool:
+        return any(each.hits or each.unchecked for each in self.counts.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One group at one step of one rank, or of all."""
+
+    group: str
+    step: int
+    rank: int
+    digest: str
+    """Of all that it reads."""
+    revision: int
+    """The one that called for it, so that a key is never used again once it is deleted."""
+    previous: int | None = None
+    """The rank's last step before this one that has tensors."""
+    result: Checked | None = None
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.group, self.rank
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a job could give it a result, or a better one."""
+        return self.result is None or bool(self.result.failure)
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What a group of history watchpoints remembers of a rank, after the check with this step and digest."""
+
+    group: str
+    rank: int
+    step: int
+    digest: str
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Linked:
+    """How one link job ended."""
+
+    checks: list[Check]
+    memory: Memory | None = None
+    replaces: str = ""
+    """The key of the memory that the run had when the job began."""

@@ -1,0 +1,31 @@
+"""Watchpoints to and from the form in which a run keeps them."""
+
+import json
+from collections.abc import Iterable
+
+from dumpline.errors import StoreError
+from dumpline.results.checks import Reach, Watched
+from dumpline.watchpoints.conditions import CONDITIONS
+from dumpline.watchpoints.watchpoint import Need, Watchpoint
+
+_REACHES: dict[Need, Reach] = {"values": "values", "change": "values", "history": "history", "ranks": "ranks"}
+
+
+def to_stored(watchpoint: Watchpoint) -> Watched:
+    """It spells out every default, so that it means the same to a later release."""
+    return Watched(
+        watchpoint.name,
+        stamp=0,
+        reach=_REACHES.get(watchpoint.need, "statistics"),
+        severity=watchpoint.severity,
+        definition=json.dumps(watchpoint.model_dump(mode="json")),
+        selects="" if watchpoint.optional else watchpoint.selection.describe(),
+    )
+
+
+def from_stored(stored: Iterable[Watched]) -> list[Watchpoint]:
+    try:
+        definitions = [json.loads(each.definition) for each in stored]
+        return [CONDITIONS[each["condition"]].model_validate(each) for each in definitions]
+    except (KeyError, ValueError) as error:
+        raise StoreError(f"The run has a watchpoint that this release doesn't know. Upgrade it. {error}") from None
