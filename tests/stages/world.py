@@ -136,6 +136,7 @@ def unnamed(world):
         for part in entry.parts:
             named.add(keys.segment(entry.step, entry.rank, part.digest, part.stamp))
             named.add(keys.descriptor(part.digest, part.stamp))
+    named |= {keys.hits(each) for each in snapshot.checks()} | {each.key for each in snapshot.catalog.memories}
     for content_hash in snapshot.catalog.graphs:
         named |= {keys.graph(content_hash), keys.descriptor(content_hash, 0)}
     return {key for key in world.objects if key.startswith(keys.root)} - named

@@ -30,7 +30,7 @@ class Step:
                 values = np.asarray(values)
                 rows.append((identity, name, values.dtype.name, values.shape, kernel.measure_array(values), None))
             self.arrays.append(values)
-        self.table = build_segment(rank, step, rows).select(COLUMNS)
+        self.table = build_segment(rank, step, rows).select(COLUMNS).append_column("order", [np.arange(len(rows))])
 
     def read(self, row):
         """In chunks that split elements."""

@@ -10,10 +10,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dumpline.errors import BadArgument
+from dumpline.errors import BadArgument, StoreError
+from dumpline.results.checks import Watched
 from dumpline.watchpoints.conditions import CONDITIONS
-from dumpline.watchpoints.loading import decode_watchpoints, encode_watchpoints, load_watchpoints, parse_watchpoints
+from dumpline.watchpoints.loading import load_watchpoints, parse_watchpoints
 from dumpline.watchpoints.schema import json_schema
+from dumpline.watchpoints.storing import from_stored, to_stored
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs/watchpoints"
 SAMPLES = sorted(set(CONFIGS.iterdir()) - {CONFIGS / "schema.json"})
@@ -46,8 +48,8 @@ def test_the_published_schema_is_current():
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 def test_each_sample_loads_fits_the_schema_and_survives_being_stored(path):
     watchpoints = load_watchpoints(path)
-    stored = decode_watchpoints(encode_watchpoints(watchpoints))
-    assert stored == watchpoints and [each.digest for each in stored] == [each.digest for each in watchpoints]
+    stored = from_stored(map(to_stored, watchpoints))
+    assert tuple(stored) == watchpoints and [each.digest for each in stored] == [each.digest for each in watchpoints]
     # PyYAML follows YAML 1.1, in which 1e4 is text. Editors follow 1.2.
     document = yaml.safe_load(re.sub(r"(\d)e(\d)", r"\1.0e+\2", path.read_text()))
     jsonschema.validate(document, json_schema())
@@ -177,8 +179,8 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(cause):
 def test_a_missing_file_and_damaged_stored_watchpoints_are_named(tmp_path):
     with pytest.raises(BadArgument, match=r"gone\.yaml: No such file"):
         load_watchpoints(tmp_path / "gone.yaml")
-    with pytest.raises(ValueError, match="from_the_future"):
-        decode_watchpoints(b'[{"condition": "from_the_future"}]')
+    with pytest.raises(StoreError, match="from_the_future"):
+        from_stored([Watched("new", 1, definition='{"condition": "from_the_future"}')])
 
 
 @settings(max_examples=300)

@@ -4,7 +4,7 @@ import pytest
 
 from dumpline.watchpoints.checking import check_ranks, check_tensors
 from dumpline.watchpoints.folding import History, check_history
-from dumpline.watchpoints.hits import idle, merged
+from dumpline.watchpoints.hits import merged
 from dumpline.watchpoints.linking import check_change
 from dumpline.watchpoints.loading import load_watchpoints
 from tests.watchpoints.tables import Step, cells, joined, watch
@@ -64,14 +64,10 @@ def test_a_condition_looks_at_its_own_role_unless_another_is_given():
     assert cells(check_tensors(other, TABLE).hits, "node") == ["layers.1.weight", "layers.10.weight"]
 
 
-def test_a_watchpoint_that_selects_nothing_is_said_to_unless_it_is_only_recommended():
+def test_what_a_watchpoint_selects_is_counted_over_tables():
     watchpoints = watch("weight_overflow", name="typo", select={"glob": "*.wieght"}) + watch("tensor_overflow")
-    watchpoints += load_watchpoints("recommended")
     found = merged([check_tensors(watchpoints, TABLE), check_tensors(watchpoints, TABLE)])
-    assert found.selected["tensor_overflow"] == 14
-    assert idle(watchpoints, found.selected) == [
-        "Watchpoint 'typo' selects no tensor. It asks for glob *.wieght; role weight; side output."
-    ]
+    assert found.selected == {"typo": 0, "tensor_overflow": 14}
 
 
 def test_a_table_with_no_rows_gives_nothing():

@@ -4,8 +4,6 @@ import json
 import math
 from dataclasses import dataclass, field, replace
 
-import pyarrow.compute as pc
-
 from dumpline.graph.stacks import user_frame
 from dumpline.model.verdict import Finding, Problem
 from dumpline.query.objects import read_flows, read_hits
@@ -94,6 +92,8 @@ def _add(total: Total, check: Check, name: str) -> bool:
 
 
 def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Finding:
+    import pyarrow.compute as pc  # slow to import, and most runs have no hit
+
     table = read_hits(snapshot.blobs, snapshot.keys, check)
     hit = table.filter(pc.and_(pc.equal(table["watchpoint"], name), table["code"].is_null())).slice(0, 1).to_pylist()[0]
     flow = read_flows(snapshot.blobs, snapshot.keys, page.steps[check.step][hit["rank"]].graphs).get(hit["graph"])

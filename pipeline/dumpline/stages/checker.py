@@ -48,14 +48,14 @@ class Checker:
         records = [each.overflows for each in entry.summaries if each.overflows is not None]
         overflowed = {(entry.rank, entry.step): set().union(*records)} if records else None
         with contextlib.ExitStack() as stack:
-            now = before = stack.enter_context(rereading.Rereader(self._context, self._job.run, entry, table))
+            now = before = stack.enter_context(self._rereader(entry, table))
             results = [check_tensors(self._watchpoints, table, now.read if raw else None, overflowed)]
             if changes := [each for each in self._watchpoints if each.need == "change"]:
                 previous = None
                 if check.previous is not None:
                     earlier = self._entry(check.previous)
                     previous = self._table(earlier, raw)
-                    before = stack.enter_context(rereading.Rereader(self._context, self._job.run, earlier, previous))
+                    before = stack.enter_context(self._rereader(earlier, previous))
                 results.append(check_change(changes, table, previous, now.read, before.read))
             return self._stored(check, merged(results), now.lost or before.lost)
 
@@ -88,6 +88,9 @@ class Checker:
 
     def _entry(self, step: int) -> RankStep:
         return self._snapshot.page(self._snapshot.page_number(step)).steps[step][self._job.rank]
+
+    def _rereader(self, entry: RankStep, table: pa.Table) -> contextlib.closing[rereading.Rereader]:
+        return contextlib.closing(rereading.Rereader(self._context, self._job.run, entry, table))
 
     def _table(self, entry: RankStep, raw: bool = False) -> pa.Table:
         return read_rows(self._snapshot.blobs, self._snapshot.keys, entry, [*COLUMNS, *rereading.COLUMNS * raw])

@@ -1,13 +1,12 @@
 """The raw values of a rank's step, read again for a watchpoint and checked against what was measured."""
 
 import bisect
-import contextlib
 import io
-from collections import Counter
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import accumulate
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -32,44 +31,60 @@ COLUMNS = ("path", "details", "histogram_bins")
 _CHANGED = "has changed since it was measured"
 
 
-class Rereader(contextlib.ExitStack):
+class Rereader:
     """`table` holds the entry's rows. A tensor is valid until the next is asked for."""
 
     def __init__(self, context: Context, run: str, entry: RankStep, table: pa.Table) -> None:
-        super().__init__()
         self._context, self._run, self._entry, self._table = context, run, entry, table
-        self._ends = list(accumulate(part.summary.rows if part.summary else 0 for part in entry.parts))
+        self._ends = list(itertools.accumulate(part.summary.rows if part.summary else 0 for part in entry.parts))
         self._parts: dict[int, tuple[Artifact, Source, dict[str, int]]] = {}
-        self._open: tuple[str, ReadRange] | None = None
+        self._open: tuple[str, ReadRange, BinaryIO] | None = None
         self.lost: Problem | None = None
         """The first file that had values and no longer gives them."""
 
     def read(self, row: int) -> Tensor | None:
-        if (found := self._rows[row]) is None:
+        kept, paths, nodes, fingerprints = self._columns
+        if not kept[row]:
             return None
-        path, node, repeat, fingerprint = found
+        path, repeat = paths[row], self._repeats[row] if self._shares_files else 0
         artifact, source, files = self._part(bisect.bisect_right(self._ends, row))
         size = artifact.files.sizes[files[path]]
-        with self._noting(path):
-            placement = place_tensor(artifact, files[path], node, repeat, self._file(source, path, size), size)
-            layout = placement.layout
+        try:
+            read = self._file(source, path, size)
+            layout, read, _ = place_tensor(artifact, files[path], nodes[row], repeat, read, size)
             if layout.nbytes <= CHUNK_BYTES:
-                tensor = from_bytes(layout, memoryview(placement.read(0, layout.nbytes)))
+                tensor = from_bytes(layout, memoryview(read(0, layout.nbytes)))
             else:
-                tensor = from_stream(layout, stream_of(placement.read, layout.nbytes))
-        count = self._table["count"][row].as_py()
-        return tensor._replace(values=Chunks(count, self._verified(tensor, path, fingerprint)))
+                tensor = from_stream(layout, stream_of(read, layout.nbytes))
+            if isinstance(tensor.values, Chunks):
+                chunks = self._verified(tensor.dtype, tensor.values.chunks, path, fingerprints[row])
+                return tensor._replace(values=tensor.values._replace(chunks=chunks))
+            assert isinstance(tensor.values, memoryview)
+            if xxhash.xxh3_64_intdigest(_hashed(tensor.dtype, tensor.values)) != fingerprints[row]:
+                raise BadFile(_CHANGED)
+            return tensor
+        except (BadFile, OSError) as error:
+            raise self._noted(path, error) from None
+
+    def close(self) -> None:
+        if self._open:
+            self._open[2].close()
+        self._open = None
 
     @cached_property
-    def _rows(self) -> list[tuple[str, str, int, int] | None]:
-        """Each row's file, node, count of earlier namesakes in that file, and fingerprint."""
-        seen: Counter[tuple[str, str]] = Counter()
-        rows: list[tuple[str, str, int, int] | None] = []
-        columns = (self._table[name].to_pylist() for name in ("path", "node", "fingerprint"))
-        for kept, path, node, fingerprint in zip(has_values(self._table), *columns, strict=True):
-            rows.append((path, node, seen[path, node], fingerprint) if kept else None)
-            seen[path, node] += 1
-        return rows
+    def _columns(self) -> tuple[list[Any], ...]:
+        names = ("path", "node", "fingerprint")
+        return has_values(self._table).tolist(), *(self._table[name].to_pylist() for name in names)
+
+    @cached_property
+    def _shares_files(self) -> bool:
+        return len(set(self._columns[1])) < self._table.num_rows
+
+    @cached_property
+    def _repeats(self) -> list[int]:
+        """For each row, the count of earlier namesakes in its file."""
+        counters: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
+        return [next(counters[each]) for each in zip(*self._columns[1:3], strict=True)]
 
     def _part(self, number: int) -> tuple[Artifact, Source, dict[str, int]]:
         if number not in self._parts:
@@ -81,29 +96,28 @@ class Rereader(contextlib.ExitStack):
     def _file(self, source: Source, path: str, size: int) -> ReadRange:
         if self._open is None or self._open[0] != path:
             self.close()
-            self._open = None
-            small = size <= CHUNK_BYTES
-            stream = io.BytesIO(source.read(path, size)) if small else self.enter_context(source.open(path))
-            self._open = path, partial(_range, stream)
+            stream = io.BytesIO(source.read(path, size)) if size <= CHUNK_BYTES else source.open(path)
+            self._open = path, partial(_range, stream), stream
         return self._open[1]
 
-    def _verified(self, tensor: Tensor, path: str, fingerprint: int) -> Iterator[memoryview]:
-        assert isinstance(tensor.values, Chunks | memoryview)
+    def _verified(self, dtype: str, chunks: Iterator[memoryview], path: str, fingerprint: int) -> Iterator[memoryview]:
         state = xxhash.xxh3_64()
-        with self._noting(path):
-            for chunk in tensor.values.chunks if isinstance(tensor.values, Chunks) else [tensor.values]:
-                state.update((np.frombuffer(chunk, np.uint8) > 0).data if tensor.dtype == "bool" else chunk)
+        try:
+            for chunk in chunks:
+                state.update(_hashed(dtype, chunk))
                 yield chunk
             if state.intdigest() != fingerprint:
                 raise BadFile(_CHANGED)
-
-    @contextlib.contextmanager
-    def _noting(self, path: str) -> Iterator[None]:
-        try:
-            yield
         except (BadFile, OSError) as error:
-            self.lost = self.lost or problem_of(path, error)
-            raise BadFile(str(error)) from None
+            raise self._noted(path, error) from None
+
+    def _noted(self, path: str, error: BadFile | OSError) -> BadFile:
+        self.lost = self.lost or problem_of(path, error)
+        return BadFile(str(error))
+
+
+def _hashed(dtype: str, chunk: memoryview) -> memoryview:
+    return (np.frombuffer(chunk, np.uint8) > 0).data if dtype == "bool" else chunk
 
 
 def _range(stream: BinaryIO, start: int, length: int) -> bytes:

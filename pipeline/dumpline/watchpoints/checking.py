@@ -25,8 +25,8 @@ def check_tensors(
 ) -> Results:
     """Checks each row alone, so the table may hold any ranks and steps.
 
-    `read` is asked for the rows of `rows_to_read`, in order. `overflowed` has, by rank and step, the nodes that the
-    device's overflow records name; it is None if the dump has no such records.
+    `read` is asked, in order, for the rows whose statistics don't suffice. `overflowed` has, by rank and step, the
+    nodes that the device's overflow records name; it is None if the dump has no such records.
     """
     found = Collector(table)
     wanted = [(each, found.select(each)) for each in watchpoints if each.need in _ALONE]
@@ -45,17 +45,6 @@ def check_tensors(
         elif isinstance(watchpoint, OnStatistics) and len(rows):
             found.add(watchpoint, rows, watchpoint.judge(rows))
     return found.results()
-
-
-@np.errstate(all="ignore")
-def rows_to_read(watchpoints: Sequence[Watchpoint], table: pa.Table) -> Ints:
-    """The rows for which the statistics don't suffice. With none, `check_tensors` needs no dump."""
-    found, needed = Collector(table), np.zeros(table.num_rows, bool)
-    for watchpoint in watchpoints:
-        if isinstance(watchpoint, OnValues):
-            rows = found.select(watchpoint)
-            needed[rows.at[_uncounted(rows, watchpoint.known_count(rows))]] = True
-    return np.flatnonzero(needed)
 
 
 @np.errstate(all="ignore")

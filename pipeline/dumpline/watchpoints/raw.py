@@ -8,7 +8,7 @@ import pyarrow as pa
 from dumpline.errors import BadFile
 from dumpline.kernel.change_reference import widened
 from dumpline.kernel.dtypes import elements, itemsize
-from dumpline.model.tensors import Chunks, Reported, Tensor
+from dumpline.model.tensors import Reported, Tensor
 from dumpline.watchpoints.rows import Floats
 
 Reader = Callable[[int], Tensor | None]
@@ -20,15 +20,16 @@ LOST = (BadFile, FileNotFoundError)
 _PIECE = 2**16
 
 
-def open_row(table: pa.Table, row: int, read: Reader | None) -> tuple[str, Iterator[memoryview]]:
+def open_row(table: pa.Table, row: int, read: Reader | None) -> tuple[str, Iterable[memoryview]]:
     """The row's dtype and the chunks of its bytes. Raises one of LOST, at once or while they are read."""
     tensor = read(row) if read else None
     if tensor is None or isinstance(tensor.values, Reported):
         raise BadFile("has no values")
-    chunks = tensor.values.chunks if isinstance(tensor.values, Chunks) else [tensor.values]
     if tensor.dtype != table["dtype"][row].as_py():
         raise BadFile("has changed its type")
-    return tensor.dtype, _exactly(chunks, table["count"][row].as_py() * itemsize(tensor.dtype))
+    if isinstance(tensor.values, memoryview):
+        return tensor.dtype, [tensor.values]
+    return tensor.dtype, _exactly(tensor.values.chunks, table["count"][row].as_py() * itemsize(tensor.dtype))
 
 
 def pieces(dtype: str, chunks: Iterable[memoryview]) -> Iterator[Floats]:

@@ -6,6 +6,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, Any
 
 from dumpline.errors import BadFile
@@ -21,6 +22,8 @@ MAX_INDEX_BYTES = 100_000_000
 MAX_INFLATION = 1100
 """Deflate cannot pack tighter than about 1,032 to 1, so an archive that claims more has overlapping members."""
 
+_OPEN_FILES = 8
+"""Directories kept, each for one opening of its file, so that placing all of a file's tensors parses it once."""
 _ZIP_END_BYTES = 22
 _ZIP_HEADER_BYTES = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
@@ -67,9 +70,8 @@ def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
 def place_in_npz(read: ReadRange, size: int, member: str, repeat: int) -> Placement:
     """`repeat` chooses among members of one name."""
     with _zip_damage():
-        archive = zipfile.ZipFile(stream_of(read, size))
-        entries = [entry for entry in archive.infolist() if entry.filename.removesuffix(".npy") == member]
-        if repeat >= len(entries):
+        archive, members = _npz_directory(read, size)
+        if repeat >= len(entries := members.get(member, [])):
             raise BadFile(f"has no tensor {member!r}")
         entry = entries[repeat]
         stream = archive.open(entry)
@@ -87,6 +89,15 @@ def place_in_npz(read: ReadRange, size: int, member: str, repeat: int) -> Placem
             return data
 
     return Placement(layout, inflate, compressed=True)
+
+
+@lru_cache(maxsize=_OPEN_FILES)
+def _npz_directory(read: ReadRange, size: int) -> tuple[zipfile.ZipFile, dict[str, list[zipfile.ZipInfo]]]:
+    archive = zipfile.ZipFile(stream_of(read, size))
+    members: dict[str, list[zipfile.ZipInfo]] = {}
+    for entry in archive.infolist():
+        members.setdefault(entry.filename.removesuffix(".npy"), []).append(entry)
+    return archive, members
 
 
 @contextlib.contextmanager
@@ -133,11 +144,15 @@ def safetensors_members(stream: IO[bytes], size: int) -> Iterator[Member]:
 
 
 def place_in_safetensors(read: ReadRange, size: int, member: str) -> Placement:
+    if (found := _safetensors_directory(read, size).get(member)) is None:
+        raise BadFile(f"has no tensor {member!r}")
+    return placed_at(_safetensors_layout(found[1]), read, found[0])
+
+
+@lru_cache(maxsize=_OPEN_FILES)
+def _safetensors_directory(read: ReadRange, size: int) -> dict[str, tuple[int, dict[str, Any]]]:
     length, entries = _safetensors_index(stream_of(read, size), size)
-    for offsets, name, entry in entries:
-        if name == member and offsets and offsets[0] >= 0:
-            return placed_at(_safetensors_layout(entry), read, 8 + length + offsets[0])
-    raise BadFile(f"has no tensor {member!r}")
+    return {name: (8 + length + offsets[0], entry) for offsets, name, entry in entries if offsets and offsets[0] >= 0}
 
 
 def _safetensors_index(stream: IO[bytes], size: int) -> tuple[int, list[tuple[tuple[int, ...], str, dict[str, Any]]]]:
