@@ -78,7 +78,7 @@ class Rereader:
 
     @cached_property
     def _shares_files(self) -> bool:
-        return len(set(self._columns[1])) < self._table.num_rows
+        return len(set(self._columns[1])) < len(self._columns[1])
 
     @cached_property
     def _repeats(self) -> list[int]:

@@ -27,9 +27,10 @@ def open_row(table: pa.Table, row: int, read: Reader | None) -> tuple[str, Itera
         raise BadFile("has no values")
     if tensor.dtype != table["dtype"][row].as_py():
         raise BadFile("has changed its type")
-    if isinstance(tensor.values, memoryview):
-        return tensor.dtype, [tensor.values]
-    return tensor.dtype, _exactly(tensor.values.chunks, table["count"][row].as_py() * itemsize(tensor.dtype))
+    size, values = table["count"][row].as_py() * itemsize(tensor.dtype), tensor.values
+    if isinstance(values, memoryview) and values.nbytes == size:
+        return tensor.dtype, [np.frombuffer(values, np.uint8).data]
+    return tensor.dtype, _exactly([values] if isinstance(values, memoryview) else values.chunks, size)
 
 
 def pieces(dtype: str, chunks: Iterable[memoryview]) -> Iterator[Floats]:
