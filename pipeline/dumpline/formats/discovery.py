@@ -10,18 +10,21 @@ from dumpline.formats.failures import is_litter, problem_of
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
 from dumpline.formats.mindspore.scan import MindSporeDump
+from dumpline.formats.msprobe.documents import DUMP
+from dumpline.formats.msprobe.scan import find_msprobe
 from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
 from dumpline.formats.passes.stages import why_skipped
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
-from dumpline.formats.recorded.scan import find_recording
+from dumpline.formats.recorded.scan import find_recording, refuse_one_file
 from dumpline.model.verdict import Problem
 
 MAX_DEPTH = 24
 _NEVER_DUMPS = {"node_modules", "site-packages", "dist-packages"}
 _LOOKED_FOR = (
     "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv), "
-    "no .npy, .npz or .safetensors file, and no compiler stages from save_graphs"
+    "no msprobe dump (stepN/rankN/dump.json), no .npy, .npz or .safetensors file, "
+    "and no compiler stages from save_graphs"
 )
 
 
@@ -29,7 +32,9 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
     """`path` is resolved. It may be a dump's root, a folder above it, one rank, one step or one file."""
     memo = memo or Memo()
     if source.is_file(path):
-        return _one_file(source, path)
+        return (
+            find_dump(source, posixpath.dirname(path), memo) if path.endswith(f"/{DUMP}") else _one_file(source, path)
+        )
     if rank := rank_around(source, path):
         return MindSporeDump(source, memo, path, [rank])
     try:
@@ -42,6 +47,10 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
     ranks, listings = _walk(source, memo, path)
     if recording := find_recording(source, memo, path, listings):
         return recording
+    if probed := find_msprobe(source, memo, path, listings):
+        if whole := [each.path for each in ranks if not each.loose]:
+            raise DumpNotFound(f"{path} holds an msprobe dump and a MindSpore dump, {whole[0]}. Name one of them")
+        return probed
     if ranks:
         return MindSporeDump(source, memo, path, _one_job(path, ranks), listings)
     if any(
@@ -107,6 +116,7 @@ def _one_job(path: str, ranks: list[RankFolder]) -> list[RankFolder]:
 
 def _one_file(source: Source, path: str) -> Dump:
     folder, name = posixpath.split(path)
+    refuse_one_file(path)
     if reason := why_skipped(path):
         raise DumpNotFound(f"{path} {reason}")
     if not (name.lower().endswith(SUFFIXES) or graph_format(name)):

@@ -1,0 +1,1 @@
+"""The dumps of msprobe, from PyTorch and from MindSpore."""

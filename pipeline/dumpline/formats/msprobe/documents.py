@@ -1,0 +1,52 @@
+"""The three JSON files of a rank's step."""
+
+from typing import Any
+
+from pydantic_core import from_json
+
+from dumpline.blobs.source import Source
+from dumpline.errors import BadFile
+
+DUMP, CONSTRUCT, STACK, TENSORS, ERRORS = (
+    "dump.json",
+    "construct.json",
+    "stack.json",
+    "dump_tensor_data",
+    "dump_error_info.log",
+)
+MAX_BYTES = 1 << 30
+KILLED = "Was the job killed, or is it still writing?"
+
+
+def read_bytes(source: Source, path: str, size: int) -> bytes:
+    if size > MAX_BYTES:
+        raise BadFile(f"has {size:,} bytes; the limit is {MAX_BYTES:,}")
+    return source.read(path, size)
+
+
+def read_object(source: Source, path: str, size: int) -> dict[str, Any]:
+    """Raises BadFile or OSError."""
+    data = read_bytes(source, path, size).removeprefix(b"\xef\xbb\xbf")
+    try:
+        found = from_json(data, allow_inf_nan=True)
+    except ValueError as error:
+        if str(error).startswith("EOF"):
+            raise BadFile(f"{'is cut short' if data else 'is empty'}. {KILLED}") from None
+        raise BadFile(f"is not JSON in UTF-8: {error}") from None
+    if not isinstance(found, dict):
+        raise BadFile("is not a JSON object")
+    return found
+
+
+def read_records(source: Source, path: str, size: int) -> dict[str, Any]:
+    """The records of a `dump.json` by name, in the order in which their calls ended. Raises BadFile or OSError."""
+    document = read_object(source, path, size)
+    if document.get("level") == "L2":
+        raise BadFile("is of level L2, which has no records. Dump with level L0, L1 or mix")
+    if document.get("task") == "structure":
+        raise BadFile("is of the task structure, which records no values. Dump with the task statistics or tensor")
+    if not isinstance(records := document.get("data"), dict):
+        raise BadFile('is not an msprobe dump: it has no "data" object')
+    if not records:
+        raise BadFile(f"holds no records. {KILLED}")
+    return records
