@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, kinds_in
-from dumpline.diagnosis.operators import UPDATES
+from dumpline.diagnosis.operators import UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.trace import Origin, trace
 from dumpline.diagnosis.wiring import wire
@@ -65,6 +65,8 @@ def _id(origin: Origin) -> str:
         return f"{origin.how}|{call.op_type if call else ''}|{origin.kinds}|{fate_of(origin)}"
     if origin.how == "state":
         return f"state|{origin.kinds == NEG_INF}"
+    if call and call.role == "optimizer" and is_hooked(call.op_type):  # it makes the same calls for each weight
+        return f"{origin.how}|optimizer"
     own = call and origin.how not in ("input", "constant")
     return f"{origin.how}|{call.key if call and own else origin.value.name}"
 
@@ -87,6 +89,8 @@ def _cause(
         ]
     if origin.mask:
         evidence["mask"] = origin.mask.value.name
+    if origin.how == "gap" and value.after:
+        evidence["after"] = describe(value.after)
     if own and own.role == "gradient" and (weight := _weight_of(own, flow)):
         evidence["weight"] = weight
     others = list(dict.fromkeys(each.value.name for each in origins if each.value.name != value.name))

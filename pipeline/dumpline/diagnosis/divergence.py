@@ -3,7 +3,7 @@
 from dumpline.diagnosis.agreement import tensor_ids
 from dumpline.diagnosis.causes import statistics_of
 from dumpline.diagnosis.flow import Row
-from dumpline.diagnosis.operators import COLLECTIVE, UPDATES
+from dumpline.diagnosis.operators import ALLOCATES, COLLECTIVE, UPDATES
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.splits import Split, Step, splits
 from dumpline.graph.dataflow import Dataflow
@@ -32,6 +32,8 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
         node = flow.graph.positions.get(row["node"]) if flow else None
         if flow and node is not None and row["side"] == "output" and not _is_used(flow, node, row["slot"]):
             continue  # holds whatever was in memory
+        if ALLOCATES.match(row["op_type"]):
+            continue
         if node is None and row["side"] == "output" and (row["slot"] or _is_scratch(row, split.tensor, step)):
             continue
         found.append((split, row, flow))

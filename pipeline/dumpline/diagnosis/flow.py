@@ -1,16 +1,19 @@
 """One rank's step as calls and the values that pass between them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from dumpline.model.tensors import is_float
+from dumpline.model.tensors import NAN, is_float
 from dumpline.results.segments import FLAGS
 
 Row = dict[str, Any]
-End = Literal["", "result", "state", "unseen"]
+End = Literal["", "result", "state", "unseen", "spared"]
+"""`spared` is `unseen` where the backward pass that followed was finite."""
 
 PHASES = {"constant": 0, "input": 0, "activation": 1, "gradient": 2, "optimizer": 3, "weight": 3}
 """The order of roles within a training step."""
+LARGEST = {"float16": 65504.0, "bfloat16": 3.38953e38, "float32": 3.40282e38, "float8_e4m3fn": 448.0}
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +32,8 @@ class Value:
     """What it was before it passed to this graph, or this turn of a loop."""
     earlier: int | None = None
     """For a weight, its `kinds` as the previous dumped step ended."""
+    after: "Value | None" = None
+    """For one that no recorded call produced, the last finite output of its size."""
 
     def show(self, row: Row) -> None:
         self.row, self.kinds = row, kinds_in(row)
@@ -45,6 +50,8 @@ class Call:
     outputs: list[Value] = field(default_factory=list)
     wired: bool = True
     """Whether a graph gave its edges. If not, it may have read more than `inputs`."""
+    forward: "Call | None" = None
+    """For a backward call, its forward one, where the dump says."""
 
     @property
     def blind(self) -> bool:
@@ -69,6 +76,16 @@ def kinds_in(row: Row) -> int | None:
     if kinds or not is_float(row["dtype"]) or not row["count"]:
         return kinds
     return None if any(row[flag] is None for flag in FLAGS) else 0
+
+
+def extreme_of(row: Row | None) -> float:
+    """Its finite value that is furthest from zero."""
+    return float(max((row["min"] or 0, row["max"] or 0) if row else (0,), key=abs))
+
+
+def overflows(finite: Row | None, narrowed: Row) -> bool:
+    """Whether a cast of the one to the other's type would explain its Inf."""
+    return not (kinds_in(narrowed) or 0) & NAN and abs(extreme_of(finite)) > LARGEST.get(narrowed["dtype"], math.inf)
 
 
 def signature(row: Row) -> tuple[object, ...]:

@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dumpline.diagnosis.flow import Call, Flow, Value
-from dumpline.diagnosis.operators import COLLECTIVE, DROPS, FILLS, POLES, PROBABILITIES, SOFTMAX, TO_INTEGERS
+from dumpline.diagnosis.operators import (
+    COLLECTIVE,
+    DROPS,
+    FILLS,
+    POLES,
+    PROBABILITIES,
+    SENDS,
+    SOFTMAX,
+    TO_INTEGERS,
+    is_module,
+    plain_name,
+)
 from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 
 How = Literal["born", "masked", "received", "input", "constant", "state", "gap"]
@@ -34,6 +45,8 @@ class Origin:
     """Whether it is a mask that an operator turned into an origin of its own."""
     presumed: bool = False
     """Whether it is harmless only in that it has the look of a mask."""
+    spared: bool = False
+    """Whether it is harmless only in that the gradients stayed finite."""
     operators: set[Call] = field(default_factory=set)
     weights: dict[str, None] = field(default_factory=dict)
     """The state that it reached, in order."""
@@ -70,7 +83,10 @@ class _Trace:
 
     def _settle(self, handed: set[Value | None]) -> None:
         for value, origins in self._carried.items():
-            if value.end and not (value in handed and value.kinds == NEG_INF):
+            if value.end == "spared":
+                for origin in origins:
+                    origin.spared = True
+            elif value.end and not (value in handed and value.kinds == NEG_INF):
                 end = "unseen" if value.end == "state" and _is_mask(value) else value.end
                 for origin in origins:
                     origin.harm = end if origin.harm in ("", "unseen") or end == "state" else origin.harm
@@ -104,7 +120,7 @@ class _Trace:
 
         own: list[Origin] = []
         for value in call.outputs:
-            if value.kinds is None and not (masks_only and SOFTMAX.search(call.op_type)):
+            if value.kinds is None and not (masks_only and SOFTMAX.match(call.op_type)):
                 carried = incoming
             elif not value.kinds:
                 carried = []
@@ -119,7 +135,7 @@ class _Trace:
                 self._carry(value, carried, call)
 
         passed = any(self._carried.get(value) is incoming for value in call.outputs)
-        ends_here = not call.wired and not call.outputs and not (masks_only and SOFTMAX.search(call.op_type))
+        ends_here = not call.wired and not call.outputs and not (masks_only and SOFTMAX.match(call.op_type))
         for each in () if passed or guessed or ends_here else incoming:
             if not each.absorbed_by or (_absorbs(call) and not _absorbs(each.absorbed_by)):
                 each.absorbed_by = call
@@ -127,7 +143,7 @@ class _Trace:
                 each.harm = each.harm or "integers"
         if not (passed or guessed or ends_here or own) and _absorbs(call) and incoming == self._last:
             self._last = []
-        if call.op_type == "Send" or ends_here:
+        if SENDS.match(call.op_type) or ends_here:
             for each in incoming:
                 each.harm = each.harm or "unseen"
 
@@ -148,7 +164,7 @@ class _Trace:
         latest, output = self._unread[-1], call.outputs[0]
         fits = bool(latest.row and output.row and latest.row["count"] == output.row["count"])
         of_mask = latest.kinds == NEG_INF and not DROPS.match(call.op_type)
-        if not ((fits or SOFTMAX.search(call.op_type)) if of_mask else (fits and DROPS.match(call.op_type))):
+        if not ((fits or SOFTMAX.match(call.op_type)) if of_mask else (fits and DROPS.match(call.op_type))):
             return
         origins = self._carried[latest]
         for value in self._unread:
@@ -209,8 +225,10 @@ class _Trace:
             return doubtful and _width(value) not in self._mask_widths - {0} and all(map(self._looks_meant, masks))
         if not (value.kinds or 0) & NAN:
             return False
-        meant = all(_is_filled(each) or (each.how != "born" and call.op_type == "Sub") for each in masks)
-        return meant or bool(SOFTMAX.search(call.op_type))
+        meant = all(_is_filled(each) or (each.how != "born" and plain_name(call.op_type) == "sub") for each in masks)
+        return (
+            meant or SOFTMAX.match(call.op_type) or (is_module(call.op_type) and all(map(self._is_known_mask, masks)))
+        )
 
     def _is_known_mask(self, origin: Origin) -> bool:
         shown = origin.absorbed_by is not None or origin.value.name in self._standing
@@ -231,12 +249,12 @@ def _strength(value: Value) -> int:
 
 
 def _absorbs(call: Call) -> bool:
-    return call.op_type == "Exp" or bool(SOFTMAX.search(call.op_type) or DROPS.match(call.op_type))
+    return plain_name(call.op_type) == "exp" or bool(SOFTMAX.match(call.op_type) or DROPS.match(call.op_type))
 
 
 def _is_filled(origin: Origin) -> bool:
     return origin.how == "constant" or bool(
-        origin.how in ("born", "gap") and origin.call and FILLS.search(origin.call.op_type)
+        origin.how in ("born", "gap") and origin.call and FILLS.match(origin.call.op_type)
     )
 
 
@@ -246,7 +264,8 @@ def _is_mask(value: Value) -> bool:
         return False
     name = value.name.lower()
     named = "mask" in name.replace("unmask", "") and "loss" not in name.rpartition("/")[2]
-    return named or (_width(value) > 0 and value.row["min"] == value.row["max"] == 0)
+    # A dump with no counts gives -Inf for the minimum, which is then null.
+    return named or (_width(value) > 0 and value.row["max"] == 0 and not value.row["min"])
 
 
 def _width(value: Value) -> int:

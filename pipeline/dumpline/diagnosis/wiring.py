@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from dumpline.diagnosis.flow import Call, Flow, Row, Value, kinds_in, signature
+from dumpline.diagnosis.hooked_wiring import wire_hooked
 from dumpline.diagnosis.inference import infer
+from dumpline.diagnosis.operators import is_hooked
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
 from dumpline.model.tensors import STATE_ROLES, is_float
@@ -14,13 +16,15 @@ _Slots = dict[tuple[int, str, int], Row]
 
 def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, Row], adjacent: bool) -> Flow:
     """`before` holds the parameters as the previous dumped step left them; `adjacent`, whether it was the last step."""
+    if any(map(is_hooked, {row["op_type"] for row in rows})):
+        return wire_hooked(rows, graphs, before)
     turns: dict[tuple[str, int], _Slots] = {}
     final: dict[str, dict[int, Row]] = {}
     for row in rows:
         dataflow = graphs.get(row["graph"])
-        node = dataflow.graph.positions.get(row["node"]) if dataflow else None
+        node, turn = dataflow.graph.locate(row["node"], row["occurrence"]) if dataflow else (None, 0)
         if dataflow and node is not None and dataflow.graph.kinds[node] == OPERATOR:
-            turns.setdefault((row["graph"], row["occurrence"]), {})[node, row["side"], row["slot"]] = row
+            turns.setdefault((row["graph"], turn), {})[node, row["side"], row["slot"]] = row
         elif node is not None:
             final.setdefault(row["graph"], {})[node] = row
 
@@ -113,6 +117,8 @@ class _Turn:
 
         written = dataflow.updates.get(node, {})
         for slot, argument in enumerate(graph.inputs[node]):
+            if graph.roles and (node, slot) in graph.controls:  # a module's argument that only its children read
+                continue
             values = [self._values[each] for each in dataflow.sources(argument) if each in self._values]
             row = self._slots.get((node, "input", slot))
             if row and slot not in written:
