@@ -1,0 +1,1 @@
+"""Where two runs part: lining their operators up, and judging each pair of tensors."""

@@ -1,0 +1,223 @@
+"""What to say of the call at which two runs part."""
+
+import json
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dumpline.diagnosis.comparison.alignment import PASSING, Partners, maker
+from dumpline.diagnosis.comparison.answer import Departure, Kind
+from dumpline.diagnosis.comparison.calls import Call, Input
+from dumpline.diagnosis.comparison.judging import Judge, Pair
+from dumpline.diagnosis.comparison.tolerances import rounding_of
+from dumpline.diagnosis.flow import Row
+from dumpline.graph.stacks import user_frame
+
+_NOUNS = {"weight": "the weight ", "optimizer": "the optimizer's ", "input": "the input "}
+_MAX_ATTRIBUTES = 3
+_SCALED = 0.9999
+"""The cosine above which one tensor is a multiple of the other."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One argument of two calls."""
+
+    slot: int
+    ours: Input
+    theirs: Input
+    pair: Pair | None
+
+
+@dataclass(frozen=True, slots=True)
+class Meeting:
+    """Two calls that are partners."""
+
+    call: Call
+    other: Call
+    readings: list[Reading]
+    outputs: list[Pair]
+
+
+class Explainer:
+    def __init__(self, judge: Judge, partners: Partners) -> None:
+        self._judge, self._partners = judge, partners
+        self._runs = judge.ours.run, judge.theirs.run
+
+    def has_reason(self, meeting: Meeting) -> bool:
+        """Whether the programs or their data differ here, so that rounding need not be the cause."""
+        differing = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
+        fixed = any(each.ours.role in ("constant", "input") or self._stranger(each) for each in differing)
+        return fixed or meeting.call.given or self.changed_literal(meeting) is not None
+
+    def changed_literal(self, meeting: Meeting) -> Reading | None:
+        """An argument whose number only the graphs state, and differs by more than its rounding."""
+        rounding = max((rounding_of(pair.a["dtype"], pair.b["dtype"]) for pair in meeting.outputs), default=0.0)
+        rounding = rounding if self._judge.options.tolerance is None else self._judge.options.tolerance
+        for reading in meeting.readings:
+            ours, theirs = reading.ours.literal, reading.theirs.literal
+            numbers = not reading.pair and float in (type(ours), type(theirs))
+            numbers = numbers and all(isinstance(each, int | float) and not math.isnan(each) for each in (ours, theirs))
+            if numbers and not math.isclose(ours, theirs, rel_tol=rounding) and max(ours, theirs) > -6e4:
+                return reading
+        return None
+
+    def explain(self, meeting: Meeting, pair: Pair) -> Departure:
+        call, name = meeting.call, _title(meeting.call)
+        result = next((each for each in meeting.outputs if each.agreement == "different"), pair)
+        if call.parameter or not call.op_type:
+            kind: Kind = "input" if call.given or not call.op_type else "operator"
+            why = "" if kind == "input" else self._left_by(call)
+            return self._at(kind, meeting, pair, f"{_NOUNS.get(call.role, '')}{call.node} {self._how(pair)}{why}")
+        differing = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
+        for reading in differing:
+            if stranger := self._stranger(reading):
+                return self._only_in_one(stranger, meeting, reading, result)
+        if differing:
+            return self._reads(meeting, differing[0], result)
+        if literal := self.changed_literal(meeting):
+            values = self._each(f"{literal.ours.literal:.7g}", f"{literal.theirs.literal:.7g}")
+            return self._at("constant", meeting, result, f"{name} reads a constant that is {values}")
+        if weight := self._unseen_weight(meeting, result):
+            doubt = f"{weight.a['node']} was not dumped before its update, but at the step's end it {self._how(weight)}"
+            return self._at("input", meeting, result, f"{name} probably began with other weights: {doubt}")
+        seen = [each.pair.agreement for each in meeting.readings if each.pair]
+        inputs = "equal inputs" if set(seen) == {"identical"} else "inputs that agree"
+        if not seen or any(not each.pair and each.ours.role != "constant" for each in meeting.readings):
+            inputs = "inputs that were not all dumped, though every earlier tensor agrees"
+        elif any(not each.pair and each.ours.literal is None for each in meeting.readings):
+            inputs += ", apart from a constant that was not dumped"
+        summary = f"{name} has {inputs}, and its output {self._how(result)}{self._attributes(meeting)}"
+        return self._at("operator", meeting, result, summary)
+
+    def onset(self, meeting: Meeting, pair: Pair) -> Departure:
+        tensor = f"{'' if pair in meeting.outputs else 'an input of '}{_title(meeting.call)}"
+        types = "" if pair.a["dtype"] == pair.b["dtype"] else f" ({self._each(pair.a['dtype'], pair.b['dtype'])})"
+        summary = f"{tensor} differs by only {pair.error:.2g}{types}{self._attributes(meeting)}"
+        return self._at("drift", meeting, pair, summary)
+
+    def drifted(self, onset: Departure, pair: Pair) -> Departure:
+        step = self._judge.ours.entry.step
+        grown = f"The error grows from there, and passes the tolerance at step {step}, in {pair.a['node']}"
+        evidence = onset.evidence | {"exceeds": {"step": step} | pair.to_row()}
+        return replace(onset, summary=f"{onset.summary}. {grown}", evidence=evidence)
+
+    def _reads(self, meeting: Meeting, reading: Reading, result: Pair) -> Departure:
+        ours, theirs, pair, name = reading.ours, reading.theirs, reading.pair, _title(meeting.call)
+        assert pair
+        source, other = maker(ours), maker(theirs)
+        if source and other and not (source.parameter and other.parameter):
+            summary = (
+                f"{name} reads {self._each(source.node, other.node)} as input {reading.slot}, which {self._how(pair)}"
+            )
+            return self._at("structure", meeting, result, summary)
+        lone = not ours.name and not theirs.name and pair.a["count"] == 1
+        if "constant" in (ours.role, theirs.role) or lone:
+            return self._at("constant", meeting, result, f"{name} reads a constant that {self._how(pair)}")
+        if source.parameter if source else ours.role in ("weight", "input"):
+            read = f"{_NOUNS.get((source or ours).role, '')}{source.node if source else ours.name}"
+            return self._at("input", meeting, result, f"{name} reads {read}, which {self._how(pair)}")
+        origin = (
+            f"It comes from {ours.name or theirs.name or 'a weight or operator'}, which was not dumped in both runs"
+        )
+        return self._at("input", meeting, result, f"{name}'s input {reading.slot} {self._how(pair)}. {origin}")
+
+    def _stranger(self, reading: Reading) -> tuple[int, Call] | None:
+        """The side and the earliest of the calls with no partner that lead straight to an input."""
+        for number, read in enumerate((reading.ours, reading.theirs)):
+            # Where the other run's dump merely left its operator out, there is nothing to compare with.
+            if maker((reading.theirs, reading.ours)[number]) is None:
+                continue
+            found, waiting, seen = [], [maker(read)], set()
+            while waiting:
+                call = waiting.pop()
+                if call and call not in seen and call not in self._partners and not call.parameter:
+                    seen.add(call)
+                    found += [call] * (not PASSING.search(call.op_type))
+                    waiting += map(maker, call.inputs.values())
+            if found:
+                return number, min(found, key=lambda call: call.position)
+        return None
+
+    def _only_in_one(self, stranger: tuple[int, Call], meeting: Meeting, reading: Reading, result: Pair) -> Departure:
+        number, call = stranger
+        assert reading.pair
+        after = f"what {_title(meeting.call)} then reads {self._how(reading.pair)}"
+        swapped = maker((reading.theirs, reading.ours)[number])
+        rival = swapped if swapped and swapped not in self._partners and not swapped.parameter else None
+        if rival:
+            summary = f"{self._runs[number]} runs {_title(call)} where {self._runs[1 - number]} runs {_title(rival)}"
+        else:
+            summary = f"Only {self._runs[number]} runs {_title(call)} here"
+        nodes = (call.node, rival.node if rival else None)[:: -1 if number else 1]
+        departure = self._at("structure", meeting, result, f"{summary}, and {after}")
+        return replace(departure, node=nodes[0], other_node=nodes[1], source=_source(call))
+
+    def _unseen_weight(self, meeting: Meeting, result: Pair) -> Pair | None:
+        """A weight that the call may have read, and that ends the step too far apart for one update to explain."""
+        updated = {slot for side, slot in meeting.call.outputs if side == "input"}
+        unseen = [maker(each.ours) for each in meeting.readings if not each.pair and each.slot not in updated]
+        if not meeting.readings and self._judge.drift.exact:
+            unseen = list(self._judge.ours.calls)
+        for call in unseen:
+            if call and call.parameter and call.role == "weight" and call in self._partners:
+                pair = self._judge.pair(call.rows[-1], self._partners[call].rows[-1])
+                if pair.agreement == "different" and pair.error >= result.error / 3 > 0:
+                    return pair
+        return None
+
+    def _left_by(self, call: Call) -> str:
+        later = any(not each.parameter for each in self._judge.ours.calls[: call.position])
+        return ", though every operator before it agrees. Compare the optimizers" if later else ""
+
+    def _how(self, pair: Pair) -> str:
+        distance = pair.distance
+        if distance.mismatch:
+            return f"has {distance.mismatch}"
+        if pair.a["count"] == 1 and pair.a["max"] is not None and pair.b["max"] is not None:
+            return f"is {self._each(*(format(row['max'], '.7g') for row in (pair.a, pair.b)))}"
+        if not rounding_of(pair.a["dtype"], pair.b["dtype"]):
+            share = f" in {pair.error:.2%} of its elements" if distance.basis == "values" else ""
+            return f"differs{share}"
+        if pair.error <= pair.tolerance and distance.max_abs_error:
+            return f"differs by up to {distance.max_abs_error:.3g} in a few elements"
+        how = f"differs by {pair.error:.2g}" + " in its statistics" * (distance.basis == "statistics")
+        if distance.ratio and abs(distance.ratio - 1) > pair.tolerance and abs(distance.cosine or 0.0) > _SCALED:
+            how += (
+                f": it is {math.copysign(distance.ratio, distance.cosine or 1):.4g} times as large in {self._runs[1]}"
+            )
+        return how
+
+    def _attributes(self, meeting: Meeting) -> str:
+        ours, theirs = json.loads(meeting.call.attributes), json.loads(meeting.other.attributes)
+        changed = [name for name in ours if name in theirs and ours[name] != theirs[name]][:_MAX_ATTRIBUTES]
+        return "".join(
+            f"; its {name} is {self._each(f'{ours[name]!s:.60}', f'{theirs[name]!s:.60}')}" for name in changed
+        )
+
+    def _each(self, ours: str, theirs: str) -> str:
+        return f"{ours} in {self._runs[0]} and {theirs} in {self._runs[1]}"
+
+    def _at(self, kind: Kind, meeting: Meeting, pair: Pair, summary: str) -> Departure:
+        entry, call, other = self._judge.ours.entry, meeting.call, meeting.other
+        inputs = [
+            each.pair.to_row() | {"slot": each.slot, "from": each.ours.name or None}
+            for each in meeting.readings
+            if each.pair
+        ]
+        evidence = {"tensor": pair.to_row(), "inputs": inputs, "statistics": [_brief(pair.a), _brief(pair.b)]}
+        source = _source(call) or _source(other)
+        return Departure(kind, entry.rank, entry.step, call.node, other.node, source, summary, evidence)
+
+
+def _title(call: Call) -> str:
+    return call.node if call.parameter or not call.op_type else call.op_type
+
+
+def _source(call: Call) -> str | None:
+    frame = user_frame(call.stack)
+    return str(frame) if frame else None
+
+
+def _brief(row: Row) -> dict[str, Any]:
+    return {name: row[name] for name in ("min", "max", "mean", "l2", "nan_count", "has_nan", "path")}

@@ -1,0 +1,76 @@
+"""One run's half of a comparison at one rank and step."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dumpline.diagnosis.comparison.calls import Call, calls_of
+from dumpline.diagnosis.comparison.distance import peak
+from dumpline.diagnosis.flow import Row
+from dumpline.model.tensors import STATE_ROLES, is_float
+from dumpline.query.objects import read_flows, read_rows
+from dumpline.query.raw_values import RawValues
+from dumpline.query.selection import select
+from dumpline.results import documents
+from dumpline.results.descriptors import Descriptor
+from dumpline.results.records import RankStep
+from dumpline.results.segments import SCHEMA, has_values
+from dumpline.results.snapshot import Snapshot
+
+_COLUMNS = [name for name in SCHEMA.names if name not in ("rank", "step", "histogram_counts")]
+
+
+class Side:
+    def __init__(self, snapshot: Snapshot, entry: RankStep) -> None:
+        self._snapshot, self.entry = snapshot, entry
+        self.run = snapshot.manifest.name
+        self.table = read_rows(snapshot.blobs, snapshot.keys, entry, _COLUMNS)
+        self._descriptors: dict[str, Descriptor] = {}
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """With `measured` if the kernel gave the statistics, and `kept` if the dump holds the values."""
+        table = self.table.append_column("kept", pa.array(has_values(self.table)))
+        table = table.append_column("measured", table["histogram_bins"].is_valid())
+        rows: list[Row] = table.drop_columns("histogram_bins").to_pylist()
+        earlier: Counter[tuple[str, str]] = Counter()
+        for row in rows:
+            row["repeat"] = earlier[row["path"], row["node"]]
+            earlier[row["path"], row["node"]] += 1
+        return rows
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        return calls_of(self.rows, read_flows(self._snapshot.blobs, self._snapshot.keys, self.entry.graphs))
+
+    @cached_property
+    def typical(self) -> dict[str, float]:
+        """For each role, the median of its tensors' largest values. What updates add is of the gradients' size."""
+        peaks: dict[str, list[float]] = {}
+        for row in self.rows:
+            if row["side"] == "output" and is_float(row["dtype"]) and (size := peak(row)):
+                peaks.setdefault(row["role"], []).append(size)
+        sizes = {role: statistics.median(each) for role, each in peaks.items()}
+        return sizes | dict.fromkeys(STATE_ROLES, sizes.get("gradient", 0.0))
+
+    def values(self, row: Row) -> Iterator[NDArray[Any]]:
+        """Flat blocks. Raises ValuesUnavailable."""
+        shape = tuple(row["shape"] or ())
+        place = (self._descriptor(row["order"]), row["path"], row["node"], row["repeat"])
+        raw = RawValues(self._snapshot.blobs, *place, row["dtype"], shape, row["fingerprint"])
+        return (values for _, values in raw.blocks(select(shape, None)))
+
+    def _descriptor(self, order: int) -> Descriptor:
+        for part in self.entry.parts:
+            order -= part.summary.rows if part.summary else 0
+            if order < 0:
+                break
+        key = self._snapshot.keys.descriptor(part.digest, part.stamp)
+        if key not in self._descriptors:
+            self._descriptors[key] = documents.read(self._snapshot.blobs, key, Descriptor)
+        return self._descriptors[key]
