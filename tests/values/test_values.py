@@ -114,6 +114,8 @@ def test_a_file_that_is_gone_or_changed_is_said_to_be(tmp_path):
     value = analyzed(tmp_path, CUBE).value("x", step=0)
     with pytest.raises(dumpline.BadArgument, match="the dump's own file"):
         value.save(value.path)
+    with pytest.raises(dumpline.BadArgument, match="names a folder"):
+        value.save(f"{tmp_path}/saved/")
     listed = os.stat(value.path).st_mtime_ns
     os.utime(value.path, ns=(1, 1))
     assert value.read("0, 0, 0") == CUBE[0, 0, 0]

@@ -48,6 +48,7 @@ def test_the_commands_list_hits_and_watchpoints_and_mark_a_node(tmp_path):
         0
     ]
     assert (first["node"], first["step"], first["threshold"], first["actual"]) == (shell.CULPRIT, 2, 0, 8)
+    assert "No row fits" in shell.dumpline("hits", "sensors", "--offset", "9999", "--store", tmp_path).stderr
     assert "2-3 (2x)" in ask("hits", "sensors")
     assert "recommend_tensor_overflow_watchpoint" in ask("node", "sensors", shell.CULPRIT)
     ask("check", "sensors", "--remove", "recommend_tensor_overflow_watchpoint", status=1)

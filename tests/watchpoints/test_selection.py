@@ -49,6 +49,27 @@ def test_tensors_are_chosen_by_name_and_kind(select, rows):
     assert cells(found.hits, "node") == [list(NODES)[row] for row in rows]
 
 
+@pytest.mark.parametrize("separator", "/_")
+@pytest.mark.parametrize(
+    ("select", "rows"),
+    [
+        ({"scope": "Default/network"}, [0, 1]),
+        ({"scope": "Default/network/fc1"}, [0]),
+        ({"scope": "Default/network-Net/fc1/MatMul"}, [0]),
+        ({"scope": "Default/network/fc1-Conv"}, []),
+        ({"scope": "Default/network/fc1", "role": "gradient"}, [2]),
+        ({"scope": "block-1"}, []),
+    ],
+)
+def test_a_scope_needs_no_class_names_and_finds_its_gradients(select, rows, separator):
+    names = [f"Default/network-Net/{each}-Dense/MatMul-op0" for each in ("fc1", "fc10")]
+    names = [each.replace("/", separator) for each in (*names, f"Gradients/{names[0]}", "block-1-extra")]
+    table = Step({name: ([0.0], {"role": "gradient"} if "Grad" in name else {}) for name in names}, role="activation")
+    assert cells(check_tensors(watch("tensor_all_zero", select=select), table.table).hits, "node") == [
+        names[row] for row in rows
+    ]
+
+
 @pytest.mark.parametrize(
     ("spans", "numbers"), [(0, [0]), ([1, "3-4"], [1, 3, 4]), ("0, 2 - 3", [0, 2, 3]), ("0|4-", [0, 4, 5]), (2**40, [])]
 )

@@ -9,6 +9,7 @@ import pytest
 import dumpline
 from tests.cluster import Cluster, wait_for
 from tests.shell import CULPRIT, EXAMPLE
+from tests.watchpoints.job import write_watchpoints
 
 
 @pytest.fixture
@@ -19,6 +20,7 @@ def hook(monkeypatch):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.heard.append((self.headers["Idempotency-Key"], body))
+            server.login = self.headers["Authorization"]
             server.ready.wait(60)
             self.send_response(server.statuses.pop(0) if server.statuses else 200)
             self.end_headers()
@@ -65,7 +67,21 @@ def test_a_webhook_that_hangs_holds_up_no_worker(hook, redis_url, tmp_path):
         wait_for(lambda: len(list(tmp_path.glob("store/data/*/told/*"))) == 2, "the marks")
 
 
-def test_a_webhook_that_is_no_url_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("DUMPLINE_WEBHOOK", "hooks.example/abc")
+def test_a_login_in_the_url_is_sent(hook, tmp_path, monkeypatch):
+    monkeypatch.setenv("DUMPLINE_WEBHOOK", f"http://me:p%40ss@127.0.0.1:{hook.server_port}/")
+    dumpline.analyze(EXAMPLE, store=tmp_path)
+    assert hook.login == "Basic bWU6cEBzcw=="
+
+
+def test_a_refused_fault_keeps_no_other_from_being_sent(hook, tmp_path):
+    hook.statuses = [413]
+    file = write_watchpoints(tmp_path / "watch.json", [{"condition": "tensor_overflow"}])
+    dumpline.analyze(EXAMPLE, store=tmp_path / "store", watchpoints=file)
+    assert len({key for key, _ in hook.heard[:2]}) == 2
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1/abc", "http://[::1/abc", "http://127.0.0.1:port/abc"])
+def test_a_webhook_that_is_no_url_is_refused(tmp_path, monkeypatch, url):
+    monkeypatch.setenv("DUMPLINE_WEBHOOK", url)
     with pytest.raises(dumpline.BadArgument, match="DUMPLINE_WEBHOOK"):
         dumpline.analyze(EXAMPLE, store=tmp_path)

@@ -93,14 +93,18 @@ def hits(
     if not listed:
         say("The run has no watchpoints. Add some with dumpline check.", err=True)
     elif not table.num_rows and limit != 0:
-        say("Nothing went unchecked." if unchecked else "No hits.", err=True)
+        if total := sum(each.unchecked if unchecked else each.hits for each in listed):
+            whole = counted(total, "unchecked tensor" if unchecked else "hit")
+            say(f"No row fits these filters and this offset. The whole run has {whole}.", err=True)
+        else:
+            say("Nothing went unchecked." if unchecked else "No hits.", err=True)
     if not unchecked and (skipped := sum(each.unchecked for each in listed)):
         say(f"In the whole run, {counted(skipped, 'check')} could not be made: see --unchecked.", err=True)
 
 
 def _steps(row: dict[str, Any]) -> str:
     if row.get("count", 1) > 1:
-        return f"{row['step']}-{row['last_step']} ({row['count']:,}x)"
+        return f"{row['step']}" + f"-{row['last_step']}" * (row["last_step"] > row["step"]) + f" ({row['count']:,}x)"
     skipped = row["previous_step"] is not None and row["previous_step"] < row["step"] - 1
     return f"{row['step']}" + f" (since {row['previous_step']})" * skipped
 

@@ -15,6 +15,19 @@ from dumpline.watchpoints.reasons import Reason, explain
 _EXPECTED = Reason.NAN | Reason.INF | Reason.PREVIOUS_NON_FINITE | Reason.NO_PREVIOUS | Reason.SHORT_HISTORY
 """Every run begins with no past, and non-finite values are reported anyway."""
 _COMPARISONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+_SENTENCES = {
+    "weight_not_changed": "it has not changed beyond its tolerance",
+    "operator_overflow": "the device recorded an overflow",
+    "dead": "it has stayed zero for {steps}",
+    "saturated": "it has stayed at its limits for {steps}",
+    "loss_plateau": "it has reached no new low for {steps}",
+    "replicas_differ": "it differs from the copy on {ranks}",
+    "spike": "it is {actual} times its recent median, above {threshold}",
+    "rank_outlier": "it is a factor of {actual} from the median of the ranks, above {threshold}",
+    "cast_overflow": "{actual}% of its values would overflow, above {threshold}%",
+    "cast_underflow": "{actual}% of its values would round to zero, above {threshold}%",
+}
+"""For the conditions whose parameter's name doesn't say what was found."""
 _EVIDENCE = ("watchpoint", "condition", "parameter", "threshold", "actual", "side", "slot", "previous_step")
 
 
@@ -35,16 +48,19 @@ class Alerts:
 
     totals: dict[str, Total] = field(default_factory=dict)
     firsts: dict[str, Finding] = field(default_factory=dict)
-    """The first hits within the last page, by where they were read, so that a replay needn't read them again."""
+    """The checks' first hits within the last page, by where they were read, so that a replay needn't read them."""
 
     def fold(self, page: Page, catalog: Catalog, snapshot: Snapshot, known: dict[str, Finding]) -> None:
         self.firsts, members = {}, catalog.members
         for check in (each for _, checks in sorted(page.checks.items()) for each in checks):
             for name in members[check.group] if check.result else ():
                 total = self.totals.setdefault(name, Total())
-                if _add(total, check, name) and total.first is None:
+                # Only its rows say which ranks a check across ranks has hit.
+                if _add(total, check, name) and (total.first is None or check.rank == ALL_RANKS):
                     where = f"{snapshot.keys.hits(check)}|{name}"
-                    total.first = self.firsts[where] = known.get(where) or _first_hit(snapshot, page, check, name)
+                    hit = self.firsts[where] = known.get(where) or _first_hit(snapshot, page, check, name)
+                    total.first = total.first or hit
+                    total.ranks = sorted({*total.ranks, *hit.evidence["spread"]["ranks"]})
 
     def findings(self) -> list[Finding]:
         found = [_with_spread(each.first, each) for _, each in sorted(self.totals.items()) if each.first]
@@ -60,8 +76,10 @@ class Alerts:
             counts = self.totals.get(each.name, Total()).counts
             if each.selects and each.name in self.totals and not counts.selected:
                 sentences.append(f"Watchpoint {each.name!r} selects no tensor. It asks for {each.selects}.")
-            elif counts.reasons & ~_EXPECTED or 0 < counts.selected == counts.unchecked:
-                sentences.append(f"Watchpoint {each.name!r} could not check some tensors: {explain(counts.reasons)}.")
+            elif 0 < counts.selected == counts.unchecked:
+                sentences.append(f"Watchpoint {each.name!r} could not check any tensor: {explain(counts.reasons)}.")
+            elif reasons := counts.reasons & ~_EXPECTED:
+                sentences.append(f"Watchpoint {each.name!r} could not check some tensors: {explain(reasons)}.")
         return sentences
 
 
@@ -95,26 +113,36 @@ def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Findi
     import pyarrow.compute as pc  # slow to import, and most runs have no hit
 
     table = read_hits(snapshot.blobs, snapshot.keys, check)
-    hit = table.filter(pc.and_(pc.equal(table["watchpoint"], name), table["code"].is_null())).slice(0, 1).to_pylist()[0]
+    table = table.filter(pc.and_(pc.equal(table["watchpoint"], name), table["code"].is_null()))
+    hit, ranks = table.slice(0, 1).to_pylist()[0], table["rank"].unique().to_pylist()
     flow = read_flows(snapshot.blobs, snapshot.keys, page.steps[check.step][hit["rank"]].graphs).get(hit["graph"])
     node = flow.graph.positions.get(hit["node"]) if flow else None
     frame = user_frame(flow.graph.stacks[node]) if flow and node is not None else None
-    summary = f"Watchpoint {name!r} hit: {_comparison(hit['parameter'], hit['threshold'], hit['actual'])}"
+    tensor = f" {hit['side']} {hit['slot']}" * ((hit["side"], hit["slot"]) != ("output", 0))
+    found = _comparison(hit["condition"], hit["parameter"], hit["threshold"], hit["actual"])
+    summary = f"Watchpoint {name!r} hit{tensor}: {found}"
     if hit["previous_step"] is not None:
         summary += f", against step {hit['previous_step']}"
-    evidence = {key: _in_json(hit[key]) for key in (*_EVIDENCE, "order")}
+    evidence = {key: _in_json(hit[key]) for key in (*_EVIDENCE, "order")} | {"spread": {"ranks": ranks}}
     return Finding(
         "watchpoint", hit["severity"], hit["rank"], hit["step"], hit["node"], frame and str(frame), summary, evidence
     )
 
 
-def _comparison(parameter: str, threshold: float | None, actual: float | None) -> str:
+def _comparison(condition: str, parameter: str, threshold: float | None, actual: float | None) -> str:
+    numbers = actual or 0.0, threshold or 0.0
+    # Enough digits to tell the two apart.
+    digits = next((each for each in range(6, 18) if len({f"{number:.{each}g}" for number in numbers}) > 1), 6)
+    found, limit = (f"{number:.{digits}g}" for number in numbers)
+    if condition in _SENTENCES:
+        steps, ranks = (f"{found} {noun}{'s' * (actual != 1)}" for noun in ("step", "other rank"))
+        return _SENTENCES[condition].format(actual=found, threshold=limit, steps=steps, ranks=ranks)
     statistic, _, operator = parameter.rpartition("_")
     if threshold is None or actual is None:
         return "it holds NaN or Inf" if statistic == "non_finite_count" else parameter.replace("_", " ")
     if operator in _COMPARISONS:
-        return f"{statistic} is {actual:.6g}, {_COMPARISONS[operator]} {threshold:g}"
-    return f"{actual:.6g}, with {parameter} {threshold:g}"
+        return f"{statistic} is {found}, {_COMPARISONS[operator]} {limit}"
+    return f"{found}, with {parameter} {limit}"
 
 
 def _in_json(value: object) -> object:
@@ -123,6 +151,5 @@ def _in_json(value: object) -> object:
 
 
 def _with_spread(first: Finding, total: Total) -> Finding:
-    ranks = sorted({first.rank, *total.ranks})
-    spread = {"hits": total.counts.hits, "ranks": ranks, "last_step": total.last_step}
+    spread = {"hits": total.counts.hits, "ranks": sorted(total.ranks), "last_step": total.last_step}
     return replace(first, evidence=first.evidence | {"spread": spread})

@@ -1,12 +1,13 @@
 """Telling a webhook of each fault, from a thread of its own so that no job waits for it."""
 
+import base64
 import contextlib
 import logging
 import os
 import threading
 import time
 from dataclasses import asdict
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadArgument, DumplineError
@@ -27,9 +28,14 @@ class Webhook:
     """The store has a mark for each finding that was delivered. One without is sent again after the next diagnosis."""
 
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise BadArgument(f"{VARIABLE} must be an http:// or https:// URL.")
+        try:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise BadArgument(f"{VARIABLE} must be an http:// or https:// URL.") from None
+        login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()
+        self._headers = {} if login == b":" else {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
         self._url, self._host = url, parts.hostname  # the rest of the URL may be a secret
         self._threads: dict[str, threading.Thread] = {}
         self._asked: set[str] = set()
@@ -54,9 +60,10 @@ class Webhook:
         while self._take(keys.run):
             with contextlib.suppress(DumplineError):  # the pipeline reports what is wrong with the store
                 for name, document in _untold(blobs, keys).items():
-                    if not self._post(name, document):
+                    if (taken := self._post(name, document)) is None:
                         break
-                    blobs.put(f"{keys.told}{name}", b"")
+                    if taken:
+                        blobs.put(f"{keys.told}{name}", b"")
 
     def _take(self, run: str) -> bool:
         """Whether the run was diagnosed again since its thread last looked. If not, that thread must end."""
@@ -67,9 +74,11 @@ class Webhook:
             del self._threads[run]
             return False
 
-    def _post(self, name: str, document: dict[str, object]) -> bool:
+    def _post(self, name: str, document: dict[str, object]) -> bool | None:
+        """Whether it was taken or refused. None if the webhook is down, so that no other is worth sending."""
         import urllib3  # slow to import
 
+        taken = None
         for wait in (0, *WAITS):
             time.sleep(wait)
             try:
@@ -77,7 +86,7 @@ class Webhook:
                     "POST",
                     self._url,
                     json=document,
-                    headers={"Idempotency-Key": name},
+                    headers=self._headers | {"Idempotency-Key": name},
                     timeout=TIMEOUT_SECONDS,
                     retries=False,
                     preload_content=False,
@@ -90,9 +99,10 @@ class Webhook:
                 return True
             cause = f"status {answer.status}"
             if answer.status < 500 and answer.status not in (408, 429):
+                taken = False
                 break
         _log.warning("The webhook at %s was not told of a fault: %s", self._host, cause)
-        return False
+        return taken
 
 
 def configured_webhook() -> Webhook | None:

@@ -98,6 +98,8 @@ class Value:
 
     def save(self, path: str | os.PathLike[str], slice: Index = None) -> None:
         """Writes the selected elements as a `.npy` file, with bfloat16 and float8 as float32."""
+        if os.fspath(path).endswith(os.sep):
+            raise BadArgument(f"{os.fspath(path)} names a folder. Name a file.")
         if os.path.realpath(path) == os.path.realpath(self.path):
             raise BadArgument(f"{os.fspath(path)} is the dump's own file. Save to another.")
         selection = select(self.shape, slice)

@@ -15,6 +15,8 @@ MAX_REGEX_COST = 20_000
 
 # With no graph, a dump's names have `_` for both `/` and `.`.
 _WILD = {"*": ".*", "?": ".", "/": "[/_]", ".": "[._]"}
+# MindSpore names a cell by its attribute and its class, as in `fc1-Dense`, and numbers operators.
+_CLASS = "(?-i:-_?[A-Z][0-9A-Za-z]*|-op[0-9]+)?"
 _REPEAT = re.compile(r"(?<!\\x)\{(?:\d+,)?(\d+),?\}")
 
 
@@ -26,10 +28,12 @@ def of_glob(glob: str) -> str:
     return f"(?i)^{''.join(_WILD.get(each) or _literal(each) for each in re.sub(r'[*]+', '*', glob))}$"
 
 
-def of_scope(scope: str) -> str:
-    """`_` ends a scope only in a name that has no other separator."""
-    scope = scope.strip("/")
-    return f"(?i)^(?:{_literal(scope)}(?:[/.].*)?|{_literal(flatten(scope))}(?:_[^/.]*)?)$"
+def of_scope(scope: str, gradients: bool) -> str:
+    """`_` ends a scope only in a name that has no other separator. `gradients` adds the scope's backward pass."""
+    levels = scope.strip("/").split("/")
+    full = "/".join(_literal(each) + _CLASS for each in levels)
+    flat = "_".join(_literal(flatten(each)) + _CLASS for each in levels)
+    return f"(?i)^{'(?:Gradients[/_])?' * gradients}(?:{full}(?:[/.].*)?|{flat}(?:_[^/.]*)?)$"
 
 
 def checked_regex(regex: str) -> str:

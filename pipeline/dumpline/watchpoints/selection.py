@@ -108,11 +108,12 @@ class Selection(Model):
     @cached_property
     def _searches(self) -> list[tuple[str, list[str], bool]]:
         """Columns, their patterns, and whether one must match. The cheap ones come first."""
+        gradients = "gradient" in (self.role or ())
         searches = [
             ("role", [patterns.of_words(self.role or [each for each in get_args(Role) if each != "constant"])], True),
             ("side", [patterns.of_words(self.side or ["output"])], True),
             ("op_type", [patterns.of_words(self.op_type)] if self.op_type else [], True),
-            ("node", [patterns.of_scope(each) for each in self.scope or ()], True),
+            ("node", [patterns.of_scope(each, gradients) for each in self.scope or ()], True),
             ("node", [patterns.of_glob(each) for each in self.glob or ()], True),
             ("node", list(self.regex or ()), True),
             ("node", [patterns.of_glob(each) for each in self.exclude or ()], False),
