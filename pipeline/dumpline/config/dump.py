@@ -119,7 +119,7 @@ class DumpConfig(Block):
         homes = dict.fromkeys(E2eSettings.model_fields, E2E) | dict.fromkeys(CommonSettings.model_fields, COMMON)
         blocks = {"": self} | {f"{name}.": getattr(self, name) for name in type(self).model_fields}
         for prefix, block in blocks.items():
-            for key in block.model_extra if block else ():
+            for key in (block and block.model_extra) or ():
                 hint = f" It belongs in {homes[key]}." if key in homes else _suggestion(key, type(block).model_fields)
                 yield prefix + key[:80], f"is not a key that MindSpore reads here, so it has no effect.{hint}"
 

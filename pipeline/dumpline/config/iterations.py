@@ -21,3 +21,12 @@ def ranges_of(iteration: str | int) -> dict[str, range]:
         raise ValueError('should be "all", or steps and ranges joined by |, such as "0|5-8"')
     matches = {piece: _PIECE.fullmatch(piece) for piece in text.split("|")}
     return {piece: range(int(m[1]), int(m[2] or m[1]) + 1) if m else range(0) for piece, m in matches.items()}
+
+
+def count_steps(iteration: str | int) -> int:
+    """How many it selects, or `sys.maxsize` for all."""
+    count = reached = 0
+    for steps in sorted(ranges_of(iteration).values(), key=lambda each: each.start):
+        count += len(range(max(steps.start, reached), steps.stop))
+        reached = max(reached, steps.stop if steps else 0)
+    return count

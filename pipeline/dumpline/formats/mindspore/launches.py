@@ -86,18 +86,28 @@ def split(folder: Folder, entries: list[Entry], known: dict[frozenset[Slot], fro
     return visits
 
 
-def group(visits: Iterable[Visit], launched: Collection[str], counts_per_network: bool) -> list[Launch]:
-    """`launched` holds the graphs that have an order file, which a loop's subgraphs lack."""
+def group(
+    visits: Iterable[Visit], launched: Collection[str], counts_per_network: bool, true_steps: bool
+) -> list[Launch]:
+    """`launched` holds the graphs that have an order file, which a loop's subgraphs lack.
+
+    `true_steps` says that the job numbered the folders itself, so that a step's launches share a number.
+    """
     ordered = sorted(visits, key=lambda visit: (visit.start, visit.folder.number, visit.folder.path, visit.span.start))
     if ordered and not ordered[0].start:  # with a time unknown, the folder numbers are the better guide
         ordered.sort(key=lambda visit: visit.folder.number)
     rules = _Rules(ordered, launched, counts_per_network)
     launches: list[Launch] = []
+    begins = _begins_step if true_steps else rules.begins_launch
     for visit in ordered:
-        if not launches or rules.begins_launch(visit, launches[-1]):
+        if not launches or begins(visit, launches[-1]):
             launches.append(Launch(max(visit.folder.number, launches[-1].step + 1 if launches else 0)))
         launches[-1].add(visit)
     return launches
+
+
+def _begins_step(visit: Visit, current: Launch) -> bool:
+    return visit.folder.number != current.visits[0].folder.number
 
 
 class _Rules:

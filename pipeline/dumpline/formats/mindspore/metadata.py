@@ -14,10 +14,13 @@ from dumpline.formats.mindspore.plan import FORMAT
 from dumpline.model.verdict import Problem
 
 SETTINGS, GRAPHS, ORDER = ".dump_metadata", "graphs", "execution_order"
+STEP_ENDS, STEP_ENDS_HEADER = "dumpline_step_ends.csv", "step,microseconds"
+"""The file in which a `Dumper` notes when each training step ended."""
 GRAPH_FILE = re.compile(r"ms_output_trace_code_graph_(\d+)\.pb")
 _ORDER_FILE = re.compile(r"ms_global_execution_order_graph_(\d+)\.csv")
 # A line with no end may be cut in the middle of its number.
 _ITERATION = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})(?:\.0+)?[ ",;\t]*[\r\n]')
+_STEP_END = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})[ "]*[,;\t][ "]*(\d{1,18})[ "]*[\r\n]')
 _MAX_BYTES = 64 << 20
 
 
@@ -88,3 +91,12 @@ def read_launches(source: Source, folder: str) -> dict[str, set[int]]:
                     text = source.read(f"{folder}/{name}", min(size, _MAX_BYTES)).decode("utf-8-sig", errors="replace")
                     begun[match[1]] = set(map(int, _ITERATION.findall(text)))
     return begun
+
+
+def read_step_ends(source: Source, folder: str) -> dict[int, int] | None:
+    """When each training step last ended. None unless the folders are numbered by training steps."""
+    try:
+        text = source.read(f"{folder}/{STEP_ENDS}", _MAX_BYTES).decode("utf-8-sig", errors="replace")
+    except OSError:
+        return None
+    return {int(step): int(time) for step, time in _STEP_END.findall(text)}

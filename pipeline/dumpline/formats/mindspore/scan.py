@@ -71,12 +71,14 @@ class _RankScan:
         self._slots: dict[str, frozenset[Slot]] = {}
         self._places: dict[str, dict[str, tuple[int, int]]] = {}
         self._graphs, self.begun = metadata.Graphs(), {}
+        self._ends: dict[int, int] | None = None
         self._folders = rank.loose
         self._problems: list[Problem] = []
         if rank.loose:
             return
         # Read before the folders are listed: an iteration's line is written before its folder is.
         self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}")
+        self._ends = metadata.read_step_ends(source, f"{rank.path}/{metadata.ORDER}")
         self._folders, self._problems = iteration_folders(source, memo, rank.path)
         graphs = f"{rank.path}/{metadata.GRAPHS}"
         try:
@@ -92,7 +94,7 @@ class _RankScan:
         problems += absences
         visits = [visit for each in seen.values() for visit in each.visits]
         timed = [visit for visit in visits if visit.folder.number != CONSTANTS]
-        launches = group(timed, launched, self._settings.counts_per_network)
+        launches = group(timed, launched, self._settings.counts_per_network, self._ends is not None)
         for graph, slots in {(visit.folder.graph, visit.slots) for launch in launches for visit in launch.visits}:
             self._slots[graph] = self._slots[graph] | slots if graph in self._slots else slots
 
@@ -110,11 +112,16 @@ class _RankScan:
             # Constants are written once, so they go with the first launch of their graph.
             own = [visit for visit in constants if visit.folder.graph in launch.graphs]
             constants = [visit for visit in constants if visit.folder.graph not in launch.graphs]
-            whole = launch is not last or any(launch.outline == other.outline for other in launches[-9:-1])
+            whole = launch is not last or self._has_ended(launch, launches[-9:-1])
             if any(self._is_wanted(visit.folder.path) for visit in launch.visits):
                 steps.append(self._step(launch, own, whole))
         problems = [each for each in problems if self._is_wanted(each.path)] + self._graphs.problems
         return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems), [], absences)
+
+    def _has_ended(self, launch: Launch, recent: list[Launch]) -> bool:
+        if self._ends is None:
+            return any(launch.outline == other.outline for other in recent)
+        return self._ends.get(launch.visits[0].folder.number, -1) >= launch.visits[-1].start
 
     def _is_wanted(self, path: str) -> bool:
         return (path + "/").startswith(self._wanted)

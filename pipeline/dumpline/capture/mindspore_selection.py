@@ -1,0 +1,101 @@
+"""From the marks on a process's cells to entries of `kernels`, for the devices on which MindSpore ignores marks."""
+
+import gc
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+_OWN_OPERATOR = "(Grad_[^/]*/)*[^/]*-op[0-9]+"
+_CONTAINERS = ("CellList", "CellDict", "SequentialCell")
+_RECOMPUTED = "recompute_"
+
+
+class Marks:
+    """A cell doesn't know its parent, so the networks are found among all of the process's objects."""
+
+    def __init__(self, mindspore: Any) -> None:
+        kinds = (mindspore.nn.Cell, mindspore.ops.Primitive)
+        gc.collect()  # a network that was dropped is a cycle, and would still be found
+        found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+        cells = [each for each in found if isinstance(each, kinds[0]) and "_primitives" in vars(each)]
+        cells.sort(key=lambda each: each.create_time)  # so that every rank names them alike
+        held = {id(each) for cell in cells for each in (*cell.cells(), *cell._primitives.values())}
+        loose = [each for each in found if id(each) not in held]
+        trees = [_tree(each) for each in cells if id(each) not in held]
+        # A cell in two networks, as in training and evaluation, is named by the larger.
+        self._trees = sorted((tree for tree in trees if any(map(_has_marks, tree))), key=len, reverse=True)
+        self._primitives = [each for each in loose if isinstance(each, kinds[1]) and _mark_on(each)]
+
+    def __bool__(self) -> bool:
+        return bool(self._trees or self._primitives)
+
+    def kernels(self) -> list[str]:
+        """Also gives the cells their scopes, which one that is called from a compiled function would lack."""
+        for number, (root, *_) in enumerate(self._trees):
+            if number or _has_marks(root):
+                root._set_scope(f"Default/net{number}-{type(root).__name__}")
+            for scope, cell in root._children_scope_recursive(_scope_of(root) or "Default"):
+                cell._set_scope(scope)
+        cells = {id(cell): cell for tree in self._trees for cell in tree if _has_marks(cell)}.values()
+        patterns = [*_scope_patterns(cells), *(f".*/{_operators([each.name])}" for each in self._primitives)]
+        weights = {each.name for cell in cells if _is_marked(cell) for each in cell.get_parameters(expand=False)}
+        if weights:
+            patterns.append("|".join(map(_literal, sorted(weights))))
+        return [f"name-regex({each})" for each in dict.fromkeys(patterns)]
+
+
+def _scope_patterns(cells: Iterable[Any]) -> Iterator[str]:
+    """As few as can be, since MindSpore tries each on every operator at every step."""
+    whole: set[str] = set()
+    for cell in sorted(cells, key=_scope_of):
+        scope = _scope_of(cell)
+        if any(scope[: slash.start()] in whole for slash in re.finditer("/", scope)):
+            continue
+        head = f".*{_literal(scope)}/"  # a gradient's scope begins with Gradients/
+        if all(_is_marked(each) and not _named(each, False) for each in _tree(cell)):
+            whole.add(scope)
+            yield f"{head}.*"
+        elif not _is_marked(cell):
+            yield head + _operators(_named(cell, True))
+        elif cleared := _named(cell, False):
+            yield f"{head}(?!{_operators(cleared)}){_OWN_OPERATOR}"
+        elif type(cell).__name__ not in _CONTAINERS:  # MindSpore warns of an entry that it never used
+            yield head + _OWN_OPERATOR
+
+
+def _operators(types: list[str]) -> str:
+    """The end of the names of these types' operators, forward and backward."""
+    names = "|".join(map(_literal, types))
+    return f"(({names})-op[0-9]+|Grad_({names})/.*)"
+
+
+def _literal(text: str) -> str:
+    """MindSpore doubles a backslash and drops spaces and quotes, so none can be used."""
+    return "".join(
+        each if each.isalnum() or each in "/_-" else "." if each in ' "\\^[]' else f"[{each}]" for each in text
+    )
+
+
+def _tree(cell: Any) -> list[Any]:
+    return [each for _, each in cell.cells_and_names()]
+
+
+def _scope_of(cell: Any) -> str:
+    return str(cell.get_scope() or "").removeprefix(_RECOMPUTED)
+
+
+def _is_marked(cell: Any) -> bool:
+    return getattr(cell, "_func_graph_flags", {}).get("dump") is True
+
+
+def _mark_on(primitive: Any) -> bool | None:
+    return {"true": True, "false": False}.get(vars(primitive).get("attrs", {}).get("dump"))
+
+
+def _named(cell: Any, mark: bool) -> list[str]:
+    """The types of a cell's own primitives that have this mark."""
+    return sorted({each.name for each in cell._primitives.values() if _mark_on(each) is mark})
+
+
+def _has_marks(cell: Any) -> bool:
+    return _is_marked(cell) or bool(_named(cell, True))

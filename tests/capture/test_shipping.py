@@ -1,0 +1,91 @@
+"""Shipping from a child process, and the Dumper in a process that only launches the job."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+import dumpline
+from dumpline.capture.shipping import Shipper
+from tests import shell
+from tests.cluster import wait_for
+from tests.formats.dumps import Rank
+from tests.servers import free_port
+
+VARIABLES = ("MINDSPORE_DUMP_CONFIG", "MS_DEV_SAVE_GRAPHS", "MS_DEV_SAVE_GRAPHS_PATH")
+
+
+@pytest.fixture
+def dump():
+    with tempfile.TemporaryDirectory() as folder:  # MindSpore refuses a dot in the path
+        yield Path(folder) / "job"
+
+
+def test_the_dumper_sets_the_environment_and_ships_every_rank(dump, tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLES[0], str(shell.ROOT / "configs/dump/sync.json"))
+    before = [os.environ.get(name) for name in VARIABLES]
+    with dumpline.Dumper(dump, store=tmp_path, save_graphs=True):
+        file, level, graphs = (os.environ[name] for name in VARIABLES)
+        common = json.loads(Path(file).read_text())["common_dump_settings"]
+        assert (common["path"], common["iteration"], level, graphs) == (str(dump), "0-2", "1", f"{dump}_graphs")
+        for rank in range(2):
+            Rank(dump, rank).settings().train(range(3))
+    verdict = dumpline.open_run("job", store=tmp_path).verdict
+    assert (verdict.status, verdict.finished, verdict.ranks, verdict.steps) == ("healthy", True, [0, 1], [0, 1, 2])
+    assert [os.environ.get(name) for name in VARIABLES] == before
+    assert not Path(file).exists()
+
+
+def test_the_dumper_warns_of_an_empty_dump_and_of_an_old_one(dump, caplog):
+    dumpline.Dumper(dump, config=dumpline.DumpConfig.preset(iteration="3-1"), ship=False).start().close()
+    assert "matches nothing" in caplog.text
+    assert "Nothing was dumped" in caplog.text
+    Rank(dump).train([0])
+    dumpline.Dumper(dump, ship=False).start().close()
+    assert "already holds a dump" in caplog.text
+
+
+def test_the_dumper_refuses_what_mindspore_would(dump):
+    with pytest.raises(ValueError, match="has a dot"):
+        dumpline.Dumper(f"{dump}.1").start()
+    with pytest.raises(ValueError, match="a path to dump into"):
+        dumpline.Dumper()
+    assert VARIABLES[0] not in os.environ
+    assert list(dump.parent.iterdir()) == []
+
+
+def test_a_broker_that_is_down_costs_one_warning_and_a_bounded_wait(dump, tmp_path, caplog):
+    Rank(dump).settings().train(range(2))
+    shipper = Shipper(dump, run="job", store=tmp_path, broker=f"redis://127.0.0.1:{free_port()}/0").start()
+    wait_for(lambda: caplog.records, "the warning")
+    assert "Not every step was shipped" in shipper.close(0.3)
+    (record,) = caplog.records
+    assert "Training goes on" in record.getMessage()
+
+
+def test_a_killed_job_still_has_its_steps_shipped(dump, tmp_path):
+    code = "import dumpline, sys; dumpline.Dumper(sys.argv[1], store=sys.argv[2]).start(); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"TMPDIR": str(dump.parent)}}
+    with subprocess.Popen([sys.executable, "-c", code, dump, tmp_path], **pipes) as job:
+        job.stdout.readline()
+        Rank(dump).settings().train(range(3))
+        job.kill()
+    wait_for(lambda: [each for each in dumpline.runs(store=tmp_path) if each.finished], "the end")
+    assert dumpline.open_run("job", store=tmp_path).verdict.steps == [0, 1, 2]
+
+
+def test_capture_loads_no_framework_and_no_library_that_a_job_may_pin():
+    code = "import dumpline, sys; dumpline.Dumper, dumpline.set_dump, dumpline.DumpConfig; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "mindspore", "pyarrow", "google.protobuf"} & set(loaded)
+
+
+@pytest.mark.parametrize("target", [None, "fc", object, time.sleep])
+def test_set_dump_refuses_any_other_target(target):
+    with pytest.raises(ValueError, match="PyTorch Module, or a MindSpore Cell or Primitive"):
+        dumpline.set_dump(target)

@@ -1,0 +1,162 @@
+"""Small MindSpore jobs on the CPU: `python dumper_jobs.py JOB ARGUMENTS`. A job's last line of output is JSON."""
+
+import json
+import os
+import sys
+import time
+import warnings
+
+import mindspore as ms
+import numpy as np
+from mindspore import communication, nn, ops
+
+import dumpline
+
+ms.set_device("CPU")
+ms.set_seed(3)
+
+
+class Block(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Dense(4, 4)
+        self.act = nn.Tanh()
+        self.square = ops.Square()
+        self.add = ops.Add()
+
+    def construct(self, x):
+        return self.add(self.square(self.act(self.fc(x))), x)
+
+
+class Net(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Dense(4, 4)
+        self.blocks = nn.CellList([Block(), Block(), Block()])
+        self.exp = ops.Exp()
+        self.neg = ops.Neg()
+
+    def construct(self, x):
+        x = self.fc(x)
+        for block in self.blocks:
+            x = block(x)
+        return self.exp(self.neg(x))
+
+
+def batch(step):
+    return ms.Tensor(np.random.default_rng(step).random((8, 4), np.float32))
+
+
+def trainer():
+    ms.set_context(mode=ms.GRAPH_MODE)
+    net = Net()
+    return nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Momentum(net.trainable_params(), 0.01, 0.9))
+
+
+def plain():
+    """Knows nothing of Dumpline, and obeys MINDSPORE_DUMP_CONFIG."""
+    train = trainer()
+    for step in range(4):
+        train(batch(step), batch(9)).asnumpy()
+
+
+def parse(*files):
+    """Whether MindSpore accepts each config. A process reads only one."""
+    children = {}
+    for file in files:
+        if not (child := os.fork()):
+            os.environ["MINDSPORE_DUMP_CONFIG"] = file
+            try:
+                ms._c_expression._set_init_iter(0)
+            except RuntimeError:
+                os._exit(3)
+            os._exit(0)
+        children[file] = child
+    statuses = {file: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for file, child in children.items()}
+    return {file: {0: True, 3: False}[status] for file, status in statuses.items()}
+
+
+def warnings_of(target):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        dumpline.set_dump(target)
+    return [str(each.message) for each in caught]
+
+
+def refusal_of(dumper):
+    try:
+        dumper.start()
+    except ValueError as error:
+        return str(error)
+
+
+def flags(net):
+    cells = {name: cell.get_flags().get("dump") for name, cell in net.cells_and_names()}
+    return cells | {"add": net.add.attrs.get("dump"), "fc.matmul": net.fc.matmul.attrs.get("dump")}
+
+
+def marked(path, store):
+    """A step of two compiled functions, with an evaluation after each."""
+    seen = {"pynative": warnings_of(nn.ReLU())}
+    ms.set_context(mode=ms.GRAPH_MODE)
+    seen["unmarked"] = refusal_of(dumpline.Dumper(path, config=dumpline.DumpConfig.preset(dump_mode=2)))
+    seen["dotted"] = refusal_of(dumpline.Dumper(f"{path}.1"))
+    seen["statistics"] = refusal_of(dumpline.Dumper(path, config=dumpline.DumpConfig.preset("statistics")))
+    net = Net()
+    seen["in time"] = warnings_of(net.blocks[0])
+    seen["set"] = flags(net.blocks[0])
+    dumpline.set_dump(net, False)
+    seen["cleared"] = flags(net.blocks[0])
+
+    dumpline.set_dump(net.blocks)
+    dumpline.set_dump(net.blocks[0], False)
+    dumpline.set_dump(net.blocks[2].fc, False)
+    dumpline.set_dump(net.blocks[2].square, False)
+    dumpline.set_dump(net.exp)
+    optimizer = nn.Momentum(net.trainable_params(), 0.01, 0.9)
+
+    def loss_of(x):
+        return net(x).sum()
+
+    both = ms.value_and_grad(loss_of, None, optimizer.parameters)
+
+    @ms.jit
+    def gradients_of(x):
+        return both(x)[1]
+
+    evaluate = ms.jit(loss_of)
+    config = dumpline.DumpConfig.preset(dump_mode=2, iteration="0|2-3", input_output=2)
+    with dumpline.Dumper(path, config=config, store=store) as dumper:
+        seen["late"] = warnings_of(nn.ReLU())
+        for step in dumper.steps(range(9)):
+            optimizer(gradients_of(batch(step)))
+            if step == 1:
+                break
+        evaluate(batch(7))
+        for step in dumper.steps([2, 3]):
+            optimizer(gradients_of(batch(step)))
+        evaluate(batch(7))
+    net(batch(0))
+    seen["compiled"] = warnings_of(net)
+    seen["second"] = refusal_of(dumpline.Dumper(f"{path}2"))
+    seen["variable"] = os.environ.get("MINDSPORE_DUMP_CONFIG")
+    return seen
+
+
+def ranks(path, go_on):
+    """One call and no close. It waits after step 1 until the file `go_on` exists."""
+    dumper = dumpline.Dumper(path, run="ranks", save_graphs=True).start()
+    ms.set_context(mode=ms.GRAPH_MODE)
+    communication.init()
+    train = trainer()
+    for step in dumper.steps(range(2)):
+        spoilt = step == 1 and communication.get_rank() == 1
+        train(ms.Tensor(np.full((8, 4), np.nan, np.float32)) if spoilt else batch(step), batch(9))
+    while not os.path.exists(go_on):
+        time.sleep(0.05)
+    for step in dumper.steps([2]):
+        train(batch(step), batch(9))
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
