@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, kinds_in
+from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, is_read_weight, kinds_in
 from dumpline.diagnosis.operators import UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.trace import Origin, trace
@@ -40,7 +40,7 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
     rows = reading.rows(entry)
     earlier = reading.rows(previous) if previous else []
     state = (row for row in earlier if row["role"] in STATE_ROLES)
-    before = {row["node"]: row for row in state if row["op_type"] in ("Parameter", "")}
+    before = {row["node"]: row for row in state if row["op_type"] in ("Parameter", "") or is_read_weight(row)}
     adjacent = previous is not None and previous.step == entry.step - 1
     flow = wire(rows, reading.graphs(entry), before, adjacent)
     spoilt = sum(1 for row in rows if kinds_in(row))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from dumpline.diagnosis.operators import is_hooked
 from dumpline.model.tensors import NAN, is_float
 from dumpline.results.segments import FLAGS
 
@@ -76,6 +77,12 @@ def kinds_in(row: Row) -> int | None:
     if kinds or not is_float(row["dtype"]) or not row["count"]:
         return kinds
     return None if any(row[flag] is None for flag in FLAGS) else 0
+
+
+def is_read_weight(row: Row) -> bool:
+    """Whether it is a weight as a hook saw it, before the step's update."""
+    hooked = row["op_type"] == "Parameter" or is_hooked(row["op_type"])
+    return hooked and (row["role"], row["side"]) == ("weight", "input")
 
 
 def extreme_of(row: Row | None) -> float:

@@ -1,6 +1,6 @@
 """An origin of non-finite values in words, claiming no more than its statistics show."""
 
-from dumpline.diagnosis.flow import Call, Value, overflows
+from dumpline.diagnosis.flow import Call, Value, is_read_weight, overflows
 from dumpline.diagnosis.operators import is_hooked, is_module, plain_name
 from dumpline.diagnosis.reasons import inputs_of, reason_for, too_large
 from dumpline.diagnosis.trace import Origin
@@ -23,9 +23,9 @@ def summary_of(origin: Origin, step: int, previous: int | None) -> str:
             return f"{name} already holds {held} at {first}, so the cause lies before the dump. {advice}"
         if value.earlier is None:
             return f"{name} holds {held}, and no recorded operator shows where that came from"
-        if step == previous + 1 and value.row and (value.row["op_type"], value.row["side"]) == ("Parameter", "input"):
+        if step == previous + 1 and value.row and is_read_weight(value.row):
             return (
-                f"{name} holds {held} as step {step} begins. It was finite in step {previous}, so look at the "
+                f"{name} holds {held} as step {step} begins. It was finite in step {previous}, so it came with the "
                 "optimizer's update after that step, which was not recorded"
             )
         skipped = f". Dump {describe('step', [(previous + 1, step - 1)])}" if step > previous + 1 else ""

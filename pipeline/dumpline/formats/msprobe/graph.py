@@ -3,6 +3,7 @@
 import contextlib
 import json
 import posixpath
+import re
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ from dumpline.graph.model import Graph, TensorType
 from dumpline.model.artifacts import Artifact
 
 T = TypeVar("T")
+
+_IN_OPTIMIZER = re.compile(r"/(?:torch|mindspore/(?:nn|mint))/optim/(?!optimizer\.py|lr_scheduler\.py)")
 
 
 def read_graph(artifact: Artifact, source: Source) -> Graph:
@@ -87,7 +90,8 @@ class _Builder:
                 attributes["forward"] = parsed.forward
             elif name in self._parents:
                 attributes["parent"] = self._parents[name]
-                role = "optimizer" if self._parents[name] == OPTIMIZER else role
+            if self._parents.get(name) == OPTIMIZER or _IN_OPTIMIZER.search(self._stacks.get(name, "")):
+                role = "optimizer"
         self._nodes[name] = len(graph)
         graph.names.append(name)
         graph.kinds.append(kind)

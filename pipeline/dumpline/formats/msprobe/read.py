@@ -13,6 +13,7 @@ from dumpline.errors import BadFile
 from dumpline.formats.contract import Item
 from dumpline.formats.failures import cut_short, problem_of
 from dumpline.formats.msprobe.documents import KILLED, TENSORS, read_records
+from dumpline.formats.msprobe.endings import why_unfinished
 from dumpline.formats.msprobe.graph import read_graph
 from dumpline.formats.msprobe.names import FORWARD, parse_name, unwrapped
 from dumpline.formats.msprobe.nesting import structural_keys
@@ -59,10 +60,13 @@ _calls_of = lru_cache(maxsize=8)(_Calls)
 def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> Iterator[Item]:
     plan, path = decode(Plan, artifact.plan), artifact.files.paths[0]
     try:
-        rows = flatten(read_records(source, path, artifact.files.sizes[0]))
+        records = read_records(source, path, artifact.files.sizes[0])
     except (BadFile, OSError) as error:
         yield problem_of(path, error)
         return
+    rows = flatten(records)
+    if reason := why_unfinished(records):
+        rows.problems.add(f"{reason}. {KILLED}")
     if plan.stop is None:
         yield from (Problem(path, reason) for reason in rows.problems.listed())
     folder = f"{posixpath.dirname(path)}/{TENSORS}"

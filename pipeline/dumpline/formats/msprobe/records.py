@@ -8,7 +8,6 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from dumpline.formats.msprobe.documents import KILLED
 from dumpline.formats.msprobe.names import BACKWARD, FORWARD, parse_name
 from dumpline.formats.payload import MAX_DIMENSIONS
 from dumpline.graph.checks import Problems, quote
@@ -77,8 +76,6 @@ def _record(node: str, record: dict[str, Any], rows: Rows, reads: dict[str, int]
         entries[first] = (*entries[first][:5], _scalars(tuple(scalars)), *entries[first][6:])
     if positional is None and "output" not in record:
         raise ValueError
-    if direction == FORWARD and "output" not in record and not op_type.startswith("Distributed"):
-        rows.problems.add(f"has a call, {quote(node)}, that began and did not end. Did it raise an error? {KILLED}")
 
 
 def _side(
