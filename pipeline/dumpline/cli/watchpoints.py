@@ -104,7 +104,8 @@ def hits(
 
 def _steps(row: dict[str, Any]) -> str:
     if row.get("count", 1) > 1:
-        return f"{row['step']}" + f"-{row['last_step']}" * (row["last_step"] > row["step"]) + f" ({row['count']:,}x)"
+        last = f"-{row['last_step']}" if row["last_step"] > row["step"] else ""
+        return f"{row['step']}{last} ({row['count']:,}x)"
     skipped = row["previous_step"] is not None and row["previous_step"] < row["step"] - 1
     return f"{row['step']}" + f" (since {row['previous_step']})" * skipped
 
