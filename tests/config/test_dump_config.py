@@ -59,9 +59,10 @@ def test_an_unknown_key_is_kept_with_a_warning(tmp_path, caplog):
         ("{}".encode("utf-16"), "is not UTF-8"),
         (b'{"common_dump_settings": {"path": "/a", "path": "/b"}}', "twice"),
         (b'{"common_dump_settings": {"dump_mode": 7}}', "dump_mode should be less than or equal to 2, but is 7"),
+        (b'{"common_dump_settings": {"dump_mode": NaN}}', "dump_mode should be a valid integer"),
         (b" " * (17 << 20), "limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
     (tmp_path / "bad.json").write_bytes(data)

@@ -128,3 +128,9 @@ def test_the_commands(tmp_path, store):
     assert (report["ok"], report["device"], report["remarks"][0]["severity"]) == (False, "CPU", "error")
     assert "has a dot" in shell.dumpline("config", "new", "--path", "/a.b", status=2).stderr
     assert "cannot be read" in shell.dumpline("config", "check", tmp_path / "none.json", status=2).stderr
+
+
+def test_a_mode_that_needs_the_job_reads_everything_and_says_so(tmp_path, caplog):
+    run = dumpline.analyze(shell.EXAMPLE, config=DumpConfig.preset(dump_mode=2), store=tmp_path, concurrency=1)
+    assert run.verdict.tensors == len(list(shell.EXAMPLE.rglob("*.npy")))
+    assert "dump_mode 2 works only in a job" in caplog.text

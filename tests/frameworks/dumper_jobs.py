@@ -143,6 +143,13 @@ def marked(path, store):
     return seen
 
 
+def eager(path):
+    net = Net()
+    train = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Momentum(net.trainable_params(), 0.01, 0.9))
+    with dumpline.Dumper(path, ship=False):
+        train(batch(0), batch(9))
+
+
 def ranks(path, go_on):
     """One call and no close. It waits after step 1 until the file `go_on` exists."""
     dumper = dumpline.Dumper(path, run="ranks", save_graphs=True).start()

@@ -131,6 +131,12 @@ def test_what_cannot_work_says_why(marked):
     assert marked["variable"] is None
 
 
+def test_a_pynative_job_is_told_how_little_is_dumped(home):
+    assert "dumps only what jit compiles" in python(JOBS, "eager", home / "eager", cwd=home).stderr
+    assert list(home.glob("eager/rank_0/Net/0/0/ApplyMomentum.*"))
+    assert not list(home.glob("eager/rank_0/Net/*/*/MatMul.*"))
+
+
 def test_the_example_names_the_true_step_despite_a_recompile_and_evaluation(home):
     done = python(shell.ROOT / "examples/capture_mindspore.py", home / "prices", cwd=home)
     assert "Step 4, Default/network-WithLossCell/_backbone-LogPrices/Log-op0: Log produced 1 NaN" in done.stdout

@@ -62,6 +62,7 @@ class Dumper:
         self._schedules = os.environ.get("MS_ROLE") == "MS_SCHED"
         self._ships = ship and not self._schedules
         self._grouped = any(os.environ.get(name, "1") not in ("", "1") for name in _GROUP_SIZES)
+        self._described = False
         self._config: DumpConfig | None = None
         self._counter: StepCounter | None = None
         self._shipper: Shipper | None = None
@@ -180,8 +181,9 @@ class Dumper:
         while not self._closing.wait(POLL_SECONDS):
             if not self._grouped or _group():
                 self._ship()
-                if self._describe():
-                    return
+                self._describe()
+            if self._described:
+                return
 
     def _rank_folder(self) -> str:
         return f"{self._path}/rank_{(_group() or (0, 1))[0]}"
@@ -189,18 +191,23 @@ class Dumper:
     def _has_tensors(self) -> bool:
         return any(glob.iglob(f"{self._path}/rank_*/*/[0-9]*/[0-9]*"))
 
-    def _describe(self) -> bool:
-        """MindSpore saves the settings only in rank 0 of a CPU job, and only if it had the config from its start."""
+    def _describe(self) -> None:
+        """Once a graph is compiled, the job's device and mode are settled.
+
+        MindSpore saves the settings only in rank 0 of a CPU job, and only if it had the config from its start.
+        """
         folder, mindspore = self._rank_folder(), sys.modules.get("mindspore")
-        if not (mindspore and self._config and os.path.isdir(f"{folder}/{GRAPHS}")):
-            return False
+        if self._described or not (mindspore and self._config and os.path.isdir(f"{folder}/{GRAPHS}")):
+            return
+        self._described = True
+        if mindspore.get_context("mode") == mindspore.PYNATIVE_MODE:
+            log.warning("In PyNative mode, MindSpore dumps only what jit compiles. That may be just the optimizer")
         facts = {"device_target": mindspore.get_context("device_target"), "ms_version": mindspore.__version__}
         with contextlib.suppress(OSError):  # they are there already, or the dump does without them
             os.mkdir(f"{folder}/{SETTINGS}")
             self._config.save(f"{folder}/{SETTINGS}/data_dump.json")
             with open(f"{folder}/{SETTINGS}/config.json", "w", encoding="utf-8") as file:
                 json.dump(facts, file)
-        return True
 
     def _ship(self) -> None:
         """In a group, each process ships its own rank. A process on its own may have launched the ranks."""

@@ -41,6 +41,7 @@ def new(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="[default: standard output]")
     ] = None,
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,  # every command takes it
     as_json: Json = False,
 ) -> None:
     """Write a dump config, unless check would find a mistake in it."""

@@ -166,8 +166,9 @@ def _sentences(error: ValidationError) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
+        if key in mapping and mapping[key] != value:
             raise BadArgument(f"has the key {key[:80]!r} twice, with different values")
+        mapping[key] = value
     return mapping
 
 

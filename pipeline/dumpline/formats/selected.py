@@ -1,5 +1,6 @@
 """A dump as it would be had its job used a narrower config."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,9 @@ SIDES = ("input", "output")
 
 def select_dump(dump: Dump, config: DumpConfig) -> Dump:
     """Applies the config's steps, devices, sides and kernels. What they leave out is not a problem."""
+    if config.marked_only or config.common_dump_settings.op_debug_mode:
+        key = "dump_mode 2" if config.marked_only else "op_debug_mode"
+        logging.getLogger("dumpline").warning("The config's %s works only in a job, so every operator is read", key)
     return _SelectedDump(dump, config)
 
 
