@@ -97,7 +97,7 @@ class _Turn:
                     results.by_type.update(dict.fromkeys(graph.outputs[node][slot : slot + 1], result))
 
     def _new(self, node: int, slot: int) -> Value:
-        value = Value(self._graph.names[node], self._dataflow.roles[node], slot)
+        value = Value(self._graph.names[self._graph.first_of(node)], self._dataflow.roles[node], slot)
         types = self._graph.outputs[node]
         if slot < len(types) and types[slot].dtype and not is_float(types[slot].dtype):
             value.kinds = 0
@@ -105,7 +105,8 @@ class _Turn:
 
     def _call(self, node: int) -> None:
         graph, dataflow = self._graph, self._dataflow
-        call = Call(graph.names[node], graph.keys[node], graph.op_types[node], dataflow.roles[node], graph.stacks[node])
+        own = graph.first_of(node)
+        call = Call(graph.names[own], graph.keys[own], graph.op_types[node], dataflow.roles[node], graph.stacks[node])
         slot = 0
         while slot < max(1, len(graph.outputs[node])) or (node, "output", slot) in self._slots:
             value = self._values[node, slot] = self._new(node, slot)

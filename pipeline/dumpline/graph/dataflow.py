@@ -79,6 +79,8 @@ class Dataflow:
     def updates(self) -> dict[int, dict[int, int]]:
         """For each operator with side effects, the parameters that it may change in place, by input slot."""
         graph = self.graph
+        if graph.roles:
+            return self._stated_updates()
         direct = {
             node: {slot: each for slot, each in enumerate(inputs) if each >= 0 and graph.kinds[each] == PARAMETER}
             for node, inputs in enumerate(graph.inputs)
@@ -125,6 +127,14 @@ class Dataflow:
         producer = self._aliases[inputs[slot]][0] if slot < len(inputs) and inputs[slot] >= 0 else -1
         return self.roles[producer if producer >= 0 else node]
 
+    def _stated_updates(self) -> dict[int, dict[int, int]]:
+        """A graph that states its roles also names, in the attribute `writes`, the inputs that an update changes."""
+        graph, updates = self.graph, {}
+        for node in (node for node, role in enumerate(graph.roles) if role == "optimizer"):
+            if isinstance(slots := graph.attributes_of(node).get("writes"), list):
+                updates[node] = {slot: each for slot, each in enumerate(graph.inputs[node]) if slot in slots}
+        return updates
+
     def _parameter_role(self, node: int, lasting: bool) -> Role:
         readers = self.consumers.get(node, ())
         if any(not _IN_OPTIMIZER.search(self.graph.names[reader]) for _, reader, _ in readers):
@@ -145,7 +155,8 @@ class Dataflow:
         whole, slot = self._aliases[inputs[0]]
         if op_type in _PASS_FIRST or whole < 0 or slot is not None:
             return whole, slot
-        index = graph.attributes_of(inputs[1]).get("value") if len(inputs) > 1 and inputs[1] >= 0 else None
+        holder, key = (inputs[1], "value") if len(inputs) > 1 else (node, "index")
+        index = graph.attributes_of(holder).get(key) if holder >= 0 else None
         if not isinstance(index, int) or index < 0:
             return whole, None
         if graph.op_types[whole] not in _PACK:

@@ -11,12 +11,15 @@ SUBGRAPH = "subgraph"
 """A function in a text graph. Its input is the value that it returns, and its consumers call it or pass it on."""
 CALL = "call"
 """The type of an operator that calls a subgraph. The callee is its first input."""
+PICK = "TupleGetItem"
+"""The type of an operator that stands for one of its input's outputs: that of its second input, or of its `index`."""
 MONAD = "monad"
 """The dtype of a token that orders side effects and holds no values."""
 UNKNOWN_RANK = (-2,)
 """The shape of a tensor of which not even the number of dimensions is known."""
 
 _NUMBERED = re.compile(r"-op\d+$")
+_REPEAT = re.compile(r"(.*)@([1-9][0-9]{0,8})", re.DOTALL)
 
 
 class TensorType(NamedTuple):
@@ -76,6 +79,16 @@ class Graph:
     def owner_of(self, node: int) -> str:
         return self.owners[node] if self.owners else ""
 
+    def locate(self, name: str, occurrence: int) -> tuple[int | None, int]:
+        """A row's node, and its turn through the graph. A recorded graph has a node for each occurrence."""
+        if occurrence and (node := self.positions.get(repeat_name(name, occurrence))) is not None:
+            return node, 0
+        return self.positions.get(name), occurrence
+
+    def first_of(self, node: int) -> int:
+        """The node whose name and key this one's rows have. It is another only for a recorded graph's `NAME@N`."""
+        return self.positions.get(split_repeat(self.names[node])[0], node) if self.roles else node
+
     @cached_property
     def scope_names(self) -> list[str]:
         return self.scopes or [name.rpartition("/")[0] for name in self.names]
@@ -102,6 +115,15 @@ class Graph:
 def stem(name: str) -> str:
     """An operator's name without its `-opN`."""
     return _NUMBERED.sub("", name)
+
+
+def repeat_name(name: str, occurrence: int) -> str:
+    return f"{name}@{occurrence}" if occurrence else name
+
+
+def split_repeat(name: str) -> tuple[str, int]:
+    match = _REPEAT.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, 0)
 
 
 def structural_key(base: str, ordinal: int) -> str:

@@ -12,7 +12,7 @@ BIAS = 1075
 EXACT_LIMIT = 65_536
 SAMPLE_SIZE = 16_384
 # 2**32 over the golden ratio. Its multiples never settle into a short cycle, so no row length lines up with them.
-_GOLDEN = 0x9E3779B9
+GOLDEN = 0x9E3779B9
 
 
 class Bin(NamedTuple):
@@ -41,5 +41,5 @@ def sample(count: int, start: int, stop: int) -> NDArray[np.int64]:
         return np.arange(start, stop, dtype=np.int64)
     stride = -(-count // SAMPLE_SIZE)
     runs = np.arange(start // stride, -(-stop // stride), dtype=np.uint64)
-    positions = (runs * stride + ((runs * _GOLDEN & 0xFFFFFFFF) * stride >> 32)).astype(np.int64)
+    positions = (runs * stride + ((runs * GOLDEN & 0xFFFFFFFF) * stride >> 32)).astype(np.int64)
     return positions[(positions >= start) & (positions < stop)]

@@ -54,7 +54,7 @@ def encode_graph(graph: Graph) -> bytes:
 
 def decode_graph(data: bytes, key: str) -> Graph:
     cell = partial(_cell, from_parquet(data, key))
-    columns = {name: cell(name) for name in _PLAIN}
+    columns: dict[str, Any] = {name: cell(name) for name in _PLAIN}
     for name in _CODED:
         values = list(map(_types, cell(name))) if name == "outputs" else cell(name)
         columns[name] = list(map(values.__getitem__, cell(f"{name}_codes")))

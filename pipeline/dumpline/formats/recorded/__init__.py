@@ -1,0 +1,1 @@
+"""What `dumpline.Recorder` writes. docs/recording-format.md describes it."""

@@ -1,6 +1,186 @@
+"""Finding a recording's ranks, graphs and steps."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import partial
+
 from dumpline.blobs.source import Listing, Source
-from dumpline.formats.contract import Dump, Memo
+from dumpline.errors import DumpNotFound
+from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, Memo
+from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
+from dumpline.formats.graph_files import find_graph
+from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.formats.recorded import layout
+from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
+from dumpline.model.artifacts import Artifact, Files
+from dumpline.model.codec import decode, digest
+from dumpline.model.spans import Spans, describe
+from dumpline.model.verdict import Problem
+
+MAX_STATUS_BYTES = 4 << 20
+_OWN_STEP = re.compile(r"step_\d+\.graph_\d+\.safetensors", re.ASCII)
+
+_File = tuple[str, int, int]
 
 
 def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Listing]) -> Dump | None:
-    return None
+    """`path` may be above the ranks' folders, one of them, or a folder of steps in one."""
+    folders = {folder for folder, listing in listings.items() if _has_status(source, folder, listing)}
+    folders |= {
+        posixpath.dirname(folder)
+        for folder, listing in listings.items()
+        if layout.SHELF.fullmatch(posixpath.basename(folder))
+        and posixpath.dirname(folder) not in folders
+        and any(_OWN_STEP.fullmatch(name) for name, _, _ in listing.files)
+    }
+    return _Recording(source, memo, path, listings, sorted(folders)) if folders else None
+
+
+def refuse_one_file(path: str) -> None:
+    """A step's file holds statistics, which must not be taken for a plain file's values."""
+    if _OWN_STEP.fullmatch(posixpath.basename(path)):
+        folder = posixpath.dirname(posixpath.dirname(path))
+        raise DumpNotFound(f"{path} is one step of a recording, and cannot be read alone. Name its folder: {folder}")
+
+
+def _has_status(source: Source, folder: str, listing: Listing) -> bool:
+    if not any(name == STATUS for name, _, _ in listing.files):
+        return False
+    try:
+        return layout.SIGNATURE.encode() in source.read(f"{folder}/{STATUS}", 4096)
+    except OSError:
+        return False
+
+
+def _read_status(source: Source, folder: str) -> Status | Problem:
+    path = f"{folder}/{STATUS}"
+    try:
+        text = source.read(path, MAX_STATUS_BYTES).decode("utf-8-sig")
+        if (version := json.loads(text)["version"]) > layout.VERSION:
+            raise DumpNotFound(
+                f"{path} has format version {version}, and this release reads up to {layout.VERSION}. Upgrade Dumpline."
+            )
+        status = decode(Status, text)
+    except OSError as error:
+        return problem_of(path, error)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return Problem(path, "is damaged, so nothing shows whether the recording is whole")
+    if not 0 <= status.rank < status.ranks <= MAX_RANK + 1:
+        return Problem(path, f"has rank {status.rank} of {status.ranks}; ranks go from 0 to {MAX_RANK:,}")
+    return status
+
+
+class _Recording:
+    def __init__(self, source: Source, memo: Memo, root: str, listings: dict[str, Listing], folders: list[str]) -> None:
+        self._source, self._memo, self._root, self._listings = source, memo, root, listings
+        self._ranks: dict[int, tuple[str, Status | Problem]] = {}
+        for folder in folders:
+            status = _read_status(source, folder)
+            rank = status.rank if isinstance(status, Status) else place_of([posixpath.basename(folder)]).rank or 0
+            if rank in self._ranks or rank > MAX_RANK:
+                shown = "\n  ".join(sorted({posixpath.dirname(each) for each in folders})[:10])
+                raise DumpNotFound(f"{root} holds rank {rank} of more than one recording. Name one of them:\n  {shown}")
+            self._ranks[rank] = folder, status
+
+    def expected_ranks(self) -> list[int]:
+        if any(f"{self._root}/".startswith(f"{folder}/") for folder, _ in self._ranks.values()):
+            return sorted(self._ranks)
+        world = max(status.ranks if isinstance(status, Status) else 0 for _, status in self._ranks.values())
+        return sorted({*range(world), *self._ranks})
+
+    def scan(self) -> Iterator[FoundRank]:
+        for rank, (folder, status) in sorted(self._ranks.items()):
+            found = FoundRank(rank, folder)
+            listing = self._listing(folder)
+            graphs = self._graphs(found, listing)
+            found.problems.extend(without_litter(listing.unusable) + unopened_archives(folder, listing))
+            for name in listing.folders:
+                if layout.SHELF.fullmatch(name) and f"{folder}/{name}" in self._listings:
+                    self._shelf(found, f"{folder}/{name}", graphs)
+            found.steps.sort(key=lambda each: each.step)
+            if isinstance(status, Problem):
+                found.problems.append(status)
+            elif folder in self._listings:
+                _account(found, status)
+            yield found
+
+    def _listing(self, folder: str) -> Listing:
+        try:
+            return self._listings.get(folder) or self._source.list(folder)
+        except OSError as error:
+            return Listing(unusable=[problem_of(folder, error)])
+
+    def _graphs(self, found: FoundRank, listing: Listing) -> dict[str, str]:
+        for name, size, time in sorted(listing.files, key=lambda file: (len(file[0]), file)):
+            if match := layout.GRAPH_FILE.fullmatch(name):
+                file = (f"{found.location}/{name}", size, time)
+                graph = self._memo.shared.get(file) or find_graph(self._source, match[1], FORMAT, *file)
+                if isinstance(graph, FoundGraph):
+                    self._memo.shared[file] = graph
+                    found.graphs.append(graph)
+                else:
+                    found.problems.append(graph)
+        return {each.name: each.hash for each in found.graphs}
+
+    def _shelf(self, found: FoundRank, folder: str, graphs: dict[str, str]) -> None:
+        listing = self._listings[folder]
+        known = self._memo.shared.get(folder)
+        if not (known and known[0] is listing and known[1] == len(graphs)):
+            known = self._memo.shared[folder] = listing, len(graphs), *_steps_in(folder, listing, graphs)
+        found.steps.extend(known[2])
+        found.problems.extend(known[3])
+
+
+def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[list[FoundStep], list[Problem]]:
+    """Values with no step's file belong to a step that is still running, or never ended."""
+    heads: dict[int, tuple[_File, str]] = {}
+    values: dict[int, list[_File]] = {}
+    problems = without_litter(listing.unusable)
+    for name, size, time in sorted(listing.files):
+        file = (f"{folder}/{name}", size, time)
+        if (match := layout.STEP_FILE.fullmatch(name)) and int(match[1]) not in heads:
+            heads[int(match[1])] = file, match[2]
+        elif match := layout.VALUES_FILE.fullmatch(name):
+            values.setdefault(int(match[1]), []).append(file)
+        elif not is_litter(name):
+            problems.append(Problem(file[0], "is no part of the recording, and was not read"))
+    steps = []
+    for step, (head, graph) in heads.items():
+        files, used = [head, *values.get(step, ())], {graph: graphs[graph]} if graph in graphs else {}
+        steps.append(FoundStep(step, digest(repr((files, used))), head[0], partial(_parts, files, used), whole=True))
+    return steps, problems
+
+
+def _parts(files: list[_File], graphs: dict[str, str]) -> list[Artifact]:
+    paths, sizes, times = map(list, zip(*files, strict=True))
+    return [Artifact(FORMAT, Files(paths, sizes, times), graphs)]
+
+
+def _account(found: FoundRank, status: Status) -> None:
+    """Holds the steps that are there against those that were due."""
+    path, present = f"{found.location}/{STATUS}", [each.step for each in found.steps]
+    explained = [(gap.first, gap.last) for gap in status.gaps]
+    for gap in status.gaps:
+        found.problems.append(Problem(path, f"lacks {describe('step', [(gap.first, gap.last)])}: {gap.reason}"))
+    if lost := _without(status.steps, [*explained, *((each, each) for each in present)]):
+        found.problems.append(Problem(path, f"lists {describe('step', lost)}, of which no file is there"))
+    if not status.closed:
+        where = f"after step {present[-1]}" if present else "before its first step"
+        found.problems.append(Problem(path, f"was not closed {where}. Was the job killed, or is it still running?"))
+
+
+def _without(spans: Spans, taken: Spans) -> Spans:
+    left: Spans = []
+    waiting = sorted(taken, reverse=True)
+    for first, last in sorted(spans):
+        while waiting and waiting[-1][0] <= last:
+            start, stop = waiting[-1]
+            left += [(first, start - 1)] * (first < start)
+            first = max(first, stop + 1)
+            if stop > last:
+                break
+            waiting.pop()
+        left += [(first, last)] * (first <= last)
+    return left

@@ -1,0 +1,1 @@
+"""The PyTorch side of the recorder. It is imported only once the job has imported PyTorch."""

@@ -1,0 +1,171 @@
+"""Knowing one step's tensors again by their memory, and measuring each set of elements once."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dumpline import kernel
+from dumpline.capture.pytorch.device import Awaited, Transfer
+from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, extent, local, memory_of
+from dumpline.capture.tape import Call, Reading, Tape, Value
+from dumpline.capture.value_files import ValueFiles
+from dumpline.kernel.arrays import chunks_of
+
+HOST = "cpu"
+"""The type of device whose tensors the kernel reads."""
+COPIED_BYTES = 16 << 20
+"""A larger tensor with gaps in its memory is measured a piece at a time."""
+
+Geometry = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
+"""Offset, shape, strides and type."""
+
+
+class Block:
+    """A storage's content, until it is next written. It keeps no tensor alive."""
+
+    __slots__ = ("readings", "storage", "values", "version", "writers")
+
+    def __init__(self, storage: Any, version: int) -> None:
+        self.storage, self.version = weakref.ref(storage), version
+        self.values: dict[Geometry, Value] = {}
+        self.readings: dict[object, Reading] = {}
+        self.writers: list[Value] = []
+        """The outputs that it is made of."""
+
+
+Spot = tuple[Tensor, Block, Geometry]
+
+
+class Gauge:
+    def __init__(self, tape: Tape, values: ValueFiles | None, *, by_version: bool) -> None:
+        """With `values`, it keeps every tensor. Unless `by_version`, it must be told of each write."""
+        self._tape, self._values, self._by_version = tape, values, by_version
+        self._blocks: dict[int, Block] = {}
+        self._transfer = Transfer()
+        self._awaited: list[tuple[Reading, Awaited]] = []
+        self._numbers: list[tuple[Callable[[int], None], Any]] = []
+        self.on_device: Callable[[Value, Tensor], object] = lambda value, tensor: None
+
+    def spot(self, tensor: Tensor, *, written: bool = False) -> Spot | None:
+        """None for a tensor with no memory to read."""
+        plain = local(tensor)
+        try:
+            storage = plain.untyped_storage() if plain is not None else None
+        except RuntimeError:  # it stands for others, as under vmap
+            return None
+        if plain is None or storage is None:
+            return None
+        version = tensor._version if self._by_version and not tensor.is_inference() else 0
+        block = self._blocks.get(id(storage))
+        if written or block is None or block.version != version or block.storage() is not storage:
+            block = self._blocks[id(storage)] = Block(storage, version)
+        return plain, block, (plain.storage_offset(), tuple(plain.shape), plain.stride(), plain.dtype)
+
+    def find(self, tensor: Tensor) -> Value | None:
+        spot = self.spot(tensor)
+        return spot[1].values.get(spot[2]) if spot else None
+
+    def output(self, call: Call, tensor: Tensor, *, written: bool = False, measured: bool = True) -> Value:
+        """The call's next output, which the tensor is known as from now on."""
+        value = self.value(call, len(call.outputs), tensor, written=written, measured=measured and call.wanted)
+        call.outputs.append(value)
+        return value
+
+    def value(
+        self, call: Call, slot: int, tensor: Tensor, *, written: bool = False, measured: bool, known: bool = True
+    ) -> Value:
+        if spot := self.spot(tensor, written=written):
+            _, block, geometry = spot
+            value = Value(call, slot, DTYPES.get(geometry[3]) or str(geometry[3]).removeprefix("torch."), geometry[1])
+            value.where = block, geometry
+            if known:
+                block.values[geometry] = value
+        else:
+            value = Value(call, slot, str(tensor.dtype).removeprefix("torch."), ())
+        if measured:
+            self._measure(value, tensor, spot)
+        return value
+
+    def measure(self, value: Value, tensor: Tensor) -> None:
+        if value.reading is None:
+            self._measure(value, tensor, self.spot(tensor))
+
+    def note_bad_row(self, value: Value, tensor: Tensor) -> None:
+        """Gives a batch the detail `first_bad_row`, if it is not finite."""
+        plain, reading = local(tensor), value.reading
+        if plain is None or not reading or not plain.is_floating_point() or not (plain.dim() and plain.numel()):
+            return
+        if reading.packed and not reading.kinds:
+            return
+
+        def note(row: int) -> None:
+            if reading.kinds:
+                value.details = (value.details or {}) | {"first_bad_row": row}
+
+        rows = plain.detach().reshape(len(plain), -1)
+        rows = rows.float() if rows.element_size() == 1 else rows
+        # NaN is told before Inf, and Inf before the -Inf of a mask.
+        row = (rows.isnan().any(1) * 4 + (rows == torch.inf).any(1) * 2).maximum(rows.isinf().any(1).long()).argmax()
+        if reading.packed:
+            note(int(row))
+        else:
+            self._numbers.append((note, self._transfer.send(row.reshape(1))))
+
+    def fetch(self) -> None:
+        """Completes the readings that were taken on accelerators."""
+        self._transfer.fetch()
+        for reading, awaited in self._awaited:
+            reading.packed = awaited.packed()
+        for note, place in self._numbers:
+            note(int(self._transfer.received(place)[0]))
+
+    def release(self) -> None:
+        for block in self._blocks.values():
+            block.values.clear()
+            block.writers.clear()
+        self._blocks.clear()
+
+    def _measure(self, value: Value, tensor: Tensor, spot: Spot | None) -> None:
+        if spot is None or value.dtype not in kernel.ITEMSIZE or spot[0].is_meta:
+            if tensor.is_floating_point():
+                kind = f"a {type(tensor).__name__} of {value.dtype} on {tensor.device.type}"
+                self._tape.problems[f"has no statistics for {value.call.name}: {kind} cannot be measured"] = None
+            return
+        plain, block, (offset, shape, strides, dtype) = spot
+        (span, dense), width = extent(shape, strides), dtype.itemsize
+        if span and (offset + span) * width > plain.untyped_storage().nbytes():
+            return  # its memory has been given back, as FSDP does between uses
+        exact = not (plain.is_conj() or plain.is_neg())
+        flat = dense and exact and plain.is_contiguous()
+        # Statistics don't depend on the order, so a transposed tensor is read as it lies, and has no fingerprint.
+        permuted = dense and exact and not flat and self._values is None and not value.call.attributes.get("weight")
+        permuted = permuted and not value.call.source
+        key = (offset, span, dtype, flat) if flat or permuted else (*spot[2], plain.is_conj(), plain.is_neg())
+        if (reading := block.readings.get(key)) is None:
+            reading = block.readings[key] = Reading(ordered=not permuted)
+            if permuted and (same := block.readings.get((offset, span, dtype, True))) and same.packed:
+                reading.packed = same.packed
+            elif plain.device.type != HOST and self._values is None:
+                self._awaited.append((reading, self._transfer.measure(plain)))
+            else:
+                self._read(reading, value, plain, span * width if flat or permuted else None)
+        value.reading = reading
+        if not reading.packed:
+            self.on_device(value, plain)
+
+    def _read(self, reading: Reading, value: Value, plain: Tensor, size: int | None) -> None:
+        """`size` is that of the memory which holds all elements and nothing else."""
+        if not plain.is_cpu or (size is None and plain.numel() * plain.itemsize <= COPIED_BYTES):
+            plain = plain.detach().resolve_conj().resolve_neg().contiguous().cpu()
+            size = plain.numel() * plain.itemsize
+        if size is None:
+            array = as_numpy(plain)
+            reading.packed, size, chunks = kernel.measure_array(array), array.nbytes, chunks_of(array)
+        else:
+            memory = memory_of(plain, size)
+            reading.packed, chunks = kernel.measure(value.dtype, memory), iter((memory,))
+        if self._values:
+            reading.stored = self._values.add(value.dtype, value.shape, size, chunks)

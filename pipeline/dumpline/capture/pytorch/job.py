@@ -1,0 +1,298 @@
+"""Listening to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch.amp import GradScaler
+
+from dumpline.capture import evidence
+from dumpline.capture.pytorch.exhibits import Exhibits
+from dumpline.capture.pytorch.gauge import Gauge
+from dumpline.capture.pytorch.hooks import ModuleHooks
+from dumpline.capture.pytorch.operator_level import CHECKPOINT, PLUMBING, Dispatch, OperatorLevel
+from dumpline.capture.pytorch.patches import Patch
+from dumpline.capture.pytorch.places import Place, place_of
+from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.weights import Inventory, Weight
+from dumpline.capture.sites import Sites
+from dumpline.capture.tape import Tape, TapeFull
+from dumpline.capture.value_files import ValueFiles
+from dumpline.config.dump import DumpConfig
+from dumpline.errors import BadArgument
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_OPTIMIZER_FILE = os.path.join(_TORCH, "optim", "optimizer.py")
+_FOLDERS = {
+    "": 0,
+    "utils/checkpoint.py": CHECKPOINT,
+    **dict.fromkeys(("distributed/fsdp", "nn/parallel", "_functorch/_aot_autograd", "_inductor"), PLUMBING),
+}
+
+
+class Orders(NamedTuple):
+    level: str
+    config: DumpConfig
+    evidence_bytes: int
+    end_step: Callable[[], None]
+    warn: Callable[[str], None]
+
+
+class Job:
+    def __init__(self, model: Any, optimizers: list[Any], orders: Orders) -> None:
+        # Wrappers, such as those of Accelerate and Lightning, keep PyTorch's own optimizer inside.
+        self._optimizers = [getattr(each, "optimizer", each) for each in optimizers]
+        for each in self._optimizers:
+            if not isinstance(each, torch.optim.Optimizer):
+                raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(each).__name__}.")
+        self._orders, self._root = orders, place_of(model)
+        self._inventory = Inventory(self._root)
+        self.sites = Sites({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self.framework = f"torch {torch.__version__}"
+        self._lasting: list[Any] = []
+        self._while_recording: list[Any] = []
+        self._module_hooks: ModuleHooks | None = None
+        self._weight_hooks: dict[int, list[Any]] = {}
+        self._dispatch = Dispatch(self._fail)
+        self._step: Step | None = None
+        self._live: Step | None = None
+        """The step, unless its recording has failed."""
+        self._values: ValueFiles | None = None
+        self._thread, self._scaling, self._stepped = 0, False, False
+        self._masks: set[str] = set()
+        self._harms = 0
+        config = orders.config
+        self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if config.overflow_only else 1
+        self._keeps_all = config.keeps_tensors and not config.overflow_only
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._step and self._step.busy)
+
+    def paused(self) -> Any:
+        return torch._C._DisableTorchDispatch()
+
+    def attach(self) -> set[bool | None]:
+        """Returns the marks that the modules have."""
+        for each in self._optimizers:
+            self._lasting.append(each.register_step_pre_hook(torch.compiler.disable(self._before_update)))
+            self._lasting.append(each.register_step_post_hook(torch.compiler.disable(self._after_update)))
+        if self._optimizers:
+            self._lasting.append(Patch(GradScaler, "step", self._scaler_step))
+        return {place.mark for place in self._root.walk()}
+
+    def detach(self) -> None:
+        self.begin(None, None)
+        while self._lasting:
+            self._lasting.pop().remove()
+
+    def begin(self, tape: Tape | None, values: ValueFiles | None) -> None:
+        """With no tape, the model has no hooks, and the step costs nothing."""
+        self._step = self._live = None
+        self._values, self._thread = values, 0
+        if tape is None:
+            self._unhook()
+            return
+        level = self._orders.level
+        gauge = Gauge(tape, values if self._keeps_all else None, by_version=level == "module")
+        wants_evidence = self._harms < self._most_harms and not self._keeps_all
+        exhibits = Exhibits(self._orders.evidence_bytes * wants_evidence, self._masks)
+        gauge.on_device = exhibits.hold
+        try:
+            with self.paused():
+                self._inventory.refresh()
+                scene = Scene(tape, gauge, exhibits, self.sites)
+                self._step = self._live = Step(
+                    scene, self._inventory, level, self._guard, trains=bool(self._optimizers)
+                )
+                self._hook()
+        except Exception as error:
+            self._fail(error, tape)
+        self._listen(True)
+
+    def finish(self) -> bool:
+        """Completes the tape. Returns whether non-finite values did harm."""
+        step = self._step
+        self._listen(False)
+        self._tell(Step.finish)
+        self._step = self._live = None
+        if not step:
+            return False
+        scene = step.scene
+        with self.paused():
+            scene.gauge.fetch()
+            step.note_skips()
+            scene.tape.drop_loose_ends()
+            if harmed := evidence.harmed(scene.tape):
+                self._harms += 1
+                assert self._values
+                scene.exhibits.keep(evidence.offenders(harmed), self._values)
+            else:
+                self._masks |= scene.exhibits.suspects
+        scene.exhibits.release()
+        scene.gauge.release()
+        return bool(harmed)
+
+    def _hook(self) -> None:
+        if not self._module_hooks:
+            self._module_hooks = ModuleHooks(self._root, self._enter, self._leave)
+            self._while_recording.append(Patch(torch.autograd, "backward", self._backward))
+            for kind in [GradScaler, *(each for each in GradScaler.__subclasses__() if "scale" in vars(each))]:
+                self._while_recording.append(Patch(kind, "scale", self._scale))
+            if torch.distributed.is_available():
+                self._while_recording.append(Patch(torch.distributed, "all_reduce", self._all_reduce))
+        self._hook_weights()
+
+    def _hook_weights(self) -> None:
+        for weight in self._inventory.weights:
+            for tensor in (weight.parameter, *weight.stand_ins.values()):
+                if id(tensor) not in self._weight_hooks and tensor.requires_grad:
+                    self._hook_weight(weight, tensor)
+
+    def _hook_weight(self, weight: Weight, tensor: Any) -> None:
+        if torch.nn.parameter.is_lazy(tensor) or not tensor.is_leaf:
+            return
+        hooks = [tensor.register_post_accumulate_grad_hook(partial(self._tell, Step.note_accumulated, weight))]
+        if self._orders.level == "operator":
+            hooks.append(tensor.register_hook(partial(self._tell, Step.note_arrival, weight)))
+        self._weight_hooks[id(tensor)] = [tensor, *hooks]
+
+    def _unhook(self) -> None:
+        self._listen(False)
+        if self._module_hooks:
+            for each in [
+                *self._while_recording,
+                *(hook for _, *hooks in self._weight_hooks.values() for hook in hooks),
+            ]:
+                each.remove()
+            self._module_hooks.remove()
+            self._module_hooks, self._while_recording, self._weight_hooks = None, [], {}
+
+    def _listen(self, listens: bool) -> None:
+        level = self._live.level if self._live and listens else None
+        self._dispatch.show_to(level if isinstance(level, OperatorLevel) else None)
+
+    def _tell(self, event: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        if self._live:
+            self._guard(event, self._live, *arguments, **options)
+
+    def _guard(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        if self._live:
+            try:
+                with torch._C._DisableTorchDispatch():
+                    function(*arguments, **options)
+            except Exception as error:
+                self._fail(error)
+
+    def _fail(self, error: Exception, tape: Tape | None = None) -> None:
+        tape = tape or (self._step.scene.tape if self._step else None)
+        cause = str(error) if isinstance(error, TapeFull) else f"the recorder failed with {error!r:.200}"
+        if tape and not (self._step and not self._live):
+            tape.problems[f"was recorded only in part: {cause}"] = None
+            self._orders.warn(f"Step {tape.step} is recorded only in part: {cause}")
+        self._live = self._dispatch.level = None
+
+    def _enter(self, place: Place, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, place, module):
+            if len(step.scene.visits) == 1 and self._module_hooks:
+                self._module_hooks.spare_fused_layers()
+            self._guard(step.enter, place, module, *given)
+
+    def _leave(self, place: Place, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, place, module):
+            self._guard(step.leave, place, module, *given)
+
+    def _is_ours(self, step: Step, place: Place, module: Any) -> bool:
+        """Not a replica of the module, nor another thread's call while this one's is under way."""
+        if len(step.scene.visits) == 1 or step.scene.in_backward:
+            self._thread = threading.get_ident()
+        return self._thread == threading.get_ident() and (module is place.module or module in place.compiled)
+
+    def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (step := self._live):
+            return original(tensors, *args, **kwargs)
+        self._guard(step.note_loss, tensors)
+        self._guard(self._hook_weights)
+        step.scene.backward_frames.append(sys._getframe())
+        try:
+            return original(tensors, *args, **kwargs)
+        finally:
+            step.scene.backward_frames.pop()
+            if step is self._live and not step.scene.in_backward:
+                self._guard(step.end_backward)
+
+    def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
+        if scaler.is_enabled():
+            self._tell(Step.note_loss, outputs, scaled=True)
+        return original(scaler, outputs)
+
+    def _all_reduce(self, original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        work = original(tensor, *args, **kwargs)
+        self._tell(Step.note_all_reduce, tensor, work is None)
+        return work
+
+    def _before_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A closure does the forward and backward pass, so the update begins after it."""
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not self._live or not callable(closure):
+            self._begin_update(optimizer)
+            return None
+
+        def wrapped() -> Any:
+            self._listen(True)
+            loss = closure()
+            self._begin_update(optimizer)
+            return loss
+
+        return ((args[0], wrapped, *args[2:]), kwargs) if len(args) > 1 else (args, kwargs | {"closure": wrapped})
+
+    def _begin_update(self, optimizer: Any) -> None:
+        self._listen(False)
+        self._tell(Step.before_update, optimizer)
+
+    def _after_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if _is_inner_call(optimizer):
+            return
+        self._tell(Step.after_update)
+        self._stepped = True
+        if not self._scaling:
+            self._end_update(optimizer)
+
+    def _scaler_step(self, original: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        own = getattr(optimizer, "optimizer", optimizer)
+        if not scaler.is_enabled() or own not in self._optimizers:
+            return original(scaler, optimizer, *args, **kwargs)
+        self._scaling, self._stepped = True, False
+        try:
+            result = original(scaler, optimizer, *args, **kwargs)
+        finally:
+            self._scaling = False
+        self._guard(self._note_scaler, scaler, optimizer, own)
+        self._end_update(own)
+        return result
+
+    def _note_scaler(self, scaler: Any, optimizer: Any, own: Any) -> None:
+        found = list(scaler._found_inf_per_device(optimizer).values())
+        self._tell(Step.note_scaler, own, scaler._get_scale_async(), found, self._stepped)
+
+    def _end_update(self, optimizer: Any) -> None:
+        if optimizer is self._optimizers[-1]:
+            self._orders.end_step()
+        else:
+            self._listen(True)
+
+
+def _is_inner_call(optimizer: Any) -> bool:
+    """Whether a subclass's `step` has called its parent's, which runs the same hooks."""
+    frame: Any = sys._getframe()
+    calls = 0
+    while frame := frame.f_back:
+        code = frame.f_code
+        if code.co_name == "wrapper" and code.co_filename == _OPTIMIZER_FILE:
+            calls += frame.f_locals.get("self") is optimizer
+    return calls > 1

@@ -1,0 +1,280 @@
+"""A node for each ATen call, forward and backward. The edges come from the memory that each reads and writes."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+
+from dumpline.capture.pytorch.scene import Scene, Visit
+from dumpline.capture.pytorch.signatures import Signature, signature_of
+from dumpline.capture.pytorch.tensors import extent, tensors_in
+from dumpline.capture.pytorch.weights import Sources
+from dumpline.capture.tape import Call, Value
+
+PLUMBING, CHECKPOINT = 1, 2
+"""What a stack can have met: code that moves or compiles a model's tensors, and activation checkpointing."""
+MAX_SCALARS = 4
+
+
+class Dispatch(TorchDispatchMode):  # type: ignore[misc]
+    """Passes every call on unchanged, and shows it to the step's level, if there is one."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, fail: Callable[[Exception], None]) -> None:
+        super().__init__()
+        self.level: OperatorLevel | None = None
+        self._fail, self._entered = fail, False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or else `torch.compile` would run the model uncompiled, with other rounding
+
+    def show_to(self, level: "OperatorLevel | None") -> None:
+        """It leaves PyTorch's stack of modes when it has nothing to do, unless another has been put on top."""
+        self.level = level
+        if level and not self._entered:
+            self.__enter__()
+            self._entered = True
+        elif not level and self._entered and _get_current_dispatch_mode() is self:
+            self.__exit__(None, None, None)
+            self._entered = False
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        level, begun, kwargs = self.level, None, kwargs or {}
+        if level and (signature := signature_of(operator)):
+            try:
+                begun = level.before(signature, args, kwargs)
+            except Exception as error:
+                self._fail(error)
+        result = operator(*args, **kwargs)
+        if level and begun:
+            try:
+                level.after(begun, result)
+            except Exception as error:
+                self._fail(error)
+        return result
+
+
+class _Begun(NamedTuple):
+    signature: Signature
+    call: Call | None
+    written: list[Tensor]
+    scalars: list[float]
+
+
+class _Forwards:
+    """Finds the forward call that made an autograd node, by the number that autograd gave the node."""
+
+    def __init__(self) -> None:
+        self._numbers: list[int] = []
+        self._calls: list[tuple[Call, Visit]] = []
+
+    def add(self, call: Call, visit: Visit) -> None:
+        number = torch.autograd._get_sequence_nr()
+        if not self._numbers or number > self._numbers[-1]:
+            self._numbers.append(number)
+            self._calls.append((call, visit))
+
+    def find(self, node: Any) -> tuple[Call, Visit] | None:
+        at = bisect_right(self._numbers, node._sequence_nr())
+        return self._calls[at] if at < len(self._calls) else None
+
+
+class OperatorLevel:
+    sees_writes = True
+
+    def __init__(self, scene: Scene, sources: Sources) -> None:
+        self._scene, self._sources, self._gauge = scene, sources, scene.gauge
+        self.place_gradient: Callable[[Call], object] = scene.tape.place
+        self._forwards, self._repeats = _Forwards(), _Forwards()
+
+    def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
+        assert visit.place
+        for weight, tensor in self._sources.inventory.of(visit.place):
+            if tensor is not weight.parameter:
+                self._sources.as_read(weight, tensor)
+        self._sources.buffers(visit.place)
+        if visit.module is not visit.place.module:
+            visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
+
+    def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[Value]:
+        scene, place = self._scene, visit.place
+        if place and visit.module is not place.module and (made := [e for e in tensors if not self._gauge.find(e)]):
+            call = scene.draft(visit, place.label, place.label, scene.sites.inside(place.code, visit.site))
+            weights = [each for inner in place.walk() for each in self._sources.inventory.of(inner)]
+            call.inputs = [*visit.arguments, *(self._read(tensor, visit, call) for _, tensor in weights)]
+            for tensor in made:
+                self._gauge.output(call, tensor, written=True)
+            scene.examine(scene.tape.place(call))
+            self._forwards.add(call, visit)
+        return [] if parent.place else list(filter(None, map(self._gauge.find, tensors)))
+
+    def end_backward(self) -> None:
+        self._repeats = _Forwards()
+
+    def loss_of(self, tensor: Tensor, site: int) -> Call:
+        scene = self._scene
+        call = scene.draft(scene.visits[0], "Loss", "Loss", site)
+        call.read(self.value_of(tensor, scene.visits[0], site))
+        call.wanted, call.quiet = True, 0
+        self._gauge.output(scene.tape.place(call), tensor)
+        return call
+
+    def value_of(self, tensor: Tensor, visit: Visit, site: int) -> Value:
+        """What a tensor is known as, or else a node for where it comes from."""
+        scene, spot = self._scene, self._gauge.spot(tensor)
+        if spot and (known := spot[1].values.get(spot[2])):
+            return known
+        if weight := self._sources.inventory.find(tensor):
+            return self._sources.as_read(weight, tensor)
+        if spot and (writers := spot[1].writers):  # a part of it, or all of which it is a part, was written in place
+            role = writers[-1].call.role
+            stem = f"{'Gradients/' * (role == 'gradient')}{visit.name}/assemble"
+            call = scene.tape.draft(stem, "Assemble", role, visit.scope, site, visit.mark, scene.tape.turn)
+            call.inputs, call.quiet = list(writers), 0
+            value = self._gauge.output(scene.tape.place(call), tensor, measured=False)
+            value.unsettled = True
+            if _covers(value):
+                writers[:] = [value]
+            return value
+        if scene.in_backward:
+            return scene.source("Gradients/tensor", "gradient", "Gradients", site, visit.mark, tensor)
+        if tensor.grad_fn is not None or visit.place:
+            role = "constant" if tensor.grad_fn is None else "activation"
+            return scene.source(f"{visit.name}/tensor", role, visit.scope, site, visit.mark, tensor)
+        return scene.model_input("tensor", site, None, tensor)
+
+    def before(self, signature: Signature, args: Any, kwargs: dict[str, Any]) -> list[_Begun] | None:
+        if self._scene.visits[-1].ignored:
+            return None
+        arguments = [*zip(signature.names or map(str, range(len(args))), args, strict=False), *kwargs.items()]
+        if not signature.each:
+            return [begun] if (begun := self._begin(signature, arguments)) else None
+        items = [
+            [(name, each[at] if type(each) is list else each) for name, each in arguments if name != "found_inf"]
+            for at in range(len(args[0]))
+        ]
+        begins = [self._begin(signature, each) for each in items]
+        return [each or _Begun(signature, None, [], []) for each in begins]
+
+    def after(self, begins: list[_Begun], result: Any) -> None:
+        for at, (signature, call, written, scalars) in enumerate(begins):
+            if call is None:
+                continue
+            returned = tensors_in(result[at] if signature.each and result else result)
+            self._scene.tape.place(call)
+            unsettled = signature.unsettled or (signature.view and any(each.unsettled for each in call.inputs))
+            for tensor in written:
+                self._write(call, tensor, unsettled)
+            for tensor in returned:
+                if not any(tensor is each for each in written):
+                    value = self._gauge.output(call, tensor, measured=not unsettled)
+                    value.unsettled = unsettled
+                    if value.where and not signature.view and not value.where[0].writers:
+                        value.where[0].writers.append(value)
+            if call.outputs:
+                if scalars:
+                    call.outputs[0].details = {"scalars": scalars}
+                if signature.label == "_to_copy" and call.inputs[0].dtype != call.outputs[0].dtype:
+                    call.op_type = "Cast"
+                self._scene.examine(call)
+
+    def _begin(self, signature: Signature, arguments: list[tuple[str, Any]]) -> _Begun | None:
+        read, written, scalars = [], [], []
+        for name, argument in arguments:
+            if isinstance(argument, Tensor | list | tuple):
+                tensors = tensors_in(argument)
+                read += tensors * (name not in signature.unread)
+                written += tensors * (name in signature.written)
+            elif type(argument) is float or (type(argument) is int and name in ("other", "exponent", "value")):
+                scalars.append(argument)
+        if not (drafted := self._draft(signature, read, written)):
+            return None
+        call, visit = drafted
+        call.inputs = [
+            self._read(tensor, visit, call, lightly=signature.view or signature.unsettled) for tensor in read
+        ]
+        return _Begun(signature, call, written, scalars[:MAX_SCALARS])
+
+    def _read(self, tensor: Tensor, visit: Visit, call: Call, *, lightly: bool = False) -> Value:
+        value = self.value_of(tensor, visit, call.site)
+        if call.wanted and value.reading is None and not (lightly and value.unsettled):
+            self._gauge.measure(value, tensor)
+            value.unsettled = False
+        return value
+
+    def _write(self, call: Call, tensor: Tensor, unsettled: bool) -> None:
+        spot = self._gauge.spot(tensor)
+        earlier = (spot[1].writers or [e for e in spot[1].values.values() if e.call.source]) if spot else []
+        value = self._gauge.output(call, tensor, written=True, measured=not unsettled)
+        value.unsettled = unsettled
+        if value.where:
+            value.where[0].writers = [value] if _covers(value) else [*earlier, value]
+
+    def _draft(self, signature: Signature, read: list[Tensor], written: list[Tensor]) -> tuple[Call, Visit] | None:
+        scene, visit = self._scene, self._scene.visits[-1]
+        if scene.in_backward:
+            return self._draft_in_backward(signature)
+        role = "activation"
+        if visit.place is None and not (role := self._role_outside([*read, *written])):
+            for tensor in written:
+                self._gauge.spot(tensor, written=True)
+            return None
+        site = scene.sites.of(sys._getframe(1), visit.frame, visit.site)
+        if scene.sites.met & PLUMBING:
+            return None
+        if role == "gradient":
+            stem, turn = f"Gradients/{visit.name}/{signature.label}", scene.tape.turn
+            call = scene.tape.draft(stem, signature.op_type, "gradient", f"Gradients/{visit.scope}", site, None, turn)
+        else:
+            call = scene.draft(visit, signature.label, signature.op_type, site)
+        call.attributes = signature.attributes
+        self._forwards.add(call, visit)
+        return call, visit
+
+    def _role_outside(self, tensors: list[Tensor]) -> str:
+        """Outside the model, a call is recorded if it works on what the model has or made. Loading data is not."""
+        roles: set[str] = set()
+        for tensor in tensors:
+            if spot := self._gauge.spot(tensor):
+                known = spot[1].values.get(spot[2])
+                roles.update(each.call.role for each in ([known] if known else spot[1].writers))
+            if tensor.requires_grad:
+                roles.add("activation")
+        return "gradient" if "gradient" in roles else "activation" * bool(roles - {"input", "constant"})
+
+    def _draft_in_backward(self, signature: Signature) -> tuple[Call, Visit] | None:
+        scene, node = self._scene, torch._C._current_autograd_node()
+        if node is None or hasattr(node, "variable"):  # a weight's gradient has nodes of its own
+            return None
+        nested = len(scene.backward_frames) > 1
+        found = (nested and self._repeats.find(node)) or self._forwards.find(node)
+        forward, visit = found or (None, scene.visits[0])
+        turn, inner = forward.turn if forward else scene.tape.turn, scene.visits[-1]
+        stop = inner.frame if inner.place else scene.backward_frames[-1] if scene.backward_frames else None
+        site = scene.sites.of(sys._getframe(1), stop, inner.site if inner.place or not forward else forward.site)
+        if scene.sites.met & PLUMBING:
+            return None
+        if inner.place or scene.sites.met & CHECKPOINT:
+            visit = inner if inner.place else visit
+            stem, scope = f"Recompute/{visit.name}/{signature.label}", f"Recompute/{visit.scope}"
+            call = scene.tape.draft(stem, signature.op_type, "activation", scope, site, visit.mark, turn)
+            call.attributes = signature.attributes | {"recomputed": True}
+            self._repeats.add(call, visit)
+            return call, visit
+        stem = f"Gradients/{visit.name}/{node.name().rpartition(':')[2]}/{signature.label}"
+        call = scene.tape.draft(stem, signature.op_type, "gradient", f"Gradients/{visit.scope}", site, visit.mark, turn)
+        call.attributes = signature.attributes | ({"forward": forward.name} if forward else {})
+        return call, visit
+
+
+def _covers(value: Value) -> bool:
+    """Whether a value is all of its storage."""
+    block, (_, shape, strides, dtype) = value.where
+    span, dense = extent(shape, strides)
+    return bool(dense and span * dtype.itemsize == block.storage().nbytes())

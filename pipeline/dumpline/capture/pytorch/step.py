@@ -1,0 +1,171 @@
+"""One recorded step: what each event in the job adds to the tape."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dumpline.capture.pytorch.module_gradients import Guard
+from dumpline.capture.pytorch.module_level import ModuleLevel
+from dumpline.capture.pytorch.operator_level import OperatorLevel
+from dumpline.capture.pytorch.places import Place
+from dumpline.capture.pytorch.scene import Scene, Visit
+from dumpline.capture.pytorch.tensors import named_tensors, tensors_in
+from dumpline.capture.pytorch.updates import Update, weights_of
+from dumpline.capture.pytorch.weight_gradients import WeightGradients
+from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
+from dumpline.capture.sites import NOWHERE
+from dumpline.capture.tape import Value
+from dumpline.kernel import record
+
+_NO_MODULES = (
+    "Some recorded steps saw no module run, and hold only the loss, the weights and their gradients. "
+    "Give the recorder the model that is called, and what torch.compile returned for it"
+)
+_COMPILED = "A compiled module was recorded as one call. To see inside it, use torch.compiler.set_stance('force_eager')"
+
+
+class Step:
+    def __init__(self, scene: Scene, inventory: Inventory, level: str, guard: Guard, *, trains: bool) -> None:
+        self.scene, self._trains = scene, trains
+        self._sources = Sources(scene, inventory)
+        self.gradients = WeightGradients(scene, self._sources)
+        self.level: ModuleLevel | OperatorLevel = (
+            ModuleLevel(scene, self._sources, self.gradients, guard)
+            if level == "module"
+            else OperatorLevel(scene, self._sources)
+        )
+        self.busy = False
+        """Whether the model or backward has run."""
+        self._called: set[Place] = set()
+        self._outputs: list[Value] = []
+        self._went_back = self._scaled = self._has_loss = False
+        self._update: Update | None = None
+        self._scales: list[tuple[Value, list[Value], bool]] = []
+
+    def enter(self, place: Place, module: Any, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        scene, parent = self.scene, self.scene.visits[-1]
+        visit, outermost = Visit(place, module, frame), parent.place is None and not scene.in_backward
+        scene.visits.append(visit)
+        # Evaluation between two steps is no part of either. A reentrant checkpoint turns off both kinds of autograd.
+        evaluates = outermost and self._trains and not torch.is_grad_enabled()
+        if parent.ignored or (evaluates and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())):
+            visit.ignored = True
+            return
+        parent.has_children = self.busy = True
+        visit.site = scene.sites.of(frame, parent.frame, parent.site)
+        if outermost:
+            self._begin_forward(place)
+            given = {place.argument_name(position): each for position, each in enumerate(args)} | kwargs
+            for name, tensor in named_tensors(given):
+                known = scene.gauge.find(tensor)
+                made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
+                if not made and not self._sources.inventory.find(tensor):
+                    scene.model_input(name, visit.site, place.mark, tensor)
+        self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
+
+    def leave(self, place: Place, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None) -> None:
+        visits = self.scene.visits
+        if not any(each.module is module for each in visits):
+            return
+        while (visit := visits.pop()).module is not module:
+            pass
+        visit.frame = None
+        if visit.ignored:
+            return
+        if module is not place.module and visit.has_children:  # the compiled wrapper let its module run as it is
+            visits[-1].loose += visit.loose[len(visit.arguments) :]
+            outputs = list(filter(None, map(self.scene.gauge.find, tensors_in(output))))
+        else:
+            if module is not place.module:
+                self.scene.tape.caveats[_COMPILED] = None
+            outputs = self.level.leave(visit, visits[-1], tensors_in(output))
+        if len(visits) == 1:
+            self._outputs += outputs
+
+    def note_loss(self, losses: Any, *, scaled: bool = False) -> None:
+        """`scaled` says that backward will be called on a multiple of it."""
+        scene = self.scene
+        self.busy = True
+        if scene.in_backward:
+            return
+        site = scene.sites.of(sys._getframe(1))
+        for tensor in tensors_in(losses):
+            if self._scaled and not scaled:
+                self.level.value_of(tensor, scene.visits[0], site)
+            elif tensor.numel() == 1:
+                call = self.level.loss_of(tensor, site)
+                call.result = call.attributes["loss"] = self._has_loss = True
+            else:  # a pipeline's stage, whose gradient comes from the next
+                self.level.value_of(tensor, scene.visits[0], site).call.result = True
+        self._scaled = scaled
+
+    def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
+        self.gradients.arrive(weight, self.level.value_of(gradient, self.scene.visits[0], NOWHERE))
+
+    def note_accumulated(self, weight: Weight, parameter: Tensor) -> None:
+        self.busy = self._went_back = True
+        if parameter.grad is not None:
+            self.level.place_gradient(self.gradients.accumulate(weight, parameter.grad))
+
+    def note_all_reduce(self, tensor: Tensor, done: bool) -> None:
+        self.gradients.note_all_reduce(tensor, done=done, with_node=not self.level.sees_writes)
+
+    def end_backward(self) -> None:
+        self.level.end_backward()
+        self.gradients.end_backward()
+
+    def before_update(self, optimizer: Any) -> None:
+        groups = weights_of(optimizer, self._sources.inventory)
+        site = self.scene.sites.of(sys._getframe(1))
+        self._update = Update(self.scene, self._sources, optimizer, groups, self._final(list(groups)), site)
+
+    def after_update(self) -> None:
+        update, self._update = self._update, None
+        if update:
+            update.finish(with_state=self.level.sees_writes)
+
+    def note_scaler(self, optimizer: Any, scale: Tensor, found: list[Tensor], stepped: bool) -> None:
+        """A fused optimizer is called even when the step is to be skipped, which only `found` then shows."""
+        scene = self.scene
+        if not stepped:
+            self._final(list(weights_of(optimizer, self._sources.inventory)))
+        call = scene.tape.source("loss_scale", "optimizer", "Optimizer", scene.sites.of(sys._getframe(1)), None, 0)
+        call.wanted = call.attributes["loss_scale"] = True
+        call.shown = scene.gauge.output(call, scale, written=True)
+        flags = [scene.gauge.value(call, 0, each, written=True, measured=True) for each in found]
+        self._scales.append((call.shown, flags, stepped))
+
+    def finish(self) -> None:
+        scene = self.scene
+        for value in self._final(self._sources.inventory.weights).values():
+            value.call.result = not self._trains
+        if not self._has_loss:
+            for value in self._outputs:
+                value.call.result = True
+        if self.busy and not self._outputs and not self._called:
+            scene.tape.caveats[_NO_MODULES] = None
+        self._sources.show_endings()
+
+    def note_skips(self) -> None:
+        """Once the readings are complete."""
+        for scale, flags, stepped in self._scales:
+            found = any(each.reading and record.unpack(each.reading.packed)[0]["max"] != 0 for each in flags)
+            scale.details = {"loss_scale": True, "skipped": found or not stepped}
+
+    def _final(self, weights: list[Weight]) -> dict[Weight, Value]:
+        self.end_backward()
+        return self.gradients.finish(weights, sees_writes=self.level.sees_writes)
+
+    def _begin_forward(self, place: Place) -> None:
+        """A micro-batch begins with the first call after a backward pass, or with the whole model's second call."""
+        self.end_backward()
+        if self._called and (self._went_back or (place in self._called and not place.path)):
+            self.scene.tape.turn += 1
+            self.scene.visits[0].loose.clear()
+            self._called.clear()
+        self._went_back = False
+        self._called.add(place)
+        self.gradients.note_forward()

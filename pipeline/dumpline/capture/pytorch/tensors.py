@@ -1,0 +1,96 @@
+"""Finding the plain tensors in what a call takes and returns, and reaching their memory."""
+
+import ctypes
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dumpline.errors import UnsupportedDtype
+from dumpline.kernel.dtypes import ITEMSIZE, elements
+
+DTYPES = {getattr(torch, name): name for name in ITEMSIZE if hasattr(torch, name)}
+MAX_NESTING = 4
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+_from_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+_READ_ONLY = 0x100
+
+
+def named_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Those in nested tuples, lists, mappings and dataclasses, each with its path."""
+    if isinstance(value, Tensor):
+        yield name, value
+        return
+    if depth == MAX_NESTING:
+        return
+    items: Any = ()
+    if isinstance(value, tuple | list):
+        items = enumerate(value)
+    elif isinstance(value, Mapping):
+        items = value.items()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = ((each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value))
+    for key, item in items:
+        if item is not None and type(item) not in (int, float, bool, str):
+            yield from named_tensors(item, f"{name}.{key}" if name else str(key), depth + 1)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [value] if isinstance(value, Tensor) else [tensor for _, tensor in named_tensors(value)]
+
+
+def local(tensor: Tensor) -> Tensor | None:
+    """This rank's elements as a strided tensor: a distributed tensor's shard, or a sparse or nested one's values."""
+    if type(tensor) not in _PLAIN:
+        for name in ("_local_tensor", "_values"):
+            if isinstance(inner := vars(tensor).get(name), Tensor):
+                return local(inner)
+        if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or torch.nn.parameter.is_lazy(tensor):
+            return None
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        if tensor.is_mkldnn:
+            return None
+        return tensor.detach()._values() if tensor.is_sparse else tensor.detach().values()
+    return tensor
+
+
+def memory_of(tensor: Tensor, size: int) -> memoryview:
+    """With no copy. It is valid only while the tensor's storage is."""
+    view: memoryview = _from_memory(tensor.data_ptr(), size, _READ_ONLY) if size else memoryview(b"")
+    return view
+
+
+def as_numpy(tensor: Tensor) -> NDArray[Any]:
+    """Shares the memory of a tensor on the host. Raises UnsupportedDtype."""
+    plain = local(tensor)
+    if plain is None or plain.dtype not in DTYPES or plain.is_meta:
+        raise UnsupportedDtype(f"Can't measure a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}.")
+    plain = plain.detach().cpu().resolve_conj().resolve_neg()
+    array: NDArray[Any] = plain.numpy() if plain.is_complex() else as_integers(plain).numpy()
+    return array.view(np.dtype(elements(DTYPES[plain.dtype], b"").dtype))
+
+
+def as_integers(tensor: Tensor) -> Tensor:
+    """The same bits."""
+    return tensor.view(_INTEGERS[tensor.element_size()])
+
+
+@lru_cache(maxsize=4_096)
+def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]:
+    """How many elements of its storage a tensor spans, and whether it has each of those just once."""
+    if 0 in shape:
+        return 0, True
+    span, dense = 1, True
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        dense &= size == 1 or stride == span
+        span += (size - 1) * stride
+    return span, dense

@@ -1,0 +1,87 @@
+"""What one call of an optimizer's `step` does to each weight."""
+
+from typing import Any
+
+from torch import Tensor
+
+from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.tensors import local
+from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
+from dumpline.capture.sites import NOWHERE
+from dumpline.capture.tape import Call, Value
+
+COPIED_BYTES = 256 << 20
+"""Measuring a change takes a copy of the weights. Of a larger model, evenly spaced elements are copied."""
+_SETTINGS = ("lr", "eps", "weight_decay")
+
+
+def weights_of(optimizer: Any, inventory: Inventory) -> dict[Weight, dict[str, Any]]:
+    """Each with its group. One that the model doesn't hold is named by its place in the optimizer."""
+    found = {}
+    for number, group in enumerate(optimizer.param_groups):
+        for position, parameter in enumerate(group["params"]):
+            found[inventory.find(parameter) or inventory.add(f"param_groups.{number}.{position}", parameter)] = group
+    return found
+
+
+class Update:
+    """Made just before the weights change."""
+
+    def __init__(
+        self,
+        scene: Scene,
+        sources: Sources,
+        optimizer: Any,
+        groups: dict[Weight, dict[str, Any]],
+        gradients: dict[Weight, Value],
+        site: int,
+    ) -> None:
+        self._scene, self._sources, self._optimizer, self._groups = scene, sources, optimizer, groups
+        self._calls: dict[Weight, Call] = {}
+        label = type(optimizer).__name__
+        for weight, gradient in gradients.items():
+            place = weight.place
+            stem, scope = f"Optimizer/{weight.name}/{label}", f"Optimizer/{place.scope}"
+            call = self._calls[weight] = scene.tape.draft(stem, label, "optimizer", scope, site, place.mark, 0)
+            call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
+            call.read(sources.as_read(weight, weight.parameter), "written")
+            call.read(gradient)
+        plain = {weight: local(weight.parameter) for weight, call in self._calls.items() if call.wanted}
+        tensors = {weight: each.detach() for weight, each in plain.items() if each is not None}
+        # An odd spacing doesn't fall in step with rows whose length is a power of two.
+        self._every = -(-sum(each.numel() * each.itemsize for each in tensors.values()) // COPIED_BYTES) | 1
+        self._before = {weight: self._sampled(each).clone() for weight, each in tensors.items()}
+
+    def finish(self, *, with_state: bool) -> None:
+        scene, gauge = self._scene, self._scene.gauge
+        for weight, call in self._calls.items():
+            source, plain = self._sources.call(weight), local(weight.parameter)
+            source.shown = gauge.value(source, 0, weight.parameter, written=True, measured=source.wanted)
+            if with_state:
+                self._add_state(weight, call)
+            scene.tape.place(call)
+            if (before := self._before.pop(weight, None)) is None or plain is None:
+                call.give(source.shown.dtype, source.shown.shape)
+                continue
+            difference = self._sampled(plain.detach()) - before
+            change, group = gauge.output(call, difference), self._groups[weight]
+            change.details = {key: group[key] for key in _SETTINGS if isinstance(group.get(key), int | float)}
+            if self._every > 1:
+                change.details["every"] = self._every
+            elif change.kinds or not plain.is_cpu:
+                scene.exhibits.hold(call.inputs[0], before)
+            scene.examine(call)
+
+    def _sampled(self, tensor: Tensor) -> Tensor:
+        return tensor if self._every == 1 else tensor.reshape(-1)[:: self._every]
+
+    def _add_state(self, weight: Weight, call: Call) -> None:
+        scene, place = self._scene, weight.place
+        for key, tensor in self._optimizer.state.get(weight.parameter, {}).items():
+            if isinstance(tensor, Tensor) and key != "step":
+                name, scope = f"Optimizer/{weight.name}/{key}", f"Optimizer/{place.scope}"
+                state = scene.tape.source(name, "optimizer", scope, NOWHERE, place.mark, 0)
+                state.attributes |= {"weight": weight.name, "state": str(key), "sharded": weight.sharded}
+                state.shown = scene.gauge.output(state, tensor, written=True)
+                scene.tape.endings.append(state)
+                call.read(Value(state, 0, state.shown.dtype, state.shown.shape), "written")

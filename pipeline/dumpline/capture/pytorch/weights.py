@@ -1,0 +1,126 @@
+"""A model's weights and buffers as the sources of a step."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.nn import Parameter
+
+from dumpline.capture.pytorch.places import Place
+from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.sites import NOWHERE
+from dumpline.capture.tape import Call, Value
+
+
+@dataclass(eq=False, slots=True)
+class Weight:
+    name: str
+    place: Place
+    parameter: Parameter
+    """The one that the optimizer updates. FSDP puts another in its place while the module runs."""
+    stand_ins: dict[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def sharded(self) -> bool:
+        parameter = self.parameter
+        if placements := getattr(parameter, "placements", None):
+            return not all(each.is_replicate() for each in placements)
+        return any(getattr(parameter, flag, False) for flag in ("_is_flat_param", "_fsdp_flattened"))
+
+
+class Inventory:
+    """Lasts from step to step. A tied weight has its first name."""
+
+    def __init__(self, root: Place) -> None:
+        self._root = root
+        self.weights: list[Weight] = []
+        self._by_id: dict[int, Weight] = {}
+        self._slots: dict[Place, dict[str, Weight]] = {}
+        self._strangers: set[int] = set()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Takes in the parameters that have been added or replaced. No module may be running."""
+        self._strangers.clear()
+        for place in self._root.walk():
+            slots = self._slots.setdefault(place, {})
+            for name, parameter in place.module._parameters.items():
+                if not isinstance(parameter, Parameter) or (id(parameter) in self._by_id and name in slots):
+                    continue
+                if (old := slots.get(name)) and not old.sharded and old.place is place:
+                    del self._by_id[id(old.parameter)]
+                    old.parameter, self._by_id[id(parameter)] = parameter, old
+                elif not old:
+                    slots[name] = self._by_id.get(id(parameter)) or self.add(place.qualified(name), parameter, place)
+
+    def add(self, name: str, parameter: Parameter, place: Place | None = None) -> Weight:
+        weight = self._by_id[id(parameter)] = Weight(name, place or self._root, parameter)
+        self.weights.append(weight)
+        return weight
+
+    def of(self, place: Place) -> list[tuple[Weight, Tensor]]:
+        """A module's own weights, as it holds them now."""
+        held = place.module._parameters
+        return [(weight, held[name]) for name, weight in self._slots[place].items() if held.get(name) is not None]
+
+    def find(self, tensor: Tensor) -> Weight | None:
+        known = self._by_id.get(id(tensor))
+        if known or not isinstance(tensor, Parameter) or id(tensor) in self._strangers:
+            return known
+        for place in self._slots:
+            for weight, held in self.of(place):
+                if held is not weight.parameter and isinstance(held, Parameter) and id(held) not in self._by_id:
+                    for stale in weight.stand_ins:
+                        del self._by_id[stale]
+                    weight.stand_ins, self._by_id[id(held)] = {id(held): held}, weight
+        if id(tensor) not in self._by_id:
+            self._strangers.add(id(tensor))
+        return self._by_id.get(id(tensor))
+
+
+class Sources:
+    """One step's nodes for them."""
+
+    def __init__(self, scene: Scene, inventory: Inventory) -> None:
+        self._scene, self.inventory = scene, inventory
+        self.calls: dict[Weight, Call] = {}
+        self.weights: dict[Call, Weight] = {}
+        self._buffers: dict[tuple[Place, str], Call] = {}
+        for weight in inventory.weights:
+            self.call(weight)
+
+    def call(self, weight: Weight) -> Call:
+        if weight not in self.calls:
+            scene = self._scene
+            call = scene.tape.source(weight.name, "weight", weight.place.scope, NOWHERE, weight.place.mark, 0)
+            call.attributes |= {"frozen": not weight.parameter.requires_grad, "sharded": weight.sharded}
+            scene.gauge.output(call, weight.parameter, measured=False)
+            scene.tape.endings.append(call)
+            self.calls[weight], self.weights[call] = call, weight
+        return self.calls[weight]
+
+    def as_read(self, weight: Weight, tensor: Tensor) -> Value:
+        gauge, call = self._scene.gauge, self.call(weight)
+        known = gauge.find(tensor)
+        return known if known and known.call is call else gauge.value(call, 0, tensor, measured=False)
+
+    def buffers(self, place: Place) -> list[tuple[Value, Tensor]]:
+        """A buffer's own row shows it as it was first read."""
+        scene, found = self._scene, []
+        for name, tensor in place.module._buffers.items():
+            if tensor is None:
+                continue
+            if call := self._buffers.get((place, name)):
+                value = scene.gauge.find(tensor) or scene.gauge.value(call, 0, tensor, measured=False)
+            else:
+                call = scene.tape.source(place.qualified(name), "constant", place.scope, NOWHERE, place.mark, 0)
+                call.attributes["buffer"] = True
+                value = call.shown = scene.gauge.output(call, tensor)
+                self._buffers[place, name] = call
+            found.append((value, tensor))
+        return found
+
+    def show_endings(self) -> None:
+        """Measures the weights that no update has."""
+        for weight, call in self.calls.items():
+            if call.wanted and call.shown is None:
+                call.shown = self._scene.gauge.value(call, 0, weight.parameter, measured=True, known=False)

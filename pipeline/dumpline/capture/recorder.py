@@ -1,0 +1,246 @@
+"""Recording a training job from inside it."""
+
+import atexit
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+
+import numpy as np
+
+from dumpline import kernel
+from dumpline.capture.folder import RankFolder
+from dumpline.capture.shipping import Shipper
+from dumpline.capture.sites import NOWHERE, Sites
+from dumpline.capture.tape import MAX_CALLS, Call, Reading, Tape
+from dumpline.capture.value_files import ValueFiles
+from dumpline.capture.writing import StepWriter
+from dumpline.config.dump import DumpConfig, as_config
+from dumpline.errors import BadArgument
+from dumpline.formats.places import MAX_RANK
+from dumpline.formats.recorded import layout
+from dumpline.kernel.arrays import chunks_of
+from dumpline.model.tensors import Role
+
+if TYPE_CHECKING:
+    from dumpline.capture.pytorch.job import Job
+
+MAX_NAME = 1_000
+
+log = logging.getLogger("dumpline")
+
+
+class Recorder:
+    """Records a PyTorch model's training, and any array given to `log`, for `analyze`, `push` and `watch`.
+
+    A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
+    `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
+    Once it has started, no failure of its own reaches the job: it warns once, and the recording shows the gap.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        optimizer: Any = None,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        config: DumpConfig | str | os.PathLike[str] | None = None,
+        level: Literal["module", "operator"] = "module",
+        first_step: int = 0,
+        rank: int | None = None,
+        ranks: int | None = None,
+        max_bytes: int = 16 << 30,
+        evidence_bytes: int = 128 << 20,
+        run: str | None = None,
+        store: str | os.PathLike[str] | None = None,
+        broker: str | None = None,
+    ) -> None:
+        self._config = DumpConfig.preset("statistics") if config is None else as_config(config)
+        if not (path := path or self._config.common_dump_settings.path):
+            raise BadArgument("Give the recorder a path, or a config that has one.")
+        if level not in ("module", "operator"):
+            raise BadArgument(f"level must be 'module' or 'operator', not {level!r}.")
+        for name, number in {
+            "first_step": first_step,
+            "max_bytes": max_bytes,
+            "evidence_bytes": evidence_bytes,
+        }.items():
+            if not 0 <= number < 10**15:
+                raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
+        rank, ranks = _place(rank, ranks)
+        self._step, self._sites, self._job = int(first_step), Sites(), None
+        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, level)
+        if model is not None or optimizer is not None:
+            self._job = self._job_of(model, optimizer, level, evidence_bytes)
+            self._sites, status.framework = self._job.sites, self._job.framework
+
+        root = Path(path).expanduser().absolute()
+        self._folder = RankFolder(root / f"rank_{rank}", status, max_bytes)
+        self._writer = StepWriter(self._folder, self._config, self._sites)
+        self._shipper = None
+        if run or store or broker:
+            self._shipper = Shipper(self._folder.path, run=run or root.name, store=store, broker=broker, ranks=ranks)
+        self._listed = lru_cache(maxsize=MAX_CALLS)(self._config.selects_node) if self._config.listed_kernels else None
+        self._marked_only, self._obeys_marks = self._config.marked_only, config is None or self._config.marked_only
+        self._tape: Tape | None = None
+        self._values = ValueFiles(self._folder, self._step)
+        self._logged: dict[str, int] = {}
+        self._state, self._owner, self._warned = "new", os.getpid(), False
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        if self._tape and kind and not issubclass(kind, SystemExit | GeneratorExit) and self._has_begun(self._tape):
+            self._tape.problems[f"is cut short: the job raised {kind.__name__}"] = None
+        self.close()
+
+    def start(self) -> Self:
+        """For use without `with`. The recorder is then closed when the process exits."""
+        if self._state == "closed":
+            raise BadArgument("This recorder has been closed. Make another, with first_step to carry on from it.")
+        if self._state == "new":
+            self._state = "started"
+            try:
+                self._folder.open(self._step)
+            except OSError as error:
+                self._warn(f"{self._folder.path} cannot be written: {error.strerror}")
+            if not self._config.selects_rank(self._folder.status.rank):
+                self._job = None
+            if self._job:
+                self._consult_marks(self._job.attach())
+            if self._shipper:
+                self._shipper.start()
+            atexit.register(self.close)
+            self._begin()
+        return self
+
+    def log(self, name: str, array: Any, *, role: Role = "activation") -> None:
+        """Records a tensor, a number or anything that NumPy takes, as part of the step that is under way."""
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or not name.isprintable():
+            raise BadArgument(f"The name must be printable text of 1 to {MAX_NAME:,} characters, not {name!r:.80}.")
+        if role not in get_args(Role):
+            raise BadArgument(f"There is no role {role!r}. Choose from: {', '.join(get_args(Role))}.")
+        if not (tape := self.start()._tape) or (self._listed and not self._listed(name, "")):
+            return
+        if len(tape.logged) >= MAX_CALLS:
+            tape.problems[f"lacks some logged arrays: the limit is {MAX_CALLS:,} for a step"] = None
+            return
+        with self._job.paused() if self._job else contextlib.nullcontext():
+            values = _as_numpy(array)
+        dtype = kernel.dtype_name(values.dtype)
+        self._logged[name] = self._logged.get(name, -1) + 1
+        value = Call(name, "", role, "", self._logged[name], NOWHERE, True).give(dtype, values.shape)
+        value.reading = Reading(kernel.measure_array(values))
+        if self._config.keeps_tensors and (value.kinds or not self._config.overflow_only):
+            value.reading.stored = self._values.add(dtype, values.shape, values.nbytes, chunks_of(values))
+        tape.logged.append(value)
+
+    def step(self) -> None:
+        """Ends a step. Call it only where no optimizer of the recorder's does."""
+        self.start()._end()
+        self._step += 1
+        self._begin()
+
+    def close(self) -> None:
+        """Writes the step that was under way, takes the hooks off, and waits for the last steps to be shipped."""
+        if self._state != "started" or os.getpid() != self._owner:  # a data loader's fork doesn't end the job
+            return
+        self._state = "closed"
+        atexit.unregister(self.close)
+        if self._tape and self._has_begun(self._tape):
+            self._end()
+        elif self._tape:
+            self._values.discard()
+        self._tape = None
+        if self._job:
+            self._job.detach()
+        self._folder.status.closed = True
+        self._folder.save_status()
+        if self._shipper:
+            self._shipper.close()
+
+    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int) -> "Job":
+        torch = sys.modules.get("torch")
+        if not torch or not isinstance(model, torch.nn.Module):
+            raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
+        from dumpline.capture.pytorch.job import Job, Orders
+
+        optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
+        return Job(model, optimizers, Orders(level, self._config, evidence_bytes, self.step, self._warn))
+
+    def _consult_marks(self, marks: set[bool | None]) -> None:
+        if self._obeys_marks:
+            self._marked_only |= True in marks
+        elif marks - {None}:
+            log.warning("The set_dump marks have no effect, because the recorder's config doesn't have dump_mode 2")
+        if self._marked_only and True not in marks:
+            log.warning("The config has dump_mode 2, but set_dump has marked no module: only the loss is recorded")
+
+    def _wants(self, name: str, op_type: str, mark: bool | None) -> bool:
+        if self._obeys_marks and (mark is False or (self._marked_only and not mark)):
+            return False
+        return not self._listed or self._listed(name, op_type)
+
+    def _has_begun(self, tape: Tape) -> bool:
+        return bool(tape.logged or tape.problems or (self._job and self._job.busy))
+
+    def _begin(self) -> None:
+        if self._config.selects_step(self._step) and self._config.selects_rank(self._folder.status.rank):
+            self._tape, self._values = Tape(self._step, self._wants), ValueFiles(self._folder, self._step)
+            self._logged.clear()
+        if self._job:
+            self._job.begin(self._tape, self._values)
+
+    def _end(self) -> None:
+        tape, self._tape = self._tape, None
+        if not tape:
+            return
+        try:
+            for_good = self._job.finish() if self._job else any(each.kinds > 1 for each in tape.logged)
+            self._writer.write(tape, self._values, for_good=for_good)
+        except Exception as error:
+            cause = error.strerror if isinstance(error, OSError) else f"the recorder failed with {error!r:.200}"
+            self._values.discard()
+            self._folder.note_lost(tape.step, f"it could not be written: {cause}")
+            self._warn(f"Step {tape.step} could not be written to {self._folder.path}: {cause}")
+        else:
+            if failure := self._values.failure:
+                self._warn(f"The values of step {tape.step} could not be written: {failure.strerror}")
+        finally:
+            tape.release()
+
+    def _warn(self, trouble: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning("%s. Training goes on, and the recording will show this gap and any later ones", trouble)
+
+
+def _place(rank: int | None, ranks: int | None) -> tuple[int, int]:
+    """From the arguments, else the process group, else the variables that torchrun sets."""
+    group = sys.modules.get("torch.distributed")
+    asked: list[Callable[[], Any]] = [lambda: os.environ.get("RANK", 0), lambda: os.environ.get("WORLD_SIZE", 1)]
+    if group and group.is_available() and group.is_initialized():
+        asked = [group.get_rank, group.get_world_size]
+    try:
+        rank = int(asked[0]()) if rank is None else rank
+        ranks = max(rank + 1, int(asked[1]())) if ranks is None else ranks
+    except ValueError:
+        raise BadArgument("RANK or WORLD_SIZE is not a number. Give the recorder rank and ranks.") from None
+    if not 0 <= rank < ranks <= MAX_RANK + 1:
+        raise BadArgument(f"Rank {rank} of {ranks} cannot be: ranks go from 0 to at most {MAX_RANK:,}.")
+    return rank, ranks
+
+
+def _as_numpy(array: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        from dumpline.capture.pytorch.tensors import as_numpy
+
+        return as_numpy(array)
+    return np.asarray(array.asnumpy() if hasattr(array, "asnumpy") else array)

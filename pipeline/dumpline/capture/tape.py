@@ -1,0 +1,153 @@
+"""One step as it is being recorded: calls, the values between them, and their measurements."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from dumpline.formats.recorded.layout import MAX_ROWS, Link
+from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Role
+
+MAX_CALLS = MAX_ROWS // 10
+_NON_FINITE = struct.Struct("=8x3q")
+_ALL_FINITE = bytes(24)
+
+
+class TapeFull(Exception):
+    """The step has more calls than are held in memory."""
+
+
+class Reading:
+    """The measurement of some elements. Tensors that are views of the same elements share one."""
+
+    __slots__ = ("ordered", "packed", "stored")
+
+    def __init__(self, packed: bytes = b"", ordered: bool = True) -> None:
+        self.packed = packed
+        """The kernel's measurement. Empty while it is still on an accelerator."""
+        self.ordered = ordered
+        """Whether the elements were measured in C order, so that the fingerprint is the tensor's."""
+        self.stored: tuple[int, str] | None = None
+        """The file that has the values, and their name there."""
+
+    @property
+    def kinds(self) -> int:
+        if self.packed[8:32] in (_ALL_FINITE, b""):
+            return 0
+        nan, positive, negative = _NON_FINITE.unpack_from(self.packed)
+        return NAN * bool(nan) | POS_INF * bool(positive) | NEG_INF * bool(negative)
+
+
+class Value:
+    __slots__ = ("call", "details", "dtype", "reading", "shape", "slot", "unsettled", "where")
+
+    def __init__(self, call: "Call", slot: int, dtype: str, shape: tuple[int, ...]) -> None:
+        self.call, self.slot, self.dtype, self.shape = call, slot, dtype, shape
+        self.reading: Reading | None = None
+        self.details: dict[str, Any] | None = None
+        self.unsettled = False
+        """Whether its memory is uninitialised or still being received, so that only a real reader may measure it."""
+        self.where: Any = None
+        """How to find the tensor again, while it lives."""
+
+    @property
+    def kinds(self) -> int:
+        return self.reading.kinds if self.reading else 0
+
+
+class Call:
+    """A node of the step's graph. A source has one output, and its row shows `shown`."""
+
+    __slots__ = (
+        *("attributes", "inputs", "links", "name", "op_type", "outputs", "position", "quiet", "result", "role"),
+        *("scope", "shown", "site", "source", "turn", "wanted"),
+    )
+
+    def __init__(self, name: str, op_type: str, role: Role, scope: str, turn: int, site: int, wanted: bool) -> None:
+        self.name, self.op_type, self.role, self.scope = name, op_type, role, scope
+        self.turn, self.site, self.wanted = turn, site, wanted
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.links: dict[int, Link] = {}
+        self.attributes: dict[str, Any] = {}
+        self.quiet = MAX_ROWS
+        """The inputs from this slot on have edges but no rows."""
+        self.shown: Value | None = None
+        self.source = self.result = False
+        self.position = -1
+
+    def read(self, value: Value, link: Link | None = None) -> None:
+        if link:
+            self.links[len(self.inputs)] = link
+        self.inputs.append(value)
+
+    def give(self, dtype: str, shape: tuple[int, ...]) -> Value:
+        value = Value(self, len(self.outputs), dtype, shape)
+        self.outputs.append(value)
+        return value
+
+    def pass_on(self, given: Value) -> Value:
+        """An output that is the same tensor as `given`."""
+        value = self.give(given.dtype, given.shape)
+        value.reading, value.where = given.reading, given.where
+        return value
+
+
+class Tape:
+    def __init__(self, step: int, wants: Callable[[str, str, bool | None], bool]) -> None:
+        self.step, self.wants = step, wants
+        self.calls: list[Call] = []
+        self.logged: list[Value] = []
+        self.endings: list[Call] = []
+        """The sources whose rows show how the step left them."""
+        self.problems: dict[str, None] = {}
+        self.caveats: dict[str, None] = {}
+        self.turn = 0
+        """The micro-batch."""
+        self.open = True
+        self._counts: dict[tuple[str, int], int] = {}
+        self._made = 0
+
+    def draft(self, stem: str, op_type: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:
+        """A call that is numbered among those of its stem and micro-batch, but has no place yet."""
+        self._made += 1
+        if self._made > MAX_CALLS:
+            raise TapeFull(f"it has over {MAX_CALLS:,} calls")
+        number = self._counts[stem, turn] = self._counts.get((stem, turn), -1) + 1
+        name = f"{stem}-op{number}"
+        return Call(name, op_type, role, scope, turn, site, self.wants(name, op_type, mark))
+
+    def mirror(self, forward: Call, suffix: str, op_type: str) -> Call:
+        """A call of the backward pass, with its forward call's number, source and selection. It has no place yet."""
+        stem, _, number = forward.name.rpartition("-op")
+        name = f"Gradients/{stem}{suffix}-op{number}"
+        again = self._counts[name, forward.turn] = self._counts.get((name, forward.turn), -1) + 1
+        name = f"Gradients/{stem}{suffix}({again + 1})-op{number}" if again else name
+        call = Call(name, op_type, "gradient", f"Gradients/{forward.scope}", forward.turn, forward.site, forward.wanted)
+        call.attributes["forward"] = forward.name
+        return call
+
+    def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:
+        number = self._counts[name, turn] = self._counts.get((name, turn), -1) + 1
+        name = f"{name}({number + 1})" if number else name
+        call = Call(name, "Parameter", role, scope, turn, site, self.wants(name, "Parameter", mark))
+        call.source = True
+        return self.place(call)
+
+    def place(self, call: Call) -> Call:
+        """Its inputs' calls have their places already."""
+        call.position = len(self.calls)
+        self.calls.append(call)
+        return call
+
+    def drop_loose_ends(self) -> None:
+        """After a failure, a call may read from one that never got its place."""
+        for call in self.calls if self.problems else ():
+            if not all(0 <= each.call.position < call.position for each in call.inputs):
+                call.inputs, call.links = [], {}
+
+    def release(self) -> None:
+        """Breaks the cycles between calls and values, so that what they hold is freed at once."""
+        self.open = False
+        for call in self.calls:
+            call.inputs = call.outputs = []
+            call.shown = None

@@ -1,0 +1,103 @@
+"""The names and documents that the recorder and its reader share."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from dumpline.model.spans import Spans
+from dumpline.model.tensors import Role
+
+FORMAT = "recorded"
+SIGNATURE = "dumpline-recording"
+VERSION = 1
+
+STATUS = "recording.json"
+GRAPH_FILE = re.compile(r"(graph_\d{1,9})\.json", re.ASCII)
+SHELF = re.compile(r"steps_\d{1,15}", re.ASCII)
+STEP_FILE = re.compile(r"step_(\d{1,15})(?:\.(graph_\d{1,9}))?\.safetensors", re.ASCII)
+VALUES_FILE = re.compile(r"step_(\d{1,15})\.values_(\d{1,9})\.safetensors", re.ASCII)
+STEPS_PER_SHELF = 1_000
+"""A watcher lists again only the folder that is growing."""
+
+MAX_ROWS = 1_000_000
+MAX_DOCUMENT_BYTES = 1 << 30
+
+INPUT, OUTPUT = 0, 1
+ROW_FIELDS = ("node", "side", "slot", "type", "measurement", "file")
+VALUES_INDEX = "index"
+
+Link = Literal["inferred", "control", "written"]
+
+
+def shelf_of(step: int) -> str:
+    return f"steps_{step - step % STEPS_PER_SHELF}"
+
+
+def step_name(step: int, graph: str) -> str:
+    return f"step_{step}{'.' * bool(graph)}{graph}.safetensors"
+
+
+def values_name(step: int, number: int) -> str:
+    return f"step_{step}.values_{number}.safetensors"
+
+
+@dataclass(slots=True)
+class Gap:
+    first: int
+    last: int
+    reason: str
+
+
+@dataclass(slots=True)
+class Status:
+    """One rank's `recording.json`."""
+
+    format: str
+    version: int
+    rank: int
+    ranks: int
+    level: str = ""
+    framework: str = ""
+    closed: bool = False
+    steps: Spans = field(default_factory=list)
+    """Those that were due when this was written."""
+    gaps: list[Gap] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    type: str
+    role: Role
+    scope: str = ""
+    source: bool = False
+    """Whether it is a weight, an input or a constant, which nothing in the step computes."""
+    micro_batch: int = 0
+    inputs: list[tuple[int, int]] = field(default_factory=list)
+    """Each is an earlier node and one of its output slots."""
+    links: dict[int, Link] = field(default_factory=dict)
+    outputs: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)
+    stack: int = -1
+    result: bool = False
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class GraphDocument:
+    nodes: list[Node]
+    stacks: list[list[tuple[str, int, str]]]
+
+
+@dataclass(slots=True)
+class StepDocument:
+    """The metadata of a step's file."""
+
+    types: list[tuple[str, tuple[int, ...]]]
+    logged: list[tuple[str, Role, int]] = field(default_factory=list)
+    """The name, role and occurrence of each array given to `log`. Node -1 is the first."""
+    details: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By row."""
+    files: list[int] = field(default_factory=list)
+    """The size of each file of values."""
+    problems: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
