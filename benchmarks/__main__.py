@@ -6,7 +6,7 @@ import sys
 
 import dumpline
 
-NAMES = ("kernel", "startup", "analyze", "graphs", "cluster", "watchpoints", "recorder", "msprobe")
+NAMES = ("kernel", "startup", "analyze", "graphs", "cluster", "watchpoints", "queries", "recorder", "msprobe")
 
 
 def main() -> int:

@@ -137,6 +137,8 @@ def unnamed(world):
             named.add(keys.segment(entry.step, entry.rank, part.digest, part.stamp))
             named.add(keys.descriptor(part.digest, part.stamp))
     named |= {keys.hits(each) for each in snapshot.checks()} | {each.key for each in snapshot.catalog.memories}
+    tiles = tuple(keys.tile(lane.kind, lane.block, each) for lane in snapshot.manifest.lanes for each in lane.tiles)
+    named |= {key for key in world.objects if key.startswith(tiles)}
     for content_hash in snapshot.catalog.graphs:
         named |= {keys.graph(content_hash), keys.descriptor(content_hash, 0)}
     return {key for key in world.objects if key.startswith(keys.root)} - named

@@ -1,6 +1,6 @@
 """A stored run, and the questions that it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from dumpline.api.stores import Location, open_store
@@ -49,23 +49,39 @@ class Run:
         step: int | None = None,
         rank: int | None = None,
         match: str | None = None,
+        non_finite: bool = False,
         sort: str | None = None,
+        offset: int = 0,
         limit: int | None = None,
     ) -> "pa.Table":
         """Statistics rows by step, rank and execution order.
 
-        `match` is any part of the node's name, in any letter case, with `*` and `?` as wildcards. `sort` is a
-        column, then `:asc` or `:desc` if needed; statistics sort largest first.
+        `match` is any part of the node's name, in any letter case, with `*` and `?` as wildcards. `non_finite` keeps
+        the tensors that hold NaN or Inf. `sort` is a column, then `:asc` or `:desc` if needed; statistics sort largest
+        first.
         """
-        from dumpline.query.tensors import select_tensors
+        from dumpline.query.tensors import Filter, select_tensors
 
-        return self._read(lambda snapshot: select_tensors(snapshot, step, rank, match, sort, limit))
+        wanted = Filter(step, rank, match, non_finite)
+        return self._read(lambda snapshot: select_tensors(snapshot, wanted, sort, limit, offset))
 
-    def history(self, node: str, *, rank: int | None = None) -> "pa.Table":
-        """The rows of one node, named in full or by any part that fits no other. Raises NodeNotFound."""
+    def history(
+        self,
+        node: str | Sequence[str],
+        *,
+        rank: int | None = None,
+        scope: bool = False,
+        rollup: bool = False,
+        points: int | None = None,
+    ) -> "pa.Table":
+        """The rows of one node or several, each named in full or by any part that fits no other. Raises NodeNotFound.
+
+        With `scope`, a name stands for all below it. `rollup` gives one row for all ranks of a step. `points` is the
+        most rows for a tensor on a rank; spikes and non-finite steps are kept.
+        """
         from dumpline.query.history import history_of
 
-        return self._read(lambda snapshot: history_of(snapshot, node, rank))
+        return self._read(lambda snapshot: history_of(snapshot, node, rank, scope, rollup, points))
 
     def hits(
         self,

@@ -30,7 +30,7 @@ def tally_of(page: Page, catalog: Catalog) -> Tally:
         for entry in entries:
             parts += len(entry.parts)
             stamps += [part.stamp for part in entry.parts if not part.summary]
-            if rows := sum(summary.rows for summary in entry.summaries):
+            if rows := entry.rows:
                 tensors += rows
                 ranks_with_rows.add(entry.rank)
                 extend(steps_with_rows, step)
@@ -41,7 +41,8 @@ def tally_of(page: Page, catalog: Catalog) -> Tally:
     covered = [(to_spans(ranks), steps) for ranks, steps in coverage.items()]
     measured = (to_spans(ranks_with_rows), steps_with_rows)
     to_check = sum(each.result is None for checks in page.checks.values() for each in checks)
-    return Tally(tensors, parts, len(stamps), min(stamps, default=0), covered, measured, to_close, to_check)
+    spoilt = sum(each.non_finite for ranks in page.steps.values() for each in ranks.values())
+    return Tally(tensors, parts, len(stamps), min(stamps, default=0), covered, measured, to_close, to_check, spoilt)
 
 
 def gaps(catalog: Catalog, tallies: list[Tally], source: str) -> list[Problem]:

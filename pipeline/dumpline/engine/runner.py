@@ -14,6 +14,7 @@ from dumpline.model.jobs import Job, Stage
 from dumpline.results.layout import Keys
 from dumpline.stages.burial import bury, is_obsolete
 from dumpline.stages.close import close
+from dumpline.stages.compact import compact
 from dumpline.stages.context import Context
 from dumpline.stages.diagnose import diagnose
 from dumpline.stages.index import index
@@ -26,6 +27,7 @@ STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
     "link": link,
     "close": close,
     "diagnose": diagnose,
+    "compact": compact,
 }
 RETRY_SECONDS = 0.25
 """Before a failed job's second attempt. Each later one waits twice as long."""

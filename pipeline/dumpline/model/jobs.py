@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["index", "measure", "link", "close", "diagnose"]
+Stage = Literal["index", "measure", "link", "close", "diagnose", "compact"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,7 +12,7 @@ class Job:
     """The run's id, which unlike its name is never used again after a delete."""
     stage: Stage
     digest: str = ""
-    """Of the job's inputs. For a link job, the id of its group of watchpoints."""
+    """Of the job's inputs. For a link job, the id of its group of watchpoints, and for a compact job its kind."""
     stamp: int = 0
     """When those inputs were announced."""
     step: int = 0
@@ -32,6 +32,8 @@ class Job:
     def __str__(self) -> str:
         if self.stage == "measure":
             return f"measure rank {self.rank}, step {self.step}"
+        if self.stage == "compact":
+            return f"compact {self.digest} of block {self.rank} from step {self.step}"
         if self.stage == "link":
             return "check watchpoints " + f"on rank {self.rank} " * (self.rank >= 0) + f"from step {self.step}"
         return f"close step {self.step}" if self.stage == "close" else f"{self.stage} {self.digest}".strip()

@@ -13,7 +13,7 @@ from dumpline.graph.records import Entry, Node
 from dumpline.graph.view import GraphView
 from dumpline.model.spans import describe, to_spans
 from dumpline.query.history import history_of
-from dumpline.query.hits import marked
+from dumpline.query.marks import marked
 from dumpline.query.objects import read_flows, read_rows
 from dumpline.query.passes import Passes
 from dumpline.query.rows import joined, public

@@ -1,34 +1,79 @@
-"""One node's tensors over a run's steps."""
+"""Nodes' tensors over a run's steps."""
+
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dumpline.errors import NodeNotFound
+from dumpline.errors import BadArgument, NodeNotFound
 from dumpline.model.names import choose, choose_one
 from dumpline.model.spans import describe, to_spans
-from dumpline.query.hits import marked
-from dumpline.query.objects import read_rows
-from dumpline.query.rows import joined, public
-from dumpline.results.records import RankStep
+from dumpline.query import rollup as rollups
+from dumpline.query.lanes import Lanes, gathered
+from dumpline.query.marks import marked_by_key
+from dumpline.query.patterns import within
+from dumpline.query.rows import in_order, public
+from dumpline.query.thinning import thinned
 from dumpline.results.snapshot import Snapshot
 
+MAX_NODES = 1_000
 
-def history_of(snapshot: Snapshot, node: str, rank: int | None) -> pa.Table:
-    """By step, rank and execution order. It follows the node through a recompile that renumbers it."""
-    entries = list(snapshot.rank_steps(rank))
-    if not entries and rank is not None and (ranks := snapshot.catalog.ranks):
+
+def history_of(
+    snapshot: Snapshot,
+    wanted: str | Sequence[str],
+    rank: int | None,
+    scope: bool = False,
+    rollup: bool = False,
+    points: int | None = None,
+) -> pa.Table:
+    """By step, rank and execution order. It follows a node through a recompile that renumbers it."""
+    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    if not 0 < len(wanted) <= MAX_NODES:
+        raise BadArgument(f"Name from 1 to {MAX_NODES:,} nodes, not {len(wanted):,}.")
+    if rollup and rank is not None:
+        raise BadArgument("A rollup is of all ranks, so it takes no rank.")
+    lanes = Lanes(snapshot, "rows", rank)
+    if rollup:
+        table = _rollup(snapshot, lanes, wanted, scope)
+        return (table if points is None else thinned(table, points)).drop_columns("key")
+    names = lanes.names()
+    if not names.num_rows and rank is not None and (ranks := snapshot.catalog.ranks):
         raise NodeNotFound(f"Rank {rank} has no tensors. The run has {describe('rank', to_spans(ranks))}.")
-    key = _key_of(snapshot, entries, node)
-    tables = (read_rows(snapshot.blobs, snapshot.keys, entry) for entry in entries)
-    return marked(snapshot, public(joined(table.filter(pc.equal(table["key"], key)) for table in tables)))
+    keys = _keys(names, wanted, scope)
+    table = in_order(gathered("rows", lanes.rows(keys)))
+    if not table.num_rows:  # a tile still has the names of its stale cells
+        raise NodeNotFound(f"No node matches {wanted[0]!r}.")
+    return marked_by_key(snapshot, public(table if points is None else thinned(table, points)), keys, rank)
 
 
-def _key_of(snapshot: Snapshot, entries: list[RankStep], wanted: str) -> str:
-    """A name that two compilations give to different nodes means the earlier's."""
-    keys: dict[str, str] = {}
-    for entry in {tuple(summary.layout for summary in each.summaries): each for each in entries}.values():
-        table = read_rows(snapshot.blobs, snapshot.keys, entry, ["node", "key"])
-        keys = dict(zip(table["node"].to_pylist(), table["key"].to_pylist(), strict=True)) | keys
-    if len({keys[name] for name in choose(wanted, keys)}) == 1:
-        return keys[choose(wanted, keys)[0]]
-    return keys[choose_one(wanted, keys)]
+def _rollup(snapshot: Snapshot, lanes: Lanes, wanted: list[str], scope: bool) -> pa.Table:
+    """A run with one block of ranks stores none, since the block's own tiles are read as quickly."""
+    stored = Lanes(snapshot, "rollup")
+    if not stored.stored:
+        return rollups.rollup_of(lanes.rows(_keys(lanes.names(), wanted, scope)))
+    keys = _keys((lanes if stored.loose else stored).names(), wanted, scope)
+
+    def tables() -> Iterator[pa.Table]:
+        yield from (each.filter(pc.is_in(each["key"], keys)) for each in stored.tiled(keys))
+        if stored.loose:
+            yield rollups.rollup_of(lanes.rows(keys, pa.array([cell.step for cell in stored.loose])))
+
+    return rollups.in_order(gathered("rollup", tables()))
+
+
+def _keys(names: pa.Table, wanted: list[str], scope: bool) -> pa.Array:
+    if scope:
+        found = [names.filter(within(names["node"], each))["key"] for each in wanted]
+        if missed := [name for name, keys in zip(wanted, found, strict=True) if not len(keys)]:
+            raise NodeNotFound(f"No tensor lies in the scope {missed[0]!r}. Give its name from the start.")
+        return pa.chunked_array([chunk for each in found for chunk in each.chunks]).unique()
+    # A name that two compilations give to different nodes means the earlier's.
+    keys = dict(zip(*(names[name].to_pylist()[::-1] for name in ("node", "key")), strict=True))
+    keys = dict(reversed(keys.items()))
+
+    def key_of(name: str) -> str:
+        fitting = {keys[each] for each in choose(name, keys)}
+        return str(fitting.pop() if len(fitting) == 1 else keys[choose_one(name, keys)])
+
+    return pa.array(set(map(key_of, wanted)))

@@ -83,23 +83,6 @@ def steps_of(snapshot: Snapshot, wanted: Wanted) -> Iterator[pa.Table]:
             yield pa.concat_tables(tables).sort_by([(name, "ascending") for name in ("rank", "order", "watchpoint")])
 
 
-def marked(snapshot: Snapshot, rows: pa.Table) -> pa.Table:
-    """Statistics rows with the column `hits`: the names of the watchpoints that each tensor hit."""
-    if not any(each.hits for each in snapshot.manifest.watchpoints.values()):
-        return rows.append_column("hits", pa.repeat(pa.scalar([], pa.list_(pa.string())), rows.num_rows))
-    places = list(zip(*(rows[name].to_pylist() for name in ("step", "rank", "order")), strict=True))
-    names: dict[tuple[int, ...], set[str]] = {place: set() for place in places}
-    members, ranks = snapshot.catalog.members, {place[:2] for place in places}
-    for step in sorted({step for step, _ in ranks}):
-        for check in snapshot.page(snapshot.page_number(step)).checks.get(step, ()):
-            shown = check.rank == ALL_RANKS or (step, check.rank) in ranks
-            if shown and (table := _rows(snapshot, check, members[check.group], Wanted())):
-                columns = (table[name].to_pylist() for name in ("rank", "order", "watchpoint"))
-                for rank, order, name in zip(*columns, strict=True):
-                    names.get((step, rank, order), set()).add(name)
-    return rows.append_column("hits", pa.array([sorted(names[place]) for place in places], pa.list_(pa.string())))
-
-
 def _rows(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted) -> pa.Table | None:
     """A check's object also holds the rows of watchpoints that have since been removed or changed."""
     counts = check.result.counts if check.result else {}

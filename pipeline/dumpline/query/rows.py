@@ -11,12 +11,18 @@ from dumpline.results.segments import COUNTS, FLAGS, SCHEMA, VALUES
 _PLACE = ("rank", "step", "order", "graph", "node", "op_type", "side", "slot", "occurrence", "role", "dtype", "shape")
 COLUMNS = (*_PLACE, *COUNTS, *VALUES, *FLAGS, "fingerprint", "histogram", "path", "details")
 
+PLACE_ORDER = [(name, "ascending") for name in ("step", "rank", "order")]
+
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
     """Stored rows in one table."""
     return pa.concat_tables([SCHEMA.append(pa.field("order", pa.int64())).empty_table(), *tables])
+
+
+def in_order(table: pa.Table) -> pa.Table:
+    return table.sort_by(PLACE_ORDER)
 
 
 def public(table: pa.Table) -> pa.Table:

@@ -1,55 +1,147 @@
 """A run's statistics rows, filtered and sorted."""
 
 import difflib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline.errors import BadArgument
-from dumpline.query.hits import marked
+from dumpline.query.lanes import Lanes, Stored
+from dumpline.query.marks import marked, marked_by_key
 from dumpline.query.objects import read_rows
+from dumpline.query.parallel import THREADS, in_parallel
 from dumpline.query.patterns import matching
-from dumpline.query.rows import COLUMNS, joined, public
-from dumpline.results.segments import COUNTS, FLAGS, VALUES
+from dumpline.query.rows import COLUMNS, PLACE_ORDER, joined, public
+from dumpline.results import tiles
+from dumpline.results.records import RankStep
 from dumpline.results.snapshot import Snapshot
 
 _SORTABLE = [name for name in COLUMNS if name not in ("shape", "histogram")]
+_FEW_NAMES = 1 / 8
+"""A match of up to this share of the names is read from tiles, and a broader one from segments."""
+Ordering = tuple[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    step: int | None = None
+    rank: int | None = None
+    match: str | None = None
+    non_finite: bool = False
+
+    def apply(self, rows: pa.Table) -> pa.Table:
+        rows = rows.filter(tiles.non_finite(rows)) if self.non_finite else rows
+        return rows.filter(matching(rows["node"], self.match)) if self.match else rows
 
 
 def select_tensors(
-    snapshot: Snapshot, step: int | None, rank: int | None, match: str | None, sort: str | None, limit: int | None
+    snapshot: Snapshot, wanted: Filter, sort: str | None, limit: int | None, offset: int = 0
 ) -> pa.Table:
-    """By step, rank and execution order, unless sorted. With a limit, only that many rows are held."""
-    if limit is not None and limit < 0:
-        raise BadArgument("The limit cannot be negative.")
-    ordering = _ordering(sort) if sort else None
-    entries = snapshot.rank_steps(rank) if step is None else snapshot.ranks_at(step)
-    tables, held = [], 0
-    for entry in entries:
-        if rank not in (None, entry.rank):
+    """By step, rank and execution order, unless sorted. With a limit, few more rows than it asks for are held."""
+    if offset < 0 or (limit is not None and limit < 0):
+        raise BadArgument("The offset and the limit cannot be negative.")
+    ordering, end = _ordering(sort) if sort else None, None if limit is None else offset + limit
+    lanes = Lanes(snapshot, "rows", wanted.rank)
+    tiled = wanted.step is None and bool(lanes.stored)
+    if tiled and wanted.match and (keys := _few_keys(lanes, wanted.match)) is not None:
+        rows = _first(map(wanted.apply, lanes.rows(keys)), ordering, end)
+        return marked_by_key(snapshot, public(rows.slice(offset)), keys, wanted.rank)
+    if tiled and end and ordering and ordering[0] in tiles.BOUNDED:
+        rows = _top(snapshot, lanes, wanted, ordering, end).slice(offset)
+    elif ordering or end is None:
+        rows = _first(_read(snapshot, wanted, _entries(snapshot, wanted)), ordering, end).slice(offset)
+    else:
+        rows = _page(snapshot, wanted, offset, end - offset)
+    return marked(snapshot, public(rows))
+
+
+def _entries(snapshot: Snapshot, wanted: Filter) -> Iterator[RankStep]:
+    """Those that may have wanted rows."""
+    if wanted.step is None:
+        entries: Iterable[RankStep] = snapshot.rank_steps(wanted.rank, non_finite=wanted.non_finite)
+    else:
+        entries = (each for each in snapshot.ranks_at(wanted.step) if wanted.rank in (None, each.rank))
+    return (each for each in entries if (each.non_finite if wanted.non_finite else each.rows))
+
+
+def _read(snapshot: Snapshot, wanted: Filter, entries: Iterable[RankStep]) -> Iterator[pa.Table]:
+    return in_parallel(lambda entry: wanted.apply(read_rows(snapshot.blobs, snapshot.keys, entry)), entries)
+
+
+def _page(snapshot: Snapshot, wanted: Filter, offset: int, limit: int) -> pa.Table:
+    """With no match, the index says how many rows each segment gives, so only those on the page are read."""
+    tables = []
+    for entry in _entries(snapshot, wanted):
+        if not wanted.match and offset >= (size := entry.non_finite if wanted.non_finite else entry.rows):
+            offset -= size
             continue
-        table = read_rows(snapshot.blobs, snapshot.keys, entry)
-        if match:
-            table = table.filter(matching(table["node"], match))
-        tables.append(table)
-        held += table.num_rows
-        if limit is not None and held >= limit and not ordering:
+        table = wanted.apply(read_rows(snapshot.blobs, snapshot.keys, entry))
+        tables.append(table.slice(min(offset, table.num_rows), limit))
+        offset, limit = max(0, offset - table.num_rows), limit - tables[-1].num_rows
+        if not limit:
             break
-        if limit is not None and held > 2 * limit + 10_000:
-            tables, held = [_first(joined(tables), ordering, limit)], limit
-    return marked(snapshot, public(_first(joined(tables), ordering, limit)))
+    return joined(tables)
 
 
-def _first(table: pa.Table, ordering: tuple[str, str] | None, limit: int | None) -> pa.Table:
+def _few_keys(lanes: Lanes, match: str) -> pa.Array | None:
+    names = lanes.names()
+    keys = names.filter(matching(names["node"], match))["key"].unique()
+    return keys if len(keys) <= _FEW_NAMES * names.num_rows else None
+
+
+def _top(snapshot: Snapshot, lanes: Lanes, wanted: Filter, ordering: Ordering, count: int) -> pa.Table:
+    """Reads cells in order of their best value, until no other can have a row among the first."""
+    name, way = ordering
+    loose = [cell.entries[0] for cell in lanes.loose]
+    best = _first(_read(snapshot, wanted, loose), ordering, count)
+    bound = f"{name}_{'max' if way == 'descending' else 'min'}"
+    summaries = (
+        each.select([bound, "step", "rank", "non_finite"]) for each in in_parallel(Stored.summary, lanes.stored)
+    )
+    cells = pa.concat_tables(summaries).rename_columns({bound: name})
+    cells = cells if wanted.rank is None else cells.filter(pc.equal(cells["rank"], wanted.rank))
+    cells = cells.filter(cells["non_finite"].cast(pa.bool_())) if wanted.non_finite else cells
+    cells = cells.sort_by([ordering, *PLACE_ORDER[:2]])
+    # With no filter on rows, each cell has a row with its bound.
+    cells = cells if wanted.match or wanted.non_finite else cells.slice(0, count)
+
+    def rank_of(row: dict[str, Any]) -> tuple[bool, float, int, int]:
+        return row[name] is None, (row[name] or 0) * (-1 if way == "descending" else 1), row["step"], row["rank"]
+
+    for start in range(0, cells.num_rows, THREADS):
+        group = cells.slice(start, THREADS).to_pylist()
+        if best.num_rows == count:
+            worst = rank_of(best.select([name, "step", "rank"]).slice(count - 1).to_pylist()[0])
+            if not (group := [each for each in group if rank_of(each) < worst]):
+                break
+        entries = [snapshot.entry(each["step"], each["rank"]) for each in group]
+        best = _first(itertools.chain([best], _read(snapshot, wanted, entries)), ordering, count)
+    return best
+
+
+def _first(tables: Iterable[pa.Table], ordering: Ordering | None, count: int | None) -> pa.Table:
     """Rows that lack the sorted statistic come last."""
-    count = table.num_rows if limit is None else min(limit, table.num_rows)
-    return table.take(pc.sort_indices(table, [ordering])[:count]) if ordering else table.slice(0, count)
+
+    def chosen(held: list[pa.Table]) -> pa.Table:
+        table = joined(held)
+        return table.take(pc.sort_indices(table, [*filter(None, [ordering]), *PLACE_ORDER])[:count])
+
+    held, size = [], 0
+    for table in tables:
+        held.append(table if count is None or table.num_rows <= count else chosen([table]))
+        if count is not None and (size := size + held[-1].num_rows) > count + 10_000:
+            held, size = [chosen(held)], 0
+    return chosen(held)
 
 
-def _ordering(sort: str) -> tuple[str, str]:
+def _ordering(sort: str) -> Ordering:
     name, _, way = sort.strip().lower().partition(":")
     if name not in _SORTABLE or way not in ("", "asc", "desc"):
         near = [each for each in _SORTABLE if name in each] or difflib.get_close_matches(name, _SORTABLE) or _SORTABLE
         raise BadArgument(f"Cannot sort by {sort!r}. Give a column ({', '.join(near)}), then :asc or :desc if needed.")
-    descending = way == "desc" or (not way and name in (*COUNTS, *VALUES, *FLAGS))
+    descending = way == "desc" or (not way and name in tiles.BOUNDED)
     return name, "descending" if descending else "ascending"

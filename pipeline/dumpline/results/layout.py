@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from dumpline.results.checks import Check
+from dumpline.results.tiling import Kind, Tile
 
 FORMAT_VERSION = 1
 FORMAT_KEY = "dumpline.json"
@@ -61,6 +62,14 @@ class Keys:
 
     def hits(self, check: Check) -> str:
         return f"{self.root}hits/{check.step}/{check.rank}-{check.group}-{check.revision}.parquet"
+
+    def attempts(self, kind: Kind, block: int, tile: Tile) -> str:
+        """Each job that builds the tile writes a folder in this one."""
+        return f"{self.root}tiles/{kind}/{block}-{tile.first}-{tile.revision}/"
+
+    def tile(self, kind: Kind, block: int, tile: Tile) -> str:
+        assert tile.built
+        return f"{self.attempts(kind, block, tile)}{tile.built.attempt}/"
 
     def new_index(self, kind: str) -> str:
         return f"{self.root}index/{kind}-{os.urandom(8).hex()}.json.z"

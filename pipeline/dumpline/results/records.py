@@ -6,6 +6,7 @@ from dumpline.model.codec import digest
 from dumpline.model.spans import Spans
 from dumpline.model.verdict import Finding, Problem
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
+from dumpline.results.tiling import Compacted, Lane
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +63,14 @@ class RankStep:
     @property
     def summaries(self) -> list[Summary]:
         return [part.summary for part in self.parts if part.summary]
+
+    @property
+    def rows(self) -> int:
+        return sum(each.rows for each in self.summaries)
+
+    @property
+    def non_finite(self) -> int:
+        return sum(each.non_finite for each in self.summaries)
 
     @property
     def measured(self) -> bool:
@@ -131,6 +140,7 @@ class Outcome:
     measured: Measured | None = None
     closed: Closed | None = None
     linked: Linked | None = None
+    compacted: Compacted | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +221,8 @@ class Tally:
     """The ranks and the steps that have any rows."""
     to_close: list[tuple[int, str]] = field(default_factory=list)
     to_check: int = 0
+    non_finite: int = 0
+    """Tensors that hold NaN or Inf."""
 
     @property
     def queued(self) -> int:
@@ -246,8 +258,9 @@ class Manifest:
     watchpoints: dict[str, Counts] = field(default_factory=dict)
     unread_watchpoints: list[str] = field(default_factory=list)
     """Those for which a file was missing or a job was given up."""
+    lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
-    """Objects that this revision no longer names. Its writer deletes them, and so does the next."""
+    """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""
 
     @property
     def waiting(self) -> int:

@@ -27,6 +27,7 @@ class Revision:
         self.changed: dict[int, Page] = {}
         """By the page's number in the snapshot."""
         self.retired: set[str] = set()
+        self.compacted = [each.compacted for each in notes.outcomes if each.compacted]
         for announcement in notes.announcements:
             self._announce(announcement)
         for outcome in notes.outcomes:

@@ -33,7 +33,7 @@ class Snapshot:
         return _catalog(self.blobs, self.manifest.catalog) if self.manifest.catalog else Catalog()
 
     def page(self, number: int) -> Page:
-        return _page(self.blobs, self.manifest.pages[number].key) if self.manifest.pages else Page()
+        return read_page(self.blobs, self.manifest.pages[number].key) if self.manifest.pages else Page()
 
     def page_number(self, step: int) -> int:
         return max(0, bisect.bisect_right(self._firsts, step) - 1)
@@ -42,11 +42,14 @@ class Snapshot:
         ranks = self.page(self.page_number(step)).steps.get(step, {})
         return [ranks[rank] for rank in sorted(ranks) if ranks[rank].parts]
 
-    def rank_steps(self, rank: int | None = None) -> Iterator[RankStep]:
-        """By step, then rank."""
+    def entry(self, step: int, rank: int) -> RankStep:
+        return self.page(self.page_number(step)).steps[step][rank]
+
+    def rank_steps(self, rank: int | None = None, *, non_finite: bool = False) -> Iterator[RankStep]:
+        """By step, then rank. With `non_finite`, pages that have no NaN or Inf are passed over."""
         # The last page is the one that a live run keeps replacing, so it is read while this revision is fresh.
-        numbers = range(len(self._firsts))
-        last = self.page(len(numbers) - 1)
+        numbers = [at for at, ref in enumerate(self.manifest.pages) if ref.tally.non_finite or not non_finite]
+        last = self.page(numbers[-1]) if numbers else Page()
         for number in numbers:
             page = last if number == numbers[-1] else self.page(number)
             for _, ranks in sorted(page.steps.items()):
@@ -71,8 +74,8 @@ def consistently(blobs: Blobs, keys: Keys, read: Callable[[Snapshot], T]) -> T:
                 raise
 
 
-@lru_cache(maxsize=8)
-def _page(blobs: Blobs, key: str) -> Page:
+@lru_cache(maxsize=16)
+def read_page(blobs: Blobs, key: str) -> Page:
     return documents.read(blobs, key, Page)
 
 

@@ -10,6 +10,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Closed, Indexed, Measured, Outcome, Part, Summary
 from dumpline.results.revision import Revision, latest
 from dumpline.results.snapshot import Snapshot
+from dumpline.stages.compact import failed
 from dumpline.stages.context import Context
 from dumpline.stages.link import given_up
 
@@ -35,6 +36,8 @@ def bury(context: Context, job: Job, cause: str) -> list[Job]:
         outcome = Outcome(closed=Closed(job.step, job.digest, failure=cause))
     elif job.stage == "link":
         outcome = Outcome(linked=given_up(snapshot, job, cause))
+    elif job.stage == "compact":
+        outcome = Outcome(compacted=failed(snapshot, job, cause))
     elif job.stage == "measure":
         path = f"rank {job.rank}, step {job.step}"
         with contextlib.suppress(StoreError):

@@ -17,10 +17,12 @@ from dumpline.results import documents, inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Manifest, Page, PageRef
 from dumpline.results.revision import Revision
-from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.snapshot import Snapshot, consistently, read_page
+from dumpline.results.tiling import Lane
 from dumpline.stages.context import Context
 from dumpline.stages.planning import Plan
-from dumpline.submit.jobs import link_jobs
+from dumpline.stages.tiling import Outlook, Tiler
+from dumpline.submit.jobs import compact_job, link_jobs
 
 PAGE_ENTRIES = 1_024
 """A page is split once it holds more rank-steps than this, though never within a step."""
@@ -46,7 +48,8 @@ def diagnose(context: Context, job: Job) -> list[Job]:
     manifest, more = done
     closing = [each for page in manifest.pages for each in page.tally.to_close][:MAX_CLOSE_JOBS]
     linking = consistently(blobs, keys, _links) if any(page.tally.to_check for page in manifest.pages) else []
-    return [Job(job.run, "close", digest, step=step) for step, digest in closing] + linking + [job] * more
+    tiling = [compact_job(job.run, lane, each) for lane in manifest.lanes for each in lane.planned if not each.failure]
+    return [Job(job.run, "close", digest, step=step) for step, digest in closing] + linking + tiling + [job] * more
 
 
 def _links(snapshot: Snapshot) -> list[Job]:
@@ -75,7 +78,8 @@ def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
         named = {current.catalog, *(key for page in current.pages for key in (page.key, page.checkpoint))}
         blobs.delete(set(writer.written) - named)
         return None
-    blobs.delete([*notes.keys, *old.retired, *manifest.retired])
+    retired = [*old.retired, *manifest.retired]
+    blobs.delete([*notes.keys, *(key for each in retired for key in (blobs.keys(each) if each[-1] == "/" else [each]))])
     return manifest, notes.more
 
 
@@ -84,6 +88,8 @@ class _Writer:
         self._revision, self._snapshot = revision, revision.snapshot
         self._blobs, self._keys = revision.snapshot.blobs, revision.snapshot.keys
         self.written: list[str] = []
+        self._tiler = Tiler(revision.snapshot, revision.compacted, revision.retired)
+        self._newest: dict[str, Page] = {}
 
     def manifest(self) -> Manifest:
         old, catalog = self._snapshot.manifest, self._revision.catalog
@@ -111,6 +117,7 @@ class _Writer:
             caveats=state.caveats + alerts.caveats(catalog.active),
             watchpoints={name: total.counts for name, total in sorted(alerts.totals.items())},
             unread_watchpoints=list(alerts.problems()),
+            lanes=self._lanes(pages),
             retired=sorted(unnamed | self._revision.retired),
         )
 
@@ -133,13 +140,26 @@ class _Writer:
         for number in range(start, revision.page_count):
             ref = refs[number] if refs else PageRef(0, "")
             known = self._checkpoint(ref) or Checkpoint()
+            whole = Page()
             for first, found in _split(ref.first, revision.page(number)):
                 page = self._planned(found, folds.plan)
+                whole.steps |= page.steps
+                whole.checks |= page.checks
                 folds.conclusions = fold.fold_page(folds.state, page, reading, known.conclusions)
                 folds.alerts.fold(page, catalog, self._snapshot, known.alerts.firsts)
                 key = self._write("page", page) if number in revision.changed or page != found else ref.key
                 pages.append(PageRef(first, key, self._write("checkpoint", folds), tally_of(page, catalog)))
+                self._newest = {key: page}
+            self._tiler.compare(self._snapshot.page(number), whole)
         return pages, folds
+
+    def _lanes(self, refs: list[PageRef]) -> list[Lane]:
+        def page(number: int) -> Page:
+            return self._newest.get(refs[number].key) or read_page(self._blobs, refs[number].key)
+
+        catalog, idle = self._revision.catalog, not any(ref.tally.waiting or ref.tally.to_check for ref in refs)
+        firsts = [ref.first for ref in refs]
+        return self._tiler.plan(Outlook(firsts, page, len(expected_ranks(catalog)), is_finished(catalog), idle))
 
     def _planned(self, page: Page, plan: Plan) -> Page:
         checks = plan.fold(page, self._revision.catalog, self._snapshot.manifest.revision + 1)

@@ -9,6 +9,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Page, Part, RankStep
 from dumpline.results.revision import Revision, latest
 from dumpline.results.snapshot import Snapshot
+from dumpline.results.tiling import Lane, Tile
 
 MEASURE_VERSION = 1
 """Raise it when the same files would give other rows: they are then measured again when next offered."""
@@ -32,6 +33,9 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
             failed = (each for each in revision.page(number).closed.values() if each.failure)
             jobs += [Job(keys.run, "close", each.digest, step=each.step) for each in failed]
             jobs += link_jobs(keys.run, revision.page(number), catalog, again=True)
+        jobs += [
+            compact_job(keys.run, lane, each) for lane in revision.snapshot.manifest.lanes for each in lane.planned
+        ]
         return [*jobs, Job(keys.run, "diagnose")]
 
     return latest(blobs, keys, read)
@@ -44,6 +48,10 @@ def digest_of(step: FoundStep) -> str:
 def measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
     after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
     return [Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after) for part in parts]
+
+
+def compact_job(run: str, lane: Lane, plan: Tile) -> Job:
+    return Job(run, "compact", lane.kind, plan.revision, plan.first, lane.block)
 
 
 def link_jobs(run: str, page: Page, catalog: Catalog, *, again: bool = False) -> list[Job]:
