@@ -5,9 +5,11 @@ from collections import deque
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import DumpNotFound
+from dumpline.formats.ascend.folders import holds_models, refuse_old_binaries, runtime_folder
 from dumpline.formats.contract import Dump, Memo
 from dumpline.formats.failures import is_litter, problem_of
 from dumpline.formats.mindspore.entries import holds_tensors
+from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
 from dumpline.formats.mindspore.scan import MindSporeDump
 from dumpline.formats.msprobe.documents import DUMP
@@ -59,6 +61,7 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
         return PlainDump(path, listings)
     if passes := find_passes(source, path, listings):
         return passes
+    refuse_old_binaries(listings)
     unread = [problem for each in listings.values() for problem in each.unusable]
     detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
     raise DumpNotFound(f"{path} holds no {_LOOKED_FOR}{detail}")
@@ -86,6 +89,9 @@ def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict
         elif holds_tensors(listing):
             number, folder = loose_folder(path)
             parent = posixpath.dirname(path).removesuffix(f"/{folder.graph}")
+            if runtime := runtime_folder(path, listings):
+                number, parent, folder = runtime.device, runtime.root, Folder(path, runtime.model, runtime.step)
+                waiting.extend((f"{path}/{name}", depth + 1) for name in sorted(listing.folders) if holds_models(path))
             loose.setdefault((number, parent), RankFolder(number, parent)).loose.append(folder)
         elif depth == MAX_DEPTH:
             listings[path] = Listing(unusable=[Problem(path, f"was not read: the limit is {MAX_DEPTH} folders deep")])

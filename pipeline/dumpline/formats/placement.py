@@ -19,6 +19,14 @@ class Placement(NamedTuple):
     """If so, reads must come one at a time, and going back is slow."""
 
 
+class Measured(NamedTuple):
+    """What was stored of the tensor that is looked for."""
+
+    side: str
+    slot: int
+    shape: tuple[int, ...]
+
+
 def placed_at(layout: Layout, read: ReadRange, offset: int) -> Placement:
     return Placement(layout, lambda start, length: read(offset + start, length))
 

@@ -15,7 +15,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadFile, DumplineError, MissingObject
 from dumpline.formats.gather import MAX_READ_BYTES, gather
 from dumpline.formats.payload import from_stream
-from dumpline.formats.placement import Placement, stream_of
+from dumpline.formats.placement import Measured, Placement, stream_of
 from dumpline.formats.placing import place_tensor
 from dumpline.model.tensors import Chunks
 from dumpline.query.raw_files import open_raw
@@ -42,6 +42,8 @@ class RawValues:
     node: str
     repeat: int
     """How many earlier tensors of the same file have this name."""
+    side: str
+    slot: int
     dtype: str
     shape: tuple[int, ...]
     fingerprint: int
@@ -76,7 +78,8 @@ class RawValues:
         artifact = self.descriptor.artifact
         file = artifact.files.paths.index(self.path)
         raw = stack.enter_context(open_raw(self.blobs, self.descriptor, file))
-        placement = place_tensor(artifact, file, self.node, self.repeat, raw.read, raw.size)
+        measured = Measured(self.side, self.slot, self.shape)
+        placement = place_tensor(artifact, file, self.node, self.repeat, raw.read, raw.size, measured)
         layout = placement.layout
         if (layout.dtype, layout.shape) != (self.dtype, self.shape):
             raise BadFile(f"now holds {layout.dtype}{list(layout.shape)}, not {self.dtype}{list(self.shape)}")

@@ -99,7 +99,9 @@ def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row:
     part = _part_of(entry, row["order"])
     descriptor = documents.read(snapshot.blobs, snapshot.keys.descriptor(part.digest, part.stamp), Descriptor)
     repeat = sum(each["path"] == path and each["order"] < row["order"] for each in rows)
-    raw = RawValues(snapshot.blobs, descriptor, path, node, repeat, dtype, shape, row["fingerprint"])
+    raw = RawValues(
+        snapshot.blobs, descriptor, path, node, repeat, row["side"], row["slot"], dtype, shape, row["fingerprint"]
+    )
     place = (snapshot.manifest.name, entry.rank, entry.step, node, row["side"], row["slot"], row["occurrence"])
     return Value(*place, dtype, shape, path, row["key"], sum(row[name] for name in _NON_FINITE), raw)
 

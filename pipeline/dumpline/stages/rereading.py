@@ -16,7 +16,7 @@ from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short, problem_of
 from dumpline.formats.payload import CHUNK_BYTES, from_bytes, from_stream
-from dumpline.formats.placement import ReadRange, stream_of
+from dumpline.formats.placement import Measured, ReadRange, stream_of
 from dumpline.formats.placing import place_tensor
 from dumpline.model.artifacts import Artifact
 from dumpline.model.jobs import Job
@@ -43,7 +43,7 @@ class Rereader:
         """The first file that had values and no longer gives them."""
 
     def read(self, row: int) -> Tensor | None:
-        kept, paths, nodes, fingerprints = self._columns
+        kept, paths, nodes, fingerprints, sides, slots, shapes = self._columns
         if not kept[row]:
             return None
         path, repeat = paths[row], self._repeats[row] if self._shares_files else 0
@@ -51,7 +51,8 @@ class Rereader:
         size = artifact.files.sizes[files[path]]
         try:
             read = self._file(source, path, size)
-            layout, read, _ = place_tensor(artifact, files[path], nodes[row], repeat, read, size)
+            measured = Measured(sides[row], slots[row], tuple(shapes[row] or ()))
+            layout, read, _ = place_tensor(artifact, files[path], nodes[row], repeat, read, size, measured)
             if layout.nbytes <= CHUNK_BYTES:
                 tensor = from_bytes(layout, memoryview(read(0, layout.nbytes)))
             else:
@@ -73,7 +74,7 @@ class Rereader:
 
     @cached_property
     def _columns(self) -> tuple[list[Any], ...]:
-        names = ("path", "node", "fingerprint")
+        names = ("path", "node", "fingerprint", "side", "slot", "shape")
         return has_values(self._table).tolist(), *(self._table[name].to_pylist() for name in names)
 
     @cached_property

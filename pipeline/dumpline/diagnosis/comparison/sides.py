@@ -61,7 +61,7 @@ class Side:
     def values(self, row: Row) -> Iterator[NDArray[Any]]:
         """Flat blocks. Raises ValuesUnavailable."""
         shape = tuple(row["shape"] or ())
-        place = (self._descriptor(row["order"]), row["path"], row["node"], row["repeat"])
+        place = (self._descriptor(row["order"]), row["path"], row["node"], row["repeat"], row["side"], row["slot"])
         raw = RawValues(self._snapshot.blobs, *place, row["dtype"], shape, row["fingerprint"])
         return (values for _, values in raw.blocks(select(shape, None)))
 

@@ -1,10 +1,12 @@
-"""What one iteration folder holds: a tensor per `.npy` file or per row of `statistic.csv`."""
+"""What one iteration folder holds: a tensor per `.npy` file or row of `statistic.csv`, or an operator per binary."""
 
 import re
 from typing import NamedTuple
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
+from dumpline.formats.ascend.folders import holds_models
+from dumpline.formats.ascend.names import OVERFLOW_RECORD, WHOLE, is_binary, launch_of
 from dumpline.formats.failures import is_litter, problem_of, without_litter
 from dumpline.formats.mindspore import statistic
 from dumpline.model.names import flatten
@@ -17,8 +19,8 @@ MAX_ROW_PROBLEMS = 20
 
 # An operator's name may hold dots, so the fields after it anchor the match. A copy's name, as in `(1).npy`, fails it.
 FILE_NAME = re.compile(r"([^.]+)\.(.+)\.\d+\.\d+\.(\d{1,18})\.(?:in|(out))put\.(\d{1,6})\.(?:\w+\.){0,2}npy")
-_ALIAS = re.compile(r"\d+\.npy")
-_MAPPED = re.compile(r"""^[ "]*(\d+\.npy)[ "]*[,;\t|][ "]*(.+\.npy)""", re.MULTILINE | re.IGNORECASE)
+_ALIAS = re.compile(r"\d+(?:\.npy)?")
+_MAPPED = re.compile(r"""^[ "]*(\d+(?:\.npy)?)[ "]*[,;\t|][ "]*(.+\.npy|.+\.\d+)""", re.MULTILINE | re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -32,28 +34,33 @@ class Entry(NamedTuple):
     op_type: str
     op_name: str
     file: tuple[str, int, int]
+    name: str
+    """The file's real name, or for a row, that which a binary file with its ids would have."""
 
 
 def holds_tensors(listing: Listing) -> bool:
     names = [name for name, _, _ in listing.files]
-    if any(name.lower() == statistic.NAME or FILE_NAME.fullmatch(name) for name in names):
+    if any(name.lower() == statistic.NAME or FILE_NAME.fullmatch(name) or is_binary(name) for name in names):
         return True
     return MAPPING in names and all(_ALIAS.fullmatch(name) for name in names if name != MAPPING and not is_litter(name))
 
 
-def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem]]:
+def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem], list[tuple[str, int, int]]]:
+    """Last come the files that are overflow records."""
     try:
         listing = source.list(folder)
     except OSError as error:
-        return [], [problem_of(folder, error)]
+        return [], [problem_of(folder, error)], []
     entries: list[Entry] = []
     problems = without_litter(listing.unusable)
     problems += [
         Problem(f"{folder}/{name}", "is a folder, where only tensor files are expected")
         for name in listing.folders
-        if not is_litter(name)
+        if not is_litter(name) and not holds_models(folder)
     ]
     others = _take_named(listing.files, {}, entries)
+    records = [file for file in others if OVERFLOW_RECORD.fullmatch(file[0])]
+    others = [file for file in others if not OVERFLOW_RECORD.fullmatch(file[0])]
     special = {file[0].lower(): file for file in others if file[0].lower() in (MAPPING, statistic.NAME)}
     others = [file for file in others if file not in special.values() and not is_litter(file[0])]
     if MAPPING in special:
@@ -68,9 +75,10 @@ def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem
         rows = _rows(source, folder, special[statistic.NAME], problems)
         # A `full` dump has both, and the file says more.
         filed = {(flatten(each.op_name), each.output, each.slot) for each in entries}
+        rows = [row for row in rows if not filed or (flatten(row.op_name), True, WHOLE) not in filed]
         entries += [row for row in rows if not filed or (flatten(row.op_name), row.output, row.slot) not in filed]
     entries.sort()
-    return entries, problems
+    return entries, problems, records
 
 
 def _take_named(
@@ -80,9 +88,12 @@ def _take_named(
     others = []
     parse, new = FILE_NAME.fullmatch, tuple.__new__  # this loop is most of the time that a scan takes
     for file in files:
-        if match := parse(aliases.get(file[0], "") if aliases else file[0]):
+        name = aliases.get(file[0], "") if aliases else file[0]
+        if match := parse(name):
             op_type, op_name, timestamp, output, slot = match.groups()
-            entries.append(new(Entry, (int(timestamp), 0, output is not None, int(slot), op_type, op_name, file)))
+            entries.append(new(Entry, (int(timestamp), 0, output is not None, int(slot), op_type, op_name, file, name)))
+        elif (launch := launch_of(name)) and not OVERFLOW_RECORD.fullmatch(name):
+            entries.append(Entry(launch.timestamp, 0, True, WHOLE, launch.op_type, launch.op_name, file, name))
         else:
             others.append(file)
     return others
@@ -118,7 +129,8 @@ def _rows(source: Source, folder: str, file: tuple[str, int, int], problems: lis
             except BadFile as error:
                 faults.append(f"line {line:,} {error}")
             else:
-                entries.append(Entry(timestamp, line, output, slot, row.get("op type", ""), row["op name"], file))
+                name = f"-.-.{row.get('taskid')}.{row.get('streamid')}.0"
+                entries.append(Entry(timestamp, line, output, slot, row.get("op type", ""), row["op name"], file, name))
     except (BadFile, OSError) as error:
         problems.append(problem_of(path, error))
     if len(faults) > MAX_ROW_PROBLEMS:

@@ -73,7 +73,7 @@ def split(folder: Folder, entries: list[Entry], known: dict[frozenset[Slot], fro
         span, opening = range(start, stop), (first.op_type, first.op_name, first.output, first.slot)
         visits.append(Visit(folder, span, first.timestamp, opening, parameters_end, shared, size, content))
 
-    for position, (timestamp, _, output, number, op_type, op_name, _) in enumerate(entries):
+    for position, (timestamp, _, output, number, op_type, op_name, _, _) in enumerate(entries):
         slot = (op_type, op_name, output, number)
         if slot in slots or (parameters_end is not None and op_type != PARAMETER and timestamp > parameters_end):
             close(position)

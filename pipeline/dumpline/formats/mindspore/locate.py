@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dumpline.blobs.source import Listing, Source
+from dumpline.formats.ascend.overflows import DEBUG_FILES
 from dumpline.formats.contract import Memo
 from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.mindspore.entries import holds_tensors
@@ -80,7 +81,7 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
 
     folders = []
     for network in children(rank_folder):
-        if network in (GRAPHS, ORDER):
+        if network in (GRAPHS, ORDER, DEBUG_FILES):
             continue
         for graph in children(f"{rank_folder}/{network}"):
             path = f"{rank_folder}/{network}/{graph}"

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from dumpline.formats.ascend.names import format_of
 from dumpline.formats.mindspore.entries import Entry
 from dumpline.formats.mindspore.launches import Folder, Slot
 from dumpline.formats.parts import cut
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import encode
+from dumpline.model.verdict import Problem
 
 FORMAT = "mindspore"
 
@@ -21,7 +23,7 @@ Operator = tuple[str, str, str, int, int]
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """The last six fields are columns, with a row per tensor in execution order."""
+    """The fields from `operator` to `line` are columns, with a row per tensor in execution order."""
 
     folder: str
     operators: list[Operator] = field(default_factory=list)
@@ -33,6 +35,12 @@ class Plan:
     occurrence: list[int] = field(default_factory=list)
     file: list[int] = field(default_factory=list)
     line: list[int] = field(default_factory=list)
+    formats: dict[int, str] = field(default_factory=dict)
+    """The format of each `.npy` file whose name gives another than the default."""
+    overflowed: list[int] | None = None
+    """The operators that the device's overflow records name. None if it was not recording."""
+    strays: list[Problem] = field(default_factory=list)
+    """The step's overflow records that name no operator."""
 
 
 def numbered(name: str) -> tuple[str, int]:
@@ -79,7 +87,7 @@ def parts_of(
     parts = []
     for span in cut([0 if entry.line else entry.file[1] for entry, _ in tensors], may_cut):
         entries, folders = zip(*tensors[span.start : span.stop], strict=True)
-        _, lines, outputs, slots, op_types, op_names, listed = zip(*entries, strict=True)
+        _, lines, outputs, slots, op_types, op_names, listed, names = zip(*entries, strict=True)
         paths = [f"{folder.path}/{file[0]}" for folder, file in zip(folders, listed, strict=True)]
         distinct = dict(zip(paths, listed, strict=True))
         numbers = {path: number for number, path in enumerate(distinct)}
@@ -97,6 +105,7 @@ def parts_of(
             occurrences[span.start : span.stop],
             [numbers[path] for path in paths],
             list(lines),
+            {numbers[path]: found for path, name in zip(paths, names, strict=True) if (found := format_of(name))},
         )
         files = Files(list(distinct), [file[1] for file in distinct.values()], [file[2] for file in distinct.values()])
         parts.append(Artifact(FORMAT, files, hashes, encode(plan).decode()))

@@ -7,6 +7,9 @@ from functools import cached_property, lru_cache, partial
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
+from dumpline.formats.ascend import tensors as ascend
+from dumpline.formats.ascend.layouts import Host, is_unpadded
+from dumpline.formats.ascend.names import WHOLE
 from dumpline.formats.failures import problem_of
 from dumpline.formats.mindspore import statistic
 from dumpline.formats.mindspore.entries import MAX_ROW_PROBLEMS, PARAMETER
@@ -18,7 +21,7 @@ from dumpline.graph.dataflow import Dataflow, operator_role, parameter_role
 from dumpline.graph.model import structural_key
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import decode
-from dumpline.model.tensors import Caveat, Identity, Record, Tensor
+from dumpline.model.tensors import Caveat, Identity, Overflows, Record, Tensor
 from dumpline.model.verdict import Problem
 
 _SIDES = ("input", "output")
@@ -29,15 +32,19 @@ _DOUBT = (
     "Only some operators were dumped, and MindSpore renumbers them after saving the graph, "
     "so an operator named {} may be another of the same scope, type and shape"
 )
+_OVERFLOWED = (
+    "The device recorded overflows, which can leave values finite. The watchpoint operator_overflow lists them"
+)
 
 
 def read_part(
     artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
-) -> Iterator[Record | Problem | Caveat]:
+) -> Iterator[Record | Overflows | Problem | Caveat]:
     part = _Part(artifact, source, graphs)
     yield from part.match()
     yield from part.lacks()
     yield from part.tensors()
+    yield from part.overflows()
 
 
 @lru_cache(maxsize=1 << 15)  # every step asks about the same operators
@@ -78,7 +85,7 @@ class _Part:
             if not self._wanted[number][output]:
                 continue
             if node is None or not matcher_for(self._graphs[graph]).may_be_empty(node, output, slot):
-                lacking.append(f"{_SIDES[output]} {slot} of {name}")
+                lacking.append(f"those of {name}" if slot == WHOLE else f"{_SIDES[output]} {slot} of {name}")
         if lacking:
             reason = f"lacks {len(lacking):,} of the tensors that other steps have, such as {lacking[0]}"
             yield Problem(self._plan.folder, f"{reason}. Was the job killed, or is it still writing?")
@@ -86,19 +93,25 @@ class _Part:
     def tensors(self) -> Iterator[Record | Problem]:
         plan, paths, sizes, source = self._plan, self._files.paths, self._files.sizes, self._source
         known = [self._describe(number) for number in range(len(plan.operators))]
-        new, bad_rows, wanted = tuple.__new__, 0, self._wanted
+        new, bad_rows, wanted, padded = tuple.__new__, 0, self._wanted, self._padded
         for number, output, slot, occurrence, file, line in zip(
             plan.operator, plan.output, plan.slot, plan.occurrence, plan.file, plan.line, strict=True
         ):
             graph, name, key, op_type, role, flow, node = known[number]
-            if not wanted[number][output] or (op_type == _PYTHON and output):
+            if slot == WHOLE:
+                yield from self._binary(number, occurrence, file)
+            if slot == WHOLE or not wanted[number][output] or (op_type == _PYTHON and output):
                 continue
             try:
                 try:
-                    tensor = self._reported(file, line) if line else read_npy(source, paths[file], sizes[file])
+                    if file in padded:
+                        host = ascend.host_in_graph(flow, node, _SIDES[output], slot)
+                        tensor = ascend.read_device_npy(source, paths[file], sizes[file], padded[file], host)
+                    else:
+                        tensor = self._reported(file, line) if line else read_npy(source, paths[file], sizes[file])
                 except BadFile:
                     # Half the bytes look the same as a cut, so only the graph can vouch for them.
-                    if line or not (flow and matcher_for(flow).ran_narrower(node, output, slot)):
+                    if line or file in padded or not (flow and matcher_for(flow).ran_narrower(node, output, slot)):
                         raise
                     tensor = read_npy(source, paths[file], sizes[file], narrowed=True)
             except (BadFile, OSError) as error:
@@ -112,6 +125,32 @@ class _Part:
             yield new(Record, (identity, paths[file], tensor, None))
         if bad_rows > MAX_ROW_PROBLEMS:
             yield Problem(plan.folder, f"has {bad_rows - MAX_ROW_PROBLEMS:,} more rows that cannot be read")
+
+    def overflows(self) -> Iterator[Overflows | Problem | Caveat]:
+        if (numbers := self._plan.overflowed) is not None:
+            yield Overflows(tuple(self._describe(number)[1] for number in numbers))
+            yield from [Caveat(_OVERFLOWED)] if numbers else []
+        yield from self._plan.strays
+
+    def _binary(self, number: int, occurrence: int, file: int) -> Iterator[Record | Problem]:
+        graph, name, key, op_type, role, flow, node = self._describe(number)
+        path, wanted = self._files.paths[file], dict(zip(_SIDES, self._wanted[number], strict=True))
+
+        def host_of(side: str, slot: int) -> Host | None:
+            return ascend.host_in_graph(flow, node, side, slot) if wanted[side] else None
+
+        try:
+            found = ascend.read_binary(self._source, path, self._files.sizes[file], host_of)
+            for side, slot, tensor in found if any(wanted.values()) else ():
+                own = flow.input_role(node, slot) if flow and side == "input" else role
+                identity = Identity(graph, name, key, op_type, side, slot, occurrence, own)
+                yield problem_of(path, tensor) if isinstance(tensor, BadFile) else Record(identity, path, tensor)
+        except (BadFile, OSError) as error:
+            yield problem_of(path, error)
+
+    @cached_property
+    def _padded(self) -> dict[int, str]:
+        return {file: each for file, each in self._plan.formats.items() if not is_unpadded(each)}
 
     @cached_property
     def _wanted(self) -> list[tuple[bool, ...]]:
@@ -148,10 +187,11 @@ class _Part:
 
     @cached_property
     def _rows(self) -> dict[int, list[int]]:
-        """The first occurrence of each operator's tensors."""
+        """The first occurrence of each operator's tensors, where their files show their shapes."""
         rows: dict[int, list[int]] = {}
         for row, number in enumerate(self._plan.operator):
-            if not self._plan.occurrence[row]:
+            on_device = self._plan.slot[row] == WHOLE or self._plan.file[row] in self._padded
+            if not self._plan.occurrence[row] and not on_device:
                 rows.setdefault(number, []).append(row)
         return rows
 

@@ -6,6 +6,8 @@ from functools import partial
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import DumpChanged
+from dumpline.formats.ascend.marking import by_step, marked
+from dumpline.formats.ascend.overflows import Overflow, read_debug_files, read_records
 from dumpline.formats.contract import FoundRank, FoundStep, Memo
 from dumpline.formats.mindspore import metadata
 from dumpline.formats.mindspore.entries import Entry, read_entries
@@ -59,6 +61,7 @@ class MindSporeDump:
 class _Seen:
     visits: list[Visit]
     problems: list[Problem]
+    overflows: list[Overflow]
 
 
 class _RankScan:
@@ -72,6 +75,7 @@ class _RankScan:
         self._places: dict[str, dict[str, tuple[int, int]]] = {}
         self._graphs, self.begun = metadata.Graphs(), {}
         self._ends: dict[int, int] | None = None
+        self._apart: dict[int, list[Overflow]] = {}
         self._folders = rank.loose
         self._problems: list[Problem] = []
         if rank.loose:
@@ -80,6 +84,8 @@ class _RankScan:
         self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}")
         self._ends = metadata.read_step_ends(source, f"{rank.path}/{metadata.ORDER}")
         self._folders, self._problems = iteration_folders(source, memo, rank.path)
+        self._apart, unread = read_debug_files(source, memo, rank.path)
+        self._problems += unread
         graphs = f"{rank.path}/{metadata.GRAPHS}"
         try:
             if metadata.GRAPHS in memo.recall(rank.path, source.list).folders:
@@ -88,8 +94,12 @@ class _RankScan:
             pass
 
     def found(self, launched: set[str]) -> FoundRank:
-        seen = {folder: self._memo.recall(folder.path, partial(self._look, folder)) for folder in self._folders}
+        end = "/" * bool(self._rank.loose)  # discovery has recalled a loose folder's own path as a listing
+        seen = {folder: self._memo.recall(folder.path + end, partial(self._look, folder)) for folder in self._folders}
         problems = self._problems + [problem for each in seen.values() for problem in each.problems]
+        beside = {folder: each.overflows for folder, each in seen.items() if each.overflows}
+        if beside or any(self._apart.values()):  # only a dump of overflows has records
+            self._settings = replace(self._settings, sparse=True)
         absences = self._unwritten()
         problems += absences
         visits = [visit for each in seen.values() for visit in each.visits]
@@ -98,6 +108,8 @@ class _RankScan:
         for graph, slots in {(visit.folder.graph, visit.slots) for launch in launches for visit in launch.visits}:
             self._slots[graph] = self._slots[graph] | slots if graph in self._slots else slots
 
+        overflows, strays = by_step(launches, beside, self._apart)
+        problems += strays
         last = launches[-1] if launches else None
         if (
             last
@@ -114,7 +126,7 @@ class _RankScan:
             constants = [visit for visit in constants if visit.folder.graph not in launch.graphs]
             whole = launch is not last or self._has_ended(launch, launches[-9:-1])
             if any(self._is_wanted(visit.folder.path) for visit in launch.visits):
-                steps.append(self._step(launch, own, whole))
+                steps.append(self._step(launch, own, whole, overflows.get(launch.step, [])))
         problems = [each for each in problems if self._is_wanted(each.path)] + self._graphs.problems
         return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems), [], absences)
 
@@ -131,14 +143,16 @@ class _RankScan:
         """Whether no earlier launch shows what the last should hold."""
         return not any(launch.graphs & launches[-1].graphs for launch in launches[:-1])
 
-    def _look(self, folder: Folder, path: str) -> _Seen:
-        entries, problems = read_entries(self._source, path)
+    def _look(self, folder: Folder, _: str) -> _Seen:
+        entries, problems, records = read_entries(self._source, folder.path)
+        overflows, unread = read_records(self._source, folder.path, records)
+        problems += unread
         if not entries and not problems and folder.number != CONSTANTS:
-            problems = [Problem(path, "holds no tensors. Was the job killed as this step began?")]
+            problems = [Problem(folder.path, "holds no tensors. Was the job killed as this step began?")]
         if len(entries) <= self._room:
             self._held[folder] = entries
             self._room -= len(entries)
-        return _Seen(split(folder, entries, self._known), problems)
+        return _Seen(split(folder, entries, self._known), problems, overflows)
 
     def _unwritten(self) -> dict[Problem, list[str]]:
         numbers: dict[str, set[int]] = {}
@@ -155,7 +169,7 @@ class _RankScan:
                 problems[Problem(path, reason)] = [f"{path}/{number}" for number in missing]
         return problems
 
-    def _step(self, launch: Launch, constants: list[Visit], whole: bool) -> FoundStep:
+    def _step(self, launch: Launch, constants: list[Visit], whole: bool, overflows: list[Overflow]) -> FoundStep:
         hashes = {each.name: each.hash for each in self._graphs.found if each.name in launch.graphs}
         absent = {
             (visit.folder.graph, slot)
@@ -168,10 +182,13 @@ class _RankScan:
         visits = launch.visits + constants
         widths = [len(self._slots[graph]) for graph in sorted(launch.graphs)]
         content = digest(*(visit.digest for visit in visits), repr((sorted(hashes.items()), widths)))
-        parts = partial(self._parts, visits, hashes, sorted(absent))
+        content = digest(content, repr(overflows)) if self._settings.sparse else content
+        parts = partial(self._parts, visits, hashes, sorted(absent), overflows)
         return FoundStep(launch.step, content, launch.visits[0].folder.path, parts, whole)
 
-    def _parts(self, visits: list[Visit], hashes: dict[str, str], absent: list[tuple[str, Slot]]) -> list[Artifact]:
+    def _parts(
+        self, visits: list[Visit], hashes: dict[str, str], absent: list[tuple[str, Slot]], overflows: list[Overflow]
+    ) -> list[Artifact]:
         entries = {}
         for folder in {visit.folder for visit in visits}:
             if folder.graph not in self._places:
@@ -184,4 +201,5 @@ class _RankScan:
             if any(visit.folder == folder and visit.span not in spans for visit in visits):
                 raise DumpChanged(f"{folder.path} changed while it was being read. For a running job, use watch.")
         pieces = [(visit.folder, entries[visit.folder][visit.span.start : visit.span.stop]) for visit in visits]
-        return parts_of(pieces, hashes, self._places, absent)
+        parts = parts_of(pieces, hashes, self._places, absent)
+        return marked(parts, pieces, overflows) if self._settings.sparse else parts
