@@ -48,9 +48,8 @@ def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, 
     first = signatures[np.arange(len(places)), (signatures != 0).argmax(axis=1)]
     groups = [""] * len(places)
     spelled: dict[bytes, str] = {}
-    for row in np.flatnonzero((signatures != first[:, None]).any(axis=1)):
-        _, leaders, inverse = np.unique(signatures[row], return_index=True, return_inverse=True)
-        numbers = np.where(signatures[row] == 0, -1, leaders[inverse])
+    unequal = np.flatnonzero((signatures != first[:, None]).any(axis=1))
+    for row, numbers in zip(unequal.tolist(), _leaders(signatures[unequal]), strict=True):
         groups[row] = spelled.get(numbers.tobytes()) or spelled.setdefault(
             numbers.tobytes(), ",".join(map(str, numbers))
         )
@@ -62,6 +61,16 @@ def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, 
     columns["zero"] = flat & (table["max"].to_numpy() == 0)
     differing = [f"{name}={digest(each)}" for name, each in zip(places, groups, strict=True) if each]
     return columns, digest(*differing) if differing else ""
+
+
+def _leaders(signatures: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """For each cell, the first column of its row that equals it, or -1 where it is unknown."""
+    order = np.argsort(signatures, axis=1, kind="stable")
+    ordered = np.take_along_axis(signatures, order, axis=1)
+    starts = np.where(ordered != np.roll(ordered, 1, axis=1), np.arange(signatures.shape[1]), 0)
+    leaders = np.empty_like(order)
+    np.put_along_axis(leaders, order, np.take_along_axis(order, np.maximum.accumulate(starts, axis=1), axis=1), axis=1)
+    return np.where(signatures == 0, -1, leaders)
 
 
 def _signatures(table: pa.Table) -> NDArray[np.uint64]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dumpline.diagnosis.operators import is_hooked
-from dumpline.model.tensors import NAN, is_float
-from dumpline.results.segments import FLAGS
+from dumpline.model.tensors import NAN, NEG_INF, POS_INF, is_float
 
 Row = dict[str, Any]
 End = Literal["", "result", "state", "unseen", "spared"]
@@ -73,10 +72,13 @@ class Flow:
 
 
 def kinds_in(row: Row) -> int | None:
-    kinds = sum(bit for flag, bit in FLAGS.items() if row[flag])
+    flags = nan, pos_inf, neg_inf = row["has_nan"], row["has_pos_inf"], row["has_neg_inf"]
+    if flags == (False, False, False):
+        return 0
+    kinds = NAN * bool(nan) + POS_INF * bool(pos_inf) + NEG_INF * bool(neg_inf)
     if kinds or not is_float(row["dtype"]) or not row["count"]:
         return kinds
-    return None if any(row[flag] is None for flag in FLAGS) else 0
+    return None
 
 
 def is_read_weight(row: Row) -> bool:

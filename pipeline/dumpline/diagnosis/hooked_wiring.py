@@ -86,13 +86,14 @@ class _Wiring:
         inputs, start = self._opened[module]
         given = [value for _, value in inputs if value.kinds]
         outputs = []
-        for row in module.outputs:
-            source = self._source(row) if kinds_in(row) else None
-            if source and (source in given or self._places[source] >= start):
+        for row in filter(kinds_in, module.outputs):
+            source = self._source(row)
+            if not source or not (source in given or self._places[source] >= start):
+                within = [*given, *(each for each in self._bad[start:] if each in self._live)]
+                source = next((each for each in reversed(within) if not self._may_be_mask(each)), None)
+            if source := source or self._in_backward_of(module, module.forward, "inputs", row):
                 self._by_look[_look(row)] = source
-            elif kinds_in(row) and (inner := self._in_backward_of(module, module.forward, "inputs", row)):
-                self._by_look[_look(row)] = inner
-            elif kinds_in(row):
+            else:
                 outputs.append(row)
         floats = [kinds_in(row) for row in module.outputs if is_float(row["dtype"])]
         if outputs:
@@ -214,8 +215,7 @@ class _Wiring:
             value.earlier = kinds_in(self._before[row["node"]]) if row["node"] in self._before else None
             if value.kinds:
                 self.flow.sources.append(self._note(value, row))
-            else:
-                self._by_look[_look(row)] = value
+        self._by_look[_look(row)] = self._weights[which]  # spoilt weights look alike, and a module reads its own
         return self._weights[which]
 
     def _note(self, value: Value, row: Row) -> Value:

@@ -16,6 +16,9 @@ T = TypeVar("T")
 class Memo:
     """Lets whoever scans a dump again and again skip the folders that haven't changed. This one skips nothing."""
 
+    watching = False
+    """Whether the job may still be writing. If not, nobody asks whether a step is whole."""
+
     def __init__(self) -> None:
         self.shared: dict[Any, Any] = {}
         """Where a scanner keeps one copy of what many folders have in common."""

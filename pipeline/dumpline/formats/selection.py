@@ -22,7 +22,8 @@ def read_selected(
     for item in reader(artifact, source, graphs):
         if isinstance(item, Batch):
             columns = item.columns
-            kept = list(map(wants, repeat(selection), columns["node"], columns["op_type"], columns["side"]))
+            named = (map(str, columns[name]) for name in ("node", "op_type", "side"))
+            kept = list(map(wants, repeat(selection), *named))
             if any(kept):
                 yield Batch({name: _rows(column, kept) for name, column in columns.items()})
         elif not isinstance(item, Record) or wants(

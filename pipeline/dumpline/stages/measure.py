@@ -87,6 +87,7 @@ def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
         return []
     reason = (
         f"gives neither NaN and Inf counts nor a max and min for {len(rows):,} float tensors, such as one of "
-        f"{rows[0]['node']}. Add max and min to statistic_category"
+        f"{rows[0]['node']}"
     )
-    return [Problem(rows[0]["path"], reason)]
+    advice = ". Add max and min to statistic_category" * rows[0]["path"].lower().endswith(".csv")
+    return [Problem(rows[0]["path"], reason + advice)]

@@ -31,6 +31,8 @@ class FolderMemo(Memo):
     S3 has none. So a folder that seems still is listed again all the same, ever more rarely.
     """
 
+    watching = True
+
     def __init__(self) -> None:
         super().__init__()
         self._looks: dict[str, _Look] = {}

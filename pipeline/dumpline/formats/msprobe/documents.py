@@ -24,9 +24,9 @@ def read_bytes(source: Source, path: str, size: int) -> bytes:
     return source.read(path, size)
 
 
-def read_object(source: Source, path: str, size: int) -> dict[str, Any]:
-    """Raises BadFile or OSError."""
-    data = read_bytes(source, path, size).removeprefix(b"\xef\xbb\xbf")
+def object_in(data: bytes) -> dict[str, Any]:
+    """Raises BadFile."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
         found = from_json(data, allow_inf_nan=True)
     except ValueError as error:
@@ -39,8 +39,12 @@ def read_object(source: Source, path: str, size: int) -> dict[str, Any]:
 
 
 def read_records(source: Source, path: str, size: int) -> dict[str, Any]:
-    """The records of a `dump.json` by name, in the order in which their calls ended. Raises BadFile or OSError."""
-    document = read_object(source, path, size)
+    return records_in(read_bytes(source, path, size))
+
+
+def records_in(data: bytes) -> dict[str, Any]:
+    """The records of a `dump.json` by name, in the order in which their calls ended. Raises BadFile."""
+    document = object_in(data)
     if document.get("level") == "L2":
         raise BadFile("is of level L2, which has no records. Dump with level L0, L1 or mix")
     if document.get("task") == "structure":

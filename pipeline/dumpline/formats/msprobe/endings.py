@@ -1,7 +1,7 @@
 """Whether a step's records run to its end. msprobe marks no end, and writes valid JSON on the way."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dumpline.formats.msprobe.names import BACKWARD, FORWARD, parse_name
@@ -18,7 +18,7 @@ def listed_names(dump: bytes) -> list[bytes]:
     return _RECORD.findall(dump)
 
 
-def why_unfinished(records: Mapping[str, Any]) -> str:
+def why_unfinished(records: dict[str, Any]) -> str:
     """What a step's own records show of being cut off, if anything."""
     for name in reversed(records):
         # Activation checkpointing breaks off a recomputed call on purpose, and the backward pass goes on.

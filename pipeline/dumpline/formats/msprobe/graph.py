@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
-from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, read_object, read_records
+from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, object_in, read_bytes, read_records
 from dumpline.formats.msprobe.names import FORWARD, parse_name
 from dumpline.formats.msprobe.nesting import OPTIMIZER, Scopes, parents_in, stacks_in
 from dumpline.formats.msprobe.records import PARAMETER, Entry, flatten
@@ -31,7 +31,7 @@ def read_graph(artifact: Artifact, source: Source) -> Graph:
 
     def read(name: str, parse: Callable[[dict[str, Any]], dict[str, T]]) -> dict[str, T]:
         try:
-            return parse(read_object(source, *places[name])) if name in places else {}
+            return parse(object_in(read_bytes(source, *places[name]))) if name in places else {}
         except BadFile as error:
             graph.problems.append(f"has beside it a {name} that {error}")
             return {}

@@ -2,25 +2,21 @@
 
 import io
 import posixpath
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from itertools import groupby
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import IO
+
+import pyarrow as pa
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.contract import Item
 from dumpline.formats.failures import cut_short, problem_of
-from dumpline.formats.msprobe.documents import KILLED, TENSORS, read_records
-from dumpline.formats.msprobe.endings import why_unfinished
+from dumpline.formats.msprobe.documents import KILLED, TENSORS, read_bytes
 from dumpline.formats.msprobe.graph import read_graph
-from dumpline.formats.msprobe.names import FORWARD, parse_name, unwrapped
-from dumpline.formats.msprobe.nesting import structural_keys
 from dumpline.formats.msprobe.pt import place_in_pt
-from dumpline.formats.msprobe.records import PARAMETER, Entry, file_of, flatten
-from dumpline.formats.msprobe.reported import reported_columns
 from dumpline.formats.msprobe.scan import Plan
+from dumpline.formats.msprobe.table import read_table
 from dumpline.formats.npy import stream_layout
 from dumpline.formats.payload import CHUNK_BYTES, from_stream
 from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
@@ -33,74 +29,46 @@ from dumpline.model.verdict import Problem
 
 __all__ = ["place_tensor", "read_graph", "read_part"]
 
-_WITH_WEIGHTS = re.compile(r"\w*Functional\.(?:linear|dense|embedding|conv\w+|(?:layer|group|batch|rms)_norm)")
-
-
-class _Calls(dict[str, tuple[str, str]]):
-    """Each node's structural key and role, by its name."""
-
-    def __init__(self, flow: Dataflow | None) -> None:
-        self._roles = dict(zip(flow.graph.names, flow.roles, strict=True)) if flow else {}
-        attributes = ((name, flow.graph.attributes_of(at)) for at, name in enumerate(self._roles)) if flow else ()
-        self._keys = structural_keys({name: each["parent"] for name, each in attributes if "parent" in each})
-
-    def __missing__(self, node: str) -> tuple[str, str]:
-        name = parse_name(node)
-        key = self._keys.get(name.forward)
-        if name.direction == FORWARD:
-            self[node] = key or unwrapped(node), self._roles.get(node, "activation")
-        else:
-            self[node] = f"{key}.{name.direction}" if key else unwrapped(node), "gradient"
-        return self[node]
-
-
-_calls_of = lru_cache(maxsize=8)(_Calls)
-
 
 def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> Iterator[Item]:
     plan, path = decode(Plan, artifact.plan), artifact.files.paths[0]
     try:
-        records = read_records(source, path, artifact.files.sizes[0])
+        table = read_table(read_bytes(source, path, artifact.files.sizes[0]), graphs.get(plan.graph))
     except (BadFile, OSError) as error:
         yield problem_of(path, error)
         return
-    rows = flatten(records)
-    if reason := why_unfinished(records):
-        rows.problems.add(f"{reason}. {KILLED}")
     if plan.stop is None:
-        yield from (Problem(path, reason) for reason in rows.problems.listed())
+        yield from (Problem(path, reason) for reason in table.problems)
     folder = f"{posixpath.dirname(path)}/{TENSORS}"
     if plan.unlisted:
         yield Problem(folder, f"holds {plan.unlisted:,} files that no record names. {KILLED}")
-    entries = rows.entries[plan.start : plan.stop]
-    calls = _calls_of(graphs[plan.graph]) if plan.graph in graphs else _Calls(None)
-    keys, roles = _keys_and_roles(entries, calls, any(each[1] == PARAMETER for each in rows.entries))
-    sizes = dict(zip(artifact.files.paths, artifact.files.sizes, strict=True))
-    files = [file_of(each) if "data_name" in each[-1] else None for each in entries]
-    if absent := [name for name in files if name and f"{folder}/{name}" not in sizes]:
+    rows, sizes = (
+        range(len(table))[plan.start : plan.stop],
+        dict(zip(artifact.files.paths, artifact.files.sizes, strict=True)),
+    )
+    files = {at: f"{folder}/{name}" for at, name in table.files.items() if at in rows}
+    if absent := [table.files[at] for at, file in files.items() if file not in sizes]:
         yield Problem(folder, f"lacks {len(absent):,} of the files that its records name, such as {quote(absent[0])}")
 
-    def reported(start: int, stop: int) -> Batch:
-        return _batch(plan.graph, path, entries[start:stop], keys[start:stop], roles[start:stop])
-
-    start = 0
-    for saved, run in groupby(files, key=lambda name: name is not None and f"{folder}/{name}" in sizes):
-        stop = start + len(list(run))
-        for at in range(start, stop) if saved else ():
-            node, op_type, side, slot, occurrence, details, *_ = entries[at]
-            identity = Identity(plan.graph, node, keys[at], op_type, side, slot, occurrence, roles[at])
-            file = f"{folder}/{files[at]}"
-            try:
-                size = sizes[file]
-                with io.BytesIO(source.read(file, size)) if size <= CHUNK_BYTES else source.open(file) as stream:
-                    layout, read, _ = _place(file, partial(_range, stream), size)
-                    yield Record(identity, file, from_stream(layout, stream_of(read, layout.nbytes)), details)
-            except (BadFile, OSError) as error:
-                yield problem_of(file, error)
-                yield reported(at, at + 1)
-        if not saved:
-            yield reported(start, stop)
-        start = stop
+    same = {"graph": plan.graph, "path": path}
+    columns = table.columns() | {name: pa.repeat(each, len(table)) for name, each in same.items()}
+    named = [columns[name].to_pylist() for name in (*Identity._fields, "details")] if files else []
+    done = rows.start
+    for at, file in files.items():
+        if file not in sizes:
+            continue
+        try:
+            size = sizes[file]
+            with io.BytesIO(source.read(file, size)) if size <= CHUNK_BYTES else source.open(file) as stream:
+                layout, read, _ = _place(file, partial(_range, stream), size)
+                tensor = from_stream(layout, stream_of(read, layout.nbytes))
+                yield from _reported(columns, done, at)
+                *identity, details = (column[at] for column in named)
+                yield Record(Identity(*identity), file, tensor, details)
+                done = at + 1
+        except (BadFile, OSError) as error:  # its row keeps msprobe's own statistics
+            yield problem_of(file, error)
+    yield from _reported(columns, done, rows.stop)
 
 
 def place_tensor(artifact: Artifact, file: int, node: str, repeat: int, read: ReadRange, size: int) -> Placement:
@@ -121,18 +89,6 @@ def _range(stream: IO[bytes], start: int, length: int) -> bytes:
     return data
 
 
-def _keys_and_roles(entries: list[Entry], calls: _Calls, has_parameters: bool) -> tuple[list[str], list[str]]:
-    """Where no module lists its parameters, the weights are known by the functions that take them."""
-    found = [(unwrapped(each[0]), "weight") if each[1] == PARAMETER else calls[each[0]] for each in entries]
-    keys, roles = [key for key, _ in found], [role for _, role in found]
-    for at, (_, op_type, side, slot, *_, tensor) in enumerate(() if has_parameters else entries):
-        if slot and side == "input" and tensor.get("requires_grad", True) and _WITH_WEIGHTS.fullmatch(op_type):
-            roles[at] = "weight"
-    return keys, roles
-
-
-def _batch(graph: str, path: str, entries: Sequence[Entry], keys: list[str], roles: list[str]) -> Batch:
-    *identities, types, tensors = zip(*entries, strict=True)
-    columns = dict(zip(("node", "op_type", "side", "slot", "occurrence", "details"), identities, strict=True))
-    shared = {"graph": [graph] * len(keys), "path": [path] * len(keys), "key": keys, "role": roles}
-    return Batch(columns | shared | reported_columns(types, tensors))
+def _reported(columns: Mapping[str, pa.Array], start: int, stop: int) -> Iterator[Batch]:
+    if start < stop:
+        yield Batch({name: column[start:stop] for name, column in columns.items()})

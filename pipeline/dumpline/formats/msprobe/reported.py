@@ -1,46 +1,46 @@
 """msprobe's own statistics, as columns."""
 
-import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dumpline.formats.msprobe.records import Type
+from dumpline.formats.msprobe.records import Entry
 from dumpline.model.tensors import is_float
 
+STATISTICS = {"max": "Max", "min": "Min", "mean": "Mean", "l2": "Norm"}
 
-def reported_columns(types: Sequence[Type], tensors: Sequence[dict[str, Any]]) -> dict[str, Any]:
+
+def cells_of(entries: Sequence[Entry]) -> dict[str, pa.Array]:
+    """Each statistic as msprobe wrote it, and null where it wrote no number."""
+    return {name: _numbers([each[-1].get(label) for each in entries]) for name, label in STATISTICS.items()}
+
+
+def can_be_non_finite(entries: Sequence[Entry]) -> NDArray[np.bool_]:
+    floats = {kind: is_float(kind.dtype) and kind.size > 0 for kind in {each[6] for each in entries}}
+    return np.array([floats[each[6]] for each in entries], bool)
+
+
+def reported_columns(cells: Mapping[str, pa.Array], floats: NDArray[np.bool_]) -> dict[str, pa.Array]:
     """Only `Max` and `Min` show NaN and Inf: the mean and the norm of finite values can overflow."""
-    dtypes, shapes, sizes = zip(*types, strict=True)
-    (high, has_high), (low, has_low) = (_numbers([each.get(name) for each in tensors]) for name in ("Max", "Min"))
-    floats = {dtype: is_float(dtype) for dtype in set(dtypes)}
-    counts = np.array(sizes, np.int64)
-    safe = ~np.array([floats[dtype] for dtype in dtypes]) | (counts == 0)
-    has_nan = ((np.isnan(high) & has_high) | (np.isnan(low) & has_low)) & ~safe
-    bounded = safe | (has_high & has_low & ~has_nan)
-    columns = {"dtype": dtypes, "shape": shapes, "count": counts}
-    columns["has_nan"] = pa.array(has_nan, mask=~(bounded | has_nan))
-    for name, found in (("has_pos_inf", high == np.inf), ("has_neg_inf", low == -np.inf)):
-        columns[name] = pa.array(found & ~safe, mask=~(bounded | found))
-    means, norms = (_numbers([each.get(name) for each in tensors])[0] for name in ("Mean", "Norm"))
-    for name, values in (("max", high), ("min", low), ("mean", means), ("l2", norms)):
-        columns[name] = pa.array(values, mask=~np.isfinite(values))
-    if any(checksums := [each.get("md5") for each in tensors]):
-        columns["fingerprint"] = list(map(_checksum, checksums))
-    return columns
+    values = {name: each.to_numpy(zero_copy_only=False) for name, each in cells.items()}
+    has_high, has_low = (np.asarray(cells[name].is_valid()) for name in ("max", "min"))
+    has_nan = ((np.isnan(values["max"]) & has_high) | (np.isnan(values["min"]) & has_low)) & floats
+    bounded = ~floats | (has_high & has_low & ~has_nan)
+    flags = {"has_nan": has_nan, "has_pos_inf": values["max"] == np.inf, "has_neg_inf": values["min"] == -np.inf}
+    columns = {name: pa.array(found & floats, mask=~(bounded | found)) for name, found in flags.items()}
+    return columns | {name: pa.array(each, mask=~np.isfinite(each)) for name, each in values.items()}
 
 
-def _numbers(cells: list[Any]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """The values, and which are given."""
-    with contextlib.suppress(TypeError, ValueError, OverflowError):
-        values = np.array(cells, np.float64)
-        if values.ndim == 1:
-            return values, np.array([each is not None for each in cells])
-    return _numbers(list(map(_number, cells)))
+def checksums_of(entries: Sequence[Entry]) -> pa.Array:
+    return pa.array([_checksum(each[-1]["md5"]) if "md5" in each[-1] else None for each in entries], pa.uint64())
+
+
+def _numbers(cells: list[Any]) -> pa.Array:
+    return pa.array([each if each is None or type(each) is float else _number(each) for each in cells], pa.float64())
 
 
 def _number(cell: Any) -> float | None:

@@ -151,7 +151,7 @@ class MsprobeDump:
         return artifacts
 
     def _looks_whole(self, dump: File) -> bool:
-        return self._derived(dump, _was_stopped, False)
+        return not self._memo.watching or self._derived(dump, _was_stopped, False)
 
     def _breaks(self, dump: File, others: list[tuple[File, bool]]) -> list[Problem]:
         for other, same_step in others:
@@ -209,7 +209,7 @@ def _outputs(dump: bytes) -> int:
 
 
 def _was_stopped(dump: bytes) -> bool:
-    return dump.endswith(b"\n}") and dump.count(b'\n  "') % FLUSH_RECORDS > 0
+    return dump.endswith(b"\n}") and len(listed_names(dump)) % FLUSH_RECORDS > 0
 
 
 def _names_hash(dump: bytes) -> str:
