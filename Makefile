@@ -16,7 +16,7 @@ test: $(VENV)/installed-dev
 
 test-frameworks: $(VENV)/installed-dev
 	scripts/install-servers
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
 	$(BIN)/pytest tests/frameworks $(ARGS)
 
 lint: $(VENV)/installed-dev
@@ -27,6 +27,7 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 mindstudio-probe==26.2.0
 	$(BIN)/python -m benchmarks $(ARGS)
 
 proto: $(VENV)/installed-dev
