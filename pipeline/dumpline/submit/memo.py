@@ -57,8 +57,8 @@ class FolderMemo(Memo):
 
     def expire(self, path: str) -> None:
         """Have a folder listed again the next time."""
-        if path in self._looks:
-            self._looks[path].expired = True
+        for spelling in self._looks.keys() & {path, f"{path}/"}:
+            self._looks[spelling].expired = True
 
 
 def _stamp(path: str) -> int | None:
