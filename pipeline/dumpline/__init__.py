@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from dumpline.api.analysis import analyze
     from dumpline.api.checking import check
     from dumpline.api.comparing import Comparison, compare
+    from dumpline.api.housekeeping import delete, verify
     from dumpline.api.pushing import Delivery, finish, push
+    from dumpline.api.querying import sql
     from dumpline.api.run import Run, open_run, runs
     from dumpline.api.watching import watch
     from dumpline.capture.dumper import Dumper
@@ -56,12 +58,15 @@ __all__ = [
     "analyze",
     "check",
     "compare",
+    "delete",
     "finish",
     "open_run",
     "push",
     "runs",
     "set_dump",
+    "sql",
     "stats",
+    "verify",
     "watch",
 ]
 
@@ -71,6 +76,8 @@ _HOMES = {
     "api.checking": ("check",),
     "api.comparing": ("Comparison", "compare"),
     "api.pushing": ("Delivery", "finish", "push"),
+    "api.housekeeping": ("delete", "verify"),
+    "api.querying": ("sql",),
     "api.watching": ("watch",),
     "api.run": ("Run", "open_run", "runs"),
     "capture.dumper": ("Dumper",),

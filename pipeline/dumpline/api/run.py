@@ -1,12 +1,13 @@
 """A stored run, and the questions that it answers."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
-from dumpline.api.stores import Location, open_store
-from dumpline.errors import RunNotFound, StoreError
+from dumpline.api.stores import Location, open_for_writing, open_store
+from dumpline.errors import BadArgument
+from dumpline.housekeeping.deleting import delete_run
 from dumpline.model.verdict import Verdict
-from dumpline.query.verdicts import RunSummary, has_queued_work, list_runs, verdict_of
+from dumpline.query.verdicts import RunSummary, list_runs, verdict_of
 from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot, consistently
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from dumpline.compat.mindinsight import GraphHandler
     from dumpline.graph.view import GraphView
+    from dumpline.housekeeping.pruning import Pruning
     from dumpline.query.graphs import NodeReport
     from dumpline.query.hits import WatchpointSummary
     from dumpline.query.passes import Passes
@@ -152,13 +154,34 @@ class Run:
 
         return handler_of(self._read(lambda snapshot: graphs_of(snapshot, rank)))
 
+    def export(self, file: "Location | BinaryIO", *, table: str = "tensors", format: str | None = None) -> int:
+        """Writes `tensors`, `hits`, `findings` or `nodes` to a path or a binary file, and returns the number of rows.
+
+        `format` is `parquet`, `csv` or `jsonl`; by default the path's ending, else `csv`.
+        """
+        from dumpline.query.export import export_table
+
+        return export_table(self._store.blobs, Keys(self._entry.id), table, format, file)
+
+    def prune(self, *, keep: int = 2, dry_run: bool = False) -> "Pruning":
+        """Drops its uploaded tensors, but for a finding's step and `keep` dumped steps on each side of it."""
+        from dumpline.housekeeping.pruning import prune_run
+
+        return prune_run(self._store.blobs, Keys(self._entry.id), self.name, keep, dry_run)
+
+    def copy(self, to: Location) -> "Run":
+        """Copies it to another store, where it appears once it is whole, and returns the copy."""
+        from dumpline.housekeeping.copying import copy_run
+
+        if not to:
+            raise BadArgument("Name the store to copy to.")
+        target = open_for_writing(to)
+        copy_run(self._store, self._entry, target)
+        return Run(target, self._entry)
+
     def delete(self) -> None:
         """Removes the run from its store. The dump itself is not touched."""
-        try:
-            busy = has_queued_work(self._store.blobs, Keys(self._entry.id)) or not self.verdict.finished
-        except (RunNotFound, StoreError):
-            busy = True
-        self._store.delete(self._entry, busy=busy)
+        delete_run(self._store, self._entry)
 
     def _read(self, read: Callable[[Snapshot], T]) -> T:
         return consistently(self._store.blobs, Keys(self._entry.id), read)

@@ -7,13 +7,15 @@ import errno
 import io
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
+
+import xxhash
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.read_ahead import ReadAhead
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import StoreError
+from dumpline.errors import BadFile, MissingObject, StoreError
 
 CHUNK_BYTES = 1 << 20
 
@@ -27,11 +29,40 @@ class PackIndex:
     lengths: list[int]
     failures: dict[int, tuple[int, str]] = field(default_factory=dict)
     """From the position of each file that could not be read to its errno and strerror."""
+    digest: str = field(default="", compare=False)
+    """The XXH3 of the whole pack."""
+
+
+class Pruned(BadFile):
+    """The file's pack was dropped on purpose."""
+
+
+def pruned_key(key: str) -> str:
+    """Of the mark that stands in for a pack once it is pruned."""
+    return f"{key}.pruned"
+
+
+def is_pruned(blobs: Blobs, index: PackIndex) -> bool:
+    try:
+        blobs.get(pruned_key(index.key))
+    except MissingObject:
+        return False
+    return True
+
+
+def read_pack(blobs: Blobs, index: PackIndex, start: int, length: int) -> bytes:
+    """Raises Pruned, and MissingObject for a pack that has gone in any other way."""
+    try:
+        return blobs.get_range(index.key, start, length)
+    except MissingObject:
+        if is_pruned(blobs, index):
+            raise Pruned("was pruned from the store") from None
+        raise
 
 
 def write_pack(blobs: Blobs, key: str, source: Source, paths: Sequence[str], sizes: Sequence[int]) -> PackIndex:
     """Packs each file up to its listed size. One that cannot be read is recorded, and the rest are still packed."""
-    index = PackIndex(key, [], [])
+    index, state = PackIndex(key, [], []), xxhash.xxh3_64()
 
     def chunks() -> Iterator[bytes]:
         end = 0
@@ -40,6 +71,7 @@ def write_pack(blobs: Blobs, key: str, source: Source, paths: Sequence[str], siz
             try:
                 for chunk in _file_chunks(source, path, size):
                     end += len(chunk)
+                    state.update(chunk)
                     yield chunk
             except OSError as error:
                 index.failures[position] = error.errno or errno.EIO, error.strerror or str(error)
@@ -47,7 +79,7 @@ def write_pack(blobs: Blobs, key: str, source: Source, paths: Sequence[str], siz
             index.lengths.append(end - start)
 
     blobs.put_stream(key, _gathered(chunks()))
-    return index
+    return replace(index, digest=state.hexdigest())
 
 
 def _file_chunks(source: Source, path: str, size: int) -> Iterator[bytes]:
@@ -83,6 +115,7 @@ class PackSource:
             raise StoreError(f"The index of {index.key} in the store {blobs.url} does not fit its {len(paths):,} files")
         self._blobs = blobs
         self._index = index
+        self._pruned: Pruned | None = None
         self._positions = {path: position for position, path in enumerate(paths)}
         size = max(map(sum, zip(index.offsets, index.lengths, strict=True)), default=0)
         self._ahead = ReadAhead(self._fetch, size) if read_ahead else None
@@ -121,7 +154,13 @@ class PackSource:
         return self._index.offsets[position], self._index.lengths[position]
 
     def _fetch(self, start: int, length: int) -> bytes:
-        data = self._blobs.get_range(self._index.key, start, length) if length else b""
+        if self._pruned:  # or each of its files would cost two requests
+            raise self._pruned.with_traceback(None)
+        try:
+            data = read_pack(self._blobs, self._index, start, length) if length else b""
+        except Pruned as error:
+            self._pruned = error
+            raise
         if len(data) < length:
             raise StoreError(f"{self._index.key} in the store {self._blobs.url} is cut short. Push the dump again")
         return data

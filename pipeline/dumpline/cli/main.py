@@ -13,9 +13,11 @@ import typer
 
 import dumpline
 from dumpline.cli import (
+    batch,
     comparing,
     configs,
     graphs,
+    housekeeping,
     passes,
     pushing,
     runs,
@@ -48,7 +50,12 @@ COMMANDS: list[Callable[..., None]] = [
     graphs.search,
     graphs.graph,
     passes.passes,
-    runs.delete,
+    batch.sql,
+    batch.export,
+    housekeeping.delete,
+    housekeeping.prune,
+    housekeeping.copy,
+    housekeeping.verify,
     pushing.push,
     pushing.watch,
     pushing.finish,

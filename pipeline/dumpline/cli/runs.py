@@ -1,7 +1,7 @@
-"""`runs` and `delete`."""
+"""`runs`."""
 
 import dumpline
-from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.options import Json, Store
 from dumpline.cli.output import say, say_json, say_table
 
 
@@ -19,12 +19,3 @@ def runs(store: Store = None, as_json: Json = False) -> None:
             counts = (len(each.ranks), each.step_count, each.tensors)
             rows.append((each.run, status, *counts, each.updated, each.error or each.source))
         say_table(("run", "status", "ranks", "steps", "tensors", "updated", "source"), rows)
-
-
-def delete(run: RunName, store: Store = None, as_json: Json = False) -> None:
-    """Remove a run from the store. The dump itself stays."""
-    dumpline.open_run(run, store=store).delete()
-    if as_json:
-        say_json({"deleted": [run]})
-    else:
-        say(f"Deleted {run}.")

@@ -78,12 +78,12 @@ def steps_of(snapshot: Snapshot, wanted: Wanted) -> Iterator[pa.Table]:
     for step, checks in groupby(snapshot.checks(wanted.step or 0), lambda check: check.step):
         if wanted.step not in (None, step):
             return
-        tables = [table for each in checks if (table := _rows(snapshot, each, members[each.group], wanted))]
+        tables = [table for each in checks if (table := rows_of(snapshot, each, members[each.group], wanted))]
         if tables:
             yield pa.concat_tables(tables).sort_by([(name, "ascending") for name in ("rank", "order", "watchpoint")])
 
 
-def _rows(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted) -> pa.Table | None:
+def rows_of(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted) -> pa.Table | None:
     """A check's object also holds the rows of watchpoints that have since been removed or changed."""
     counts = check.result.counts if check.result else {}
     names = [name for name in members if wanted.watchpoint in (None, name) and name in counts]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.folder import FolderBlobs
+from dumpline.blobs.packs import read_pack
 from dumpline.errors import BadFile
 from dumpline.formats.placement import ReadRange
 from dumpline.results.descriptors import Descriptor
@@ -25,13 +26,13 @@ class RawFile(NamedTuple):
 
 @contextlib.contextmanager
 def open_raw(blobs: Blobs, descriptor: Descriptor, file: int) -> Iterator[RawFile]:
-    """Raises OSError, and MissingObject for a pack that has gone."""
+    """Raises OSError, Pruned, and MissingObject for a pack that has gone."""
     files = descriptor.artifact.files
     path, listed = files.paths[file], (files.sizes[file], files.times[file])
     if pack := descriptor.pack:
 
         def read(start: int, length: int) -> bytes:
-            return _whole(blobs.get_range(pack.key, pack.offsets[file] + start, length), length)
+            return _whole(read_pack(blobs, pack, pack.offsets[file] + start, length), length)
 
         yield RawFile(read, pack.lengths[file], untouched=True, remote=not isinstance(blobs, FolderBlobs))
     elif path.startswith("s3://"):

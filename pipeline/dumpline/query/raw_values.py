@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dumpline import kernel
 from dumpline.blobs.contract import Blobs
+from dumpline.blobs.packs import Pruned
 from dumpline.errors import BadFile, DumplineError, MissingObject
 from dumpline.formats.gather import MAX_READ_BYTES, gather
 from dumpline.formats.payload import from_stream
@@ -116,6 +117,8 @@ class RawValues:
         except (FileNotFoundError, NotADirectoryError, MissingObject):
             advice = "Push the dump again." if self.descriptor.pack else "Was it deleted, or is it on another host?"
             raise ValuesUnavailable(f"{name} is gone, and only its statistics are left. {advice}") from None
+        except Pruned:
+            raise ValuesUnavailable(f"{name} was pruned, and only its statistics are left.") from None
         except OSError as error:
             raise ValuesUnavailable(f"{name} cannot be read: {error.strerror or error}.") from None
         except BadFile as error:

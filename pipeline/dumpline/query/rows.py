@@ -1,6 +1,6 @@
 """Statistics rows as users get them, from rows as they are stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ COLUMNS = (*_PLACE, *COUNTS, *VALUES, *FLAGS, "fingerprint", "histogram", "path"
 
 PLACE_ORDER = [(name, "ascending") for name in ("step", "rank", "order")]
 
+_HISTOGRAM = ("histogram_bins", "histogram_counts")
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -25,12 +26,18 @@ def in_order(table: pa.Table) -> pa.Table:
     return table.sort_by(PLACE_ORDER)
 
 
-def public(table: pa.Table) -> pa.Table:
-    made = {
-        "fingerprint": _fingerprints(table["fingerprint"].combine_chunks()),
-        "histogram": _histograms(table["histogram_bins"].combine_chunks(), table["histogram_counts"].combine_chunks()),
-    }
-    return pa.table({name: made[name] if name in made else table[name] for name in COLUMNS})
+def public(table: pa.Table, columns: Sequence[str] = COLUMNS) -> pa.Table:
+    def column(name: str) -> pa.Array | pa.ChunkedArray:
+        if name == "histogram":
+            return _histograms(*(table[each].combine_chunks() for each in _HISTOGRAM))
+        return _fingerprints(table[name].combine_chunks()) if name == "fingerprint" else table[name]
+
+    return pa.table({name: column(name) for name in columns})
+
+
+def sources_of(columns: Sequence[str]) -> list[str]:
+    """The stored columns that those are made from."""
+    return [each for name in columns for each in (_HISTOGRAM if name == "histogram" else (name,))]
 
 
 def _fingerprints(numbers: pa.Array) -> pa.Array:

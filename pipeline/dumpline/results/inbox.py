@@ -45,6 +45,12 @@ def has_announcements(blobs: Blobs, keys: Keys) -> bool:
     return next(blobs.keys(keys.announcements), None) is not None
 
 
+def last_noted(blobs: Blobs, keys: Keys) -> float | None:
+    """When the newest note that still waits was left, in seconds since the epoch."""
+    names = (key.rpartition("/")[2] for folder in (keys.announcements, keys.outcomes) for key in blobs.keys(folder))
+    return max((int(name[:20]) / 1e9 for name in names if name[:20].isdecimal()), default=None)
+
+
 def _read_all(blobs: Blobs, keys: list[str], kind: type[T]) -> list[T]:
     if len(keys) < 8 or "://" not in blobs.url:
         return [documents.read(blobs, key, kind) for key in keys]

@@ -9,6 +9,7 @@ from dumpline.results.tiling import Kind, Tile
 FORMAT_VERSION = 1
 FORMAT_KEY = "dumpline.json"
 RUNS = "runs/"
+DATA = "data/"
 
 
 def run_key(name: str) -> str:
@@ -23,7 +24,7 @@ class Keys:
 
     @property
     def root(self) -> str:
-        return f"data/{self.run}/"
+        return f"{DATA}{self.run}/"
 
     @property
     def manifest(self) -> str:
@@ -45,11 +46,15 @@ class Keys:
     def told(self) -> str:
         return f"{self.root}told/"
 
+    @property
+    def raw(self) -> str:
+        return f"{self.root}raw/"
+
     def descriptor(self, digest: str, stamp: int) -> str:
         return f"{self.root}artifacts/{digest}-{stamp}.json.z"
 
     def pack(self, digest: str, stamp: int) -> str:
-        return f"{self.root}raw/{digest}-{stamp}.pack"
+        return f"{self.raw}{digest}-{stamp}.pack"
 
     def graph(self, content_hash: str) -> str:
         return f"{self.root}graphs/{content_hash}.parquet"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dumpline.blobs.contract import Blobs
+from dumpline.blobs.packs import pruned_key
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
@@ -143,7 +144,8 @@ class Revision:
     def _retire(self, step: int, rank: int, part: Part) -> None:
         keys = self.snapshot.keys
         self.retired.add(keys.segment(step, rank, part.digest, part.stamp))
-        self.retired.update((keys.descriptor(part.digest, part.stamp), keys.pack(part.digest, part.stamp)))
+        pack = keys.pack(part.digest, part.stamp)
+        self.retired.update((keys.descriptor(part.digest, part.stamp), pack, pruned_key(pack)))
 
 
 def latest(blobs: Blobs, keys: Keys, read: Callable[[Revision], T]) -> T:

@@ -12,7 +12,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError
 from dumpline.model.codec import digest, encode
 from dumpline.results import documents
-from dumpline.results.layout import FORMAT_KEY, FORMAT_VERSION, RUNS, Keys, run_key
+from dumpline.results.layout import DATA, FORMAT_KEY, FORMAT_VERSION, RUNS, Keys, run_key
 from dumpline.results.records import Manifest, RunEntry
 
 MAX_NAME_BYTES = 200
@@ -69,11 +69,15 @@ class Store:
         while (entry := self.lookup(name)) is None:
             slug = re.sub(r"[^A-Za-z0-9]+", "-", name)[:32].strip("-")
             entry = RunEntry(name, f"{slug}-{os.urandom(6).hex()}".lstrip("-"), source, time.time(), shared)
-            self.blobs.swap(FORMAT_KEY, None, encode(_Format(FORMAT_VERSION)))
             documents.write(self.blobs, Keys(entry.id).manifest, Manifest(name, source, updated=entry.created))
-            if not self.blobs.swap(run_key(name), None, encode(entry)):
+            if not self.enter(entry):
                 self.blobs.delete([Keys(entry.id).manifest])
         return entry
+
+    def enter(self, entry: RunEntry) -> bool:
+        """Lists a run whose manifest is written, unless its name is taken."""
+        self.blobs.swap(FORMAT_KEY, None, encode(_Format(FORMAT_VERSION)))
+        return self.blobs.swap(run_key(entry.name), None, encode(entry))
 
     def own(self, source: str, name: str | None) -> RunEntry:
         """The run that holds the dump at `source` and no other, named after its folder unless `name` is given."""
@@ -95,13 +99,17 @@ class Store:
 
     def delete(self, entry: RunEntry, *, busy: bool) -> None:
         """`busy` leaves a mark, by which jobs still queued know that the run was deleted and not mislaid."""
-        keys = Keys(entry.id)
-        if busy:
-            self.blobs.put(keys.deleted, b"")
-        self.blobs.delete([keys.manifest])
-        self.sweep(keys)
+        self._remove(Keys(entry.id), busy=busy)
         if self.lookup(entry.name) == entry:  # last, so that a delete that was interrupted can be asked for again
             self.blobs.delete([run_key(entry.name)])
+
+    def delete_nameless(self, name: str) -> None:
+        """A run whose entry is too damaged to give its id. Its manifest has its name too."""
+        for key in [key for key in self.blobs.keys(DATA) if key == Keys(key.split("/")[1]).manifest]:
+            with contextlib.suppress(StoreError):
+                if documents.read(self.blobs, key, Manifest).name == name:
+                    self._remove(Keys(key.split("/")[1]), busy=True)
+        self.blobs.delete([run_key(name)])
 
     def was_deleted(self, keys: Keys) -> bool:
         try:
@@ -112,6 +120,12 @@ class Store:
 
     def sweep(self, keys: Keys) -> None:
         self.blobs.delete(list(self.blobs.keys(keys.root)))
+
+    def _remove(self, keys: Keys, *, busy: bool) -> None:
+        if busy:
+            self.blobs.put(keys.deleted, b"")
+        self.blobs.delete([keys.manifest])
+        self.sweep(keys)
 
 
 def _fits(name: str) -> bool:

@@ -1,0 +1,1 @@
+"""Deleting, pruning, copying and verifying stored runs."""

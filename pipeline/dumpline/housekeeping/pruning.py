@@ -1,0 +1,115 @@
+"""Dropping a run's uploaded files, except those around its findings and those that a job may still read."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from dumpline.blobs.contract import Blobs
+from dumpline.blobs.packs import pruned_key
+from dumpline.diagnosis.completeness import expected_ranks, is_finished, tally_of
+from dumpline.errors import BadArgument, MissingObject
+from dumpline.query.parallel import in_parallel
+from dumpline.results import documents
+from dumpline.results.descriptors import Descriptor
+from dumpline.results.layout import Keys
+from dumpline.results.records import Page
+from dumpline.results.revision import Revision, latest
+
+BATCH = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Pruning:
+    """What `prune` did, or would do. A step can be in both lists, for different ranks."""
+
+    run: str
+    pruned_steps: list[int]
+    kept_steps: list[int]
+    """Those that still have uploaded files."""
+    freed_bytes: int
+
+
+class _Upload(NamedTuple):
+    step: int
+    rank: int
+    digest: str
+    stamp: int
+
+
+def prune_run(blobs: Blobs, keys: Keys, name: str, keep: int, dry_run: bool) -> Pruning:
+    if keep < 0:
+        raise BadArgument("The number of steps to keep cannot be negative.")
+    dropped, kept = latest(blobs, keys, partial(_divide, set(blobs.keys(keys.raw)), keep))
+
+    def mark(upload: _Upload) -> int:
+        try:
+            pack = documents.read(blobs, keys.descriptor(upload.digest, upload.stamp), Descriptor).pack
+        except MissingObject:
+            return 0  # superseded meanwhile
+        if pack and not dry_run:
+            blobs.put(pruned_key(pack.key), b"")
+        return sum(pack.lengths) if pack else 0
+
+    freed = 0
+    for start in range(0, len(dropped), BATCH):
+        batch = dropped[start : start + BATCH]
+        freed += sum(in_parallel(mark, batch))  # first, so that a pack is never gone with no word of why
+        if not dry_run:
+            blobs.delete([keys.pack(each.digest, each.stamp) for each in batch])
+    return Pruning(name, sorted({each.step for each in dropped}), sorted({each.step for each in kept}), freed)
+
+
+def _divide(packs: set[str], keep: int, revision: Revision) -> tuple[list[_Upload], list[_Upload]]:
+    """The uploads to drop, and those to keep."""
+    snapshot, catalog = revision.snapshot, revision.catalog
+    uploads: list[_Upload] = []
+    steps: defaultdict[int, list[int]] = defaultdict(list)
+    pending: set[int] = set()
+    for number in reversed(range(revision.page_count)):  # the last is the first to be replaced
+        page = revision.page(number)
+        pending.update(_pending(revision, page, snapshot.page(number)))
+        for entry in (each for ranks in page.steps.values() for each in ranks.values()):
+            steps[entry.rank] += [entry.step] * bool(entry.rows)
+            parts = (each for each in entry.parts if snapshot.keys.pack(each.digest, each.stamp) in packs)
+            uploads += [_Upload(entry.step, entry.rank, each.digest, each.stamp) for each in parts]
+
+    # A change watchpoint reads a step with the one before it, and the job's next step may bring a finding.
+    findings, linked = {each.step for each in snapshot.manifest.findings}, "values" in catalog.groups.values()
+    last = max(keep * (not is_finished(catalog)), linked)
+    near: set[tuple[int, int]] = set()
+    for rank, own in steps.items():
+        own.sort()
+        around = itertools.chain(_around(own, findings, keep), _around(own, pending, max(keep, 1)), own[::-1][:last])
+        near.update((step, rank) for step in around)
+    wanted = [each.step in pending or each.step in findings or each[:2] in near for each in uploads]
+    dropped = [each for each, stays in zip(uploads, wanted, strict=True) if not stays]
+    return dropped, list(itertools.compress(uploads, wanted))
+
+
+def _pending(revision: Revision, page: Page, folded: Page) -> Iterator[int]:
+    """The steps on which the last word has not been said."""
+    catalog = revision.catalog
+    yield from (step for step, _ in tally_of(page, catalog).to_close)
+    awaited = 0 if is_finished(catalog) else len(expected_ranks(catalog))
+    raw = {group for group, reach in catalog.groups.items() if reach == "values"}
+    for step, ranks in page.steps.items():
+        checks, parts = page.checks.get(step, []), [part for each in ranks.values() for part in each.parts]
+        needed = {(group, rank) for rank, each in ranks.items() if each.rows for group in raw}
+        if (
+            (ranks, checks, page.closed.get(step))
+            != (folded.steps.get(step), folded.checks.get(step, []), folded.closed.get(step))
+            or 0 < len(ranks) < awaited
+            or any(not part.summary or part.summary.retry for part in parts)
+            or any(each.is_open for each in checks)
+            or not needed <= {each.place for each in checks}
+        ):
+            yield step
+
+
+def _around(steps: list[int], anchors: set[int], reach: int) -> Iterator[int]:
+    for anchor in anchors:
+        yield from steps[max(0, bisect.bisect_left(steps, anchor) - reach) : bisect.bisect_right(steps, anchor) + reach]
