@@ -1,0 +1,122 @@
+"""Runs the zoo's PyTorch programs: `python -m tests.frameworks.zoo.jobs FOLDER WAY:CASE ...`.
+
+Each rank of each case is a fork of this process, so the frameworks load once.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+import dumpline
+from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases
+
+ROOT = Path(__file__).parents[3]
+
+
+class Crash(Exception):
+    """A program raises it to die in the middle of a step."""
+
+
+class Job:
+    """One rank of a program."""
+
+    def __init__(self, way, path, rank, ranks, scratch):
+        self.way, self.rank, self.ranks, self._path, self._scratch = way, rank, ranks, path, scratch
+
+    def steps(self, model, optimizer, count, dumped=None):
+        """Yields each step's number, and dumps all of them or those listed."""
+        yield from (self._recorded if self.way in RECORDED else self._probed)(model, optimizer, count, dumped)
+
+    def note(self, **truth):
+        """Fields of the answer that only running shows. The first note stands."""
+        if not (file := Path(f"{self._path}-truth")).exists():
+            file.write_text(json.dumps(truth))
+
+    def _recorded(self, model, optimizer, count, dumped):
+        config = dumped and dumpline.DumpConfig.preset("statistics", iteration="|".join(map(str, dumped)))
+        with dumpline.Recorder(model, optimizer, path=self._path, level=self.way, config=config):
+            yield from range(count)
+
+    def _probed(self, model, optimizer, count, dumped):
+        from msprobe.pytorch import PrecisionDebugger
+
+        config = {"task": "statistics", "level": self.way, "dump_path": str(self._path), "statistics": {}}
+        file = Path(self._scratch, f"config{self.rank}.json")
+        file.write_text(json.dumps(config | {"step": list(dumped or ())}))
+        debugger = PrecisionDebugger(config_path=str(file))
+        if self.way == "mix":
+            optimizer.register_step_pre_hook(lambda *_: debugger.stop())
+        for step in range(count):
+            debugger.start(model=model)
+            yield step
+            debugger.stop()
+            debugger.step()
+
+
+def dump(folder, pairs):
+    """Each pair is a way and a case. msprobe patches PyTorch as it loads, so its jobs get a process of their own."""
+    groups = [[f"{way}:{case.id}" for way, case in pairs if way in ways] for ways in (RECORDED, PROBED)]
+    command = [sys.executable, "-m", "tests.frameworks.zoo.jobs", folder]
+    running = [subprocess.Popen([*command, *each], cwd=ROOT, stdout=subprocess.DEVNULL) for each in groups if each]
+    if any([each.wait() for each in running]):  # noqa: C419 - all must be waited for
+        raise RuntimeError("A program of the zoo failed")
+
+
+def _run(case, way, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        children = [_fork(case.program, Job(way, path, rank, case.ranks, scratch)) for rank in range(case.ranks)]
+        statuses = {os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children}
+    if statuses - {0, -signal.SIGKILL}:
+        sys.exit(f"{way}:{case.id} failed")
+    if case.damage:
+        case.damage(path)
+
+
+def _fork(program, job):
+    if child := os.fork():
+        return child
+    status = 0
+    try:
+        signal.alarm(120)
+        if job.ranks > 1:
+            distributed.init_process_group(
+                "gloo", f"file://{job._scratch}/meeting", rank=job.rank, world_size=job.ranks
+            )
+        torch.manual_seed(0)
+        program(job)
+    except Crash:
+        pass
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    os._exit(status)
+
+
+def main(folder, *names):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    pairs = [name.split(":") for name in names]
+    if any(way in PROBED for way, _ in pairs):
+        import msprobe.pytorch  # noqa: F401
+    else:
+        import dumpline.capture.pytorch.job
+        import dumpline.capture.recorder  # noqa: F401
+    torch.optim.SGD([torch.zeros(1)])  # its lazy imports are then paid for once, and not in each child
+    cases = all_cases()
+    for way, name in pairs:
+        _run(cases[name], way, cases[name].folder(folder, way))
+
+
+if __name__ == "__main__":
+    from tests.frameworks.zoo import jobs  # the programs' Crash is that module's
+
+    jobs.main(*sys.argv[1:])
