@@ -21,9 +21,9 @@ class GraphView:
     one. `GRAPH/` in front chooses among graphs. A name that fits none, or several, raises NodeNotFound.
     """
 
-    def __init__(self, graphs: Graph | Mapping[str, Graph]) -> None:
+    def __init__(self, graphs: Graph | Mapping[str, Graph | GraphIndex]) -> None:
         named = {graphs.name: graphs} if isinstance(graphs, Graph) else graphs
-        self._indexes = [GraphIndex(name, graph) for name, graph in named.items()]
+        self._indexes = [GraphIndex(name, each) if isinstance(each, Graph) else each for name, each in named.items()]
 
     def __repr__(self) -> str:
         return f"<GraphView of {', '.join(self.graphs)}>"
@@ -142,3 +142,8 @@ def _around(index: GraphIndex, node: int, depth: int | None, ways: tuple[int, ..
     for other, distance in sorted(reached, key=lambda pair: abs(pair[1])):
         nearest.setdefault(other, distance)
     return list(nearest.items())
+
+
+def indexes_of(view: GraphView) -> list[GraphIndex]:
+    """For queries that are no part of a view's public face."""
+    return view._indexes

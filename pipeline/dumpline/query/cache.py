@@ -1,35 +1,37 @@
-"""Tables read from objects that never change, kept within a limit of size."""
+"""What was read from objects that never change, kept within a limit of size."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
 import pyarrow as pa
 
 MAX_BYTES = 256 << 20
+T = TypeVar("T")
 
 
-class Cache:
-    """The table that was used longest ago goes first."""
+class Cache(Generic[T]):
+    """What was used longest ago goes first. By default it holds tables, and the limit is in bytes."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._lock = limit, threading.Lock()
-        self._tables: OrderedDict[Hashable, tuple[pa.Table, int]] = OrderedDict()
+    def __init__(self, limit: int, weigh: Callable[[T], int] = pa.Table.get_total_buffer_size) -> None:
+        self._limit, self._weigh, self._lock = limit, weigh, threading.Lock()
+        self._held: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
         self.size = 0
 
-    def get(self, key: Hashable, read: Callable[[], pa.Table]) -> pa.Table:
+    def get(self, key: Hashable, read: Callable[[], T]) -> T:
         with self._lock:
-            if key in self._tables:
-                self._tables.move_to_end(key)
-                return self._tables[key][0]
-        table = read()
+            if key in self._held:
+                self._held.move_to_end(key)
+                return self._held[key][0]
+        value = read()
         with self._lock:
-            if key not in self._tables:
-                self._tables[key] = table, table.get_total_buffer_size()
-                self.size += self._tables[key][1]
+            if key not in self._held:
+                self._held[key] = value, self._weigh(value)
+                self.size += self._held[key][1]
             while self.size > self._limit:
-                self.size -= self._tables.popitem(last=False)[1][1]
-        return table
+                self.size -= self._held.popitem(last=False)[1][1]
+        return value
 
 
-TILES = Cache(MAX_BYTES)
+TILES: Cache[pa.Table] = Cache(MAX_BYTES)

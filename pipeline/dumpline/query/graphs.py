@@ -1,12 +1,13 @@
 """A run's graphs, and a node of one with its tensors."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dumpline.errors import NodeNotFound
+from dumpline.errors import MissingObject, NodeNotFound
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import OPERATOR, PARAMETER, Graph
 from dumpline.graph.records import Entry, Node
@@ -14,7 +15,8 @@ from dumpline.graph.view import GraphView
 from dumpline.model.spans import describe, to_spans
 from dumpline.query.history import history_of
 from dumpline.query.marks import marked
-from dumpline.query.objects import read_flows, read_rows
+from dumpline.query.objects import read_rows
+from dumpline.query.opened import Opened, open_graph
 from dumpline.query.passes import Passes
 from dumpline.query.rows import joined, public
 from dumpline.results.records import Rank, RankStep
@@ -22,6 +24,7 @@ from dumpline.results.snapshot import Snapshot
 
 _Sources = list[list[tuple[str, int]]]
 """For each input of a node, the names and slots of the outputs that it stands for."""
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,19 +49,15 @@ class NodeReport:
 
 def graphs_of(snapshot: Snapshot, rank: int | None) -> dict[str, Graph]:
     """A dump's graphs, by the dump's name for each. By default, those of the lowest rank."""
-    found = _rank(snapshot, rank)
-    if flows := _flows(snapshot, found):
-        return {name: flow.graph for name, flow in flows.items()}
-    only = ", only compiler stages" * bool(found.saved_files)
-    raise NodeNotFound(f"Rank {found.rank} of the run {snapshot.manifest.name!r} has no graph{only}.")
+    return {name: each.flow.graph for name, each in _required(snapshot, _rank(snapshot, rank)).items()}
 
 
-def graph_of(snapshot: Snapshot, rank: int | None) -> GraphView:
+def graph_of(snapshot: Snapshot, rank: int | None, stage: str | None = None) -> GraphView:
     """A rank that has only compiler stages gives the last of them."""
     found = _rank(snapshot, rank)
-    if found.saved_files and not _flows(snapshot, found):
-        return Passes(snapshot, found).graph()
-    return GraphView(graphs_of(snapshot, rank))
+    if stage is not None or (found.saved_files and not _opened(snapshot, found)):
+        return passes_of(snapshot, rank).graph(stage)
+    return GraphView({name: each.graph_index for name, each in _required(snapshot, found).items()})
 
 
 def passes_of(snapshot: Snapshot, rank: int | None) -> Passes:
@@ -72,16 +71,20 @@ def passes_of(snapshot: Snapshot, rank: int | None) -> Passes:
 
 
 def node_report(
-    snapshot: Snapshot, wanted: str, rank: int | None, step: int | None, stage: str | None = None
+    snapshot: Snapshot, wanted: str, rank: int | None, step: int | None, stage: str | None = None, edges: slice = _ALL
 ) -> NodeReport:
-    """By default, at the rank and step of a finding on the node, else at the first that has its tensors."""
+    """By default, at the rank and step of a finding on the node, else at the first that has its tensors.
+
+    `edges` narrows `origins`, `inputs` and `consumers` to that part of the node's own lists.
+    """
     rank, step = _at_finding(snapshot, wanted, rank, step)
     found = _rank(snapshot, rank)
-    flows = _flows(snapshot, found, step) if stage is None else {}
+    opened = _opened(snapshot, found, step) if stage is None else {}
+    flows = {name: each.flow for name, each in opened.items()}
     if stage is not None or (found.saved_files and not flows):
         view = passes_of(snapshot, rank).graph(stage)
     else:
-        view = GraphView({name: flow.graph for name, flow in flows.items()})
+        view = GraphView({name: each.graph_index for name, each in opened.items()})
     node, name = _identify(snapshot, view, _with_graph(flows, wanted), found.rank)
     rank, step = _at_finding(snapshot, name, rank, step)
     rank = found.rank if rank is None else rank
@@ -91,8 +94,8 @@ def node_report(
     flow = flows.get(node.graph)
     step, rows = _rows_at(snapshot, name, node.graph, rank, step) if flow else (None, joined([]))
     sources = _sources(flow, name) if flow else [[] for _ in node.inputs]
-    own, inputs, consumers = _split(snapshot, rows, node, sources, flow)
-    origins = tuple(tuple(dict.fromkeys(name for name, _ in each)) for each in sources)
+    own, inputs, consumers = _split(snapshot, rows, node, sources, flow, edges)
+    origins = tuple(tuple(dict.fromkeys(name for name, _ in each)) for each in sources[edges])
     path = tuple(view.path(f"{node.graph}/{name}")[:-1])
     return NodeReport(name, rank, step, node, own, path, origins, inputs, consumers)
 
@@ -152,10 +155,11 @@ def _sources(flow: Dataflow, name: str) -> _Sources:
 
 
 def _split(
-    snapshot: Snapshot, rows: pa.Table, node: Node, sources: _Sources, flow: Dataflow | None
+    snapshot: Snapshot, rows: pa.Table, node: Node, sources: _Sources, flow: Dataflow | None, edges: slice
 ) -> tuple[pa.Table, tuple[pa.Table, ...], tuple[pa.Table, ...]]:
     """The node's own rows, and those of each input and consumer."""
-    names = {node.name, *(edge.name for edge in node.consumers), *(name for each in sources for name, _ in each)}
+    readers = node.consumers[edges]
+    names = {node.name, *(edge.name for edge in readers), *(name for each in sources[edges] for name, _ in each)}
     table = marked(snapshot, public(rows.filter(pc.is_in(rows["node"], pa.array(list(names), pa.string())))))
     places: dict[tuple[str | None, str | None, int | None], list[int]] = {}
     for place, row in enumerate(table.select(["graph", "node", "side", "slot"]).to_pylist()):
@@ -171,8 +175,8 @@ def _split(
         own = node.name, "input", position
         return take([own] if own in places else [(name, "output", slot) for name, slot in sources[position]])
 
-    consumers = tuple(take([(edge.name, "output", None)]) for edge in node.consumers)
-    return take([(node.name, None, None)]), tuple(map(fed, range(len(sources)))), consumers
+    consumers = tuple(take([(edge.name, "output", None)]) for edge in readers)
+    return take([(node.name, None, None)]), tuple(map(fed, range(len(sources))[edges])), consumers
 
 
 def _rank(snapshot: Snapshot, rank: int | None) -> Rank:
@@ -183,11 +187,22 @@ def _rank(snapshot: Snapshot, rank: int | None) -> Rank:
     return ranks.get(number) or Rank(number, 0, "")
 
 
-def _flows(snapshot: Snapshot, rank: Rank, step: int | None = None) -> dict[str, Dataflow]:
+def _required(snapshot: Snapshot, rank: Rank) -> dict[str, Opened]:
+    if opened := _opened(snapshot, rank):
+        return opened
+    only = ", only compiler stages" * bool(rank.saved_files)
+    raise NodeNotFound(f"Rank {rank.rank} of the run {snapshot.manifest.name!r} has no graph{only}.")
+
+
+def _opened(snapshot: Snapshot, rank: Rank, step: int | None = None) -> dict[str, Opened]:
     """The dump's own graphs by number. With `step`, only those that ran in it, if any did."""
     saved = set(rank.saved_files)
     files = sorted((each for each in rank.graphs if each.path not in saved), key=lambda f: (len(f.name), f.name))
     entries = [] if step is None else snapshot.ranks_at(step)
     ran = {name for entry in entries if entry.rank == rank.rank for name in entry.graphs}
     hashes = {each.name: each.hash for each in files if each.name in ran or not ran}
-    return {name: flow for name, flow in read_flows(snapshot.blobs, snapshot.keys, hashes).items() if len(flow.graph)}
+    opened = {}
+    for name, content_hash in hashes.items():
+        with contextlib.suppress(MissingObject):  # its file could not be read, which the verdict says
+            opened[name] = open_graph(snapshot.blobs, snapshot.keys, name, content_hash)
+    return {name: each for name, each in opened.items() if len(each.flow.graph)}

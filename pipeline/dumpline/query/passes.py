@@ -11,12 +11,12 @@ from typing import Literal, TypeVar
 from dumpline.errors import BadArgument, NodeNotFound
 from dumpline.formats.passes.stages import SavedStage, arrange, begins_compilation, why_skipped
 from dumpline.graph.diff import Diff, diff
-from dumpline.graph.model import Graph
 from dumpline.graph.pairing import subgraph_stem
 from dumpline.graph.search import Criteria, Searcher
 from dumpline.graph.view import GraphView
 from dumpline.model.names import choose
 from dumpline.model.verdict import Problem
+from dumpline.query.opened import Opened, open_graph
 from dumpline.results.graphs import decode_graph, decode_outline
 from dumpline.results.records import Rank
 from dumpline.results.snapshot import Snapshot
@@ -88,7 +88,7 @@ class Passes:
         before = self._earlier[after] if against is None else self._find(against)
         if before is None:
             raise BadArgument(f"{after!r} is the first stage of its graph. Name another to compare it against.")
-        return diff(self._load(before), self._load(after), (before, after))
+        return diff(self._open(before).flow.graph, self._open(after).flow.graph, (before, after))
 
     def trace(self, text: str = "", *, type: str | None = None, source: str | None = None) -> list[Sighting]:
         """Follows the nodes that a search with these criteria would find, through the stages of each graph."""
@@ -111,7 +111,7 @@ class Passes:
         if stage is None and not self._hashes:
             raise NodeNotFound("No stage has an .ir or .pb file that has been parsed.")
         name = self._texts[-1] if stage is None else self._find(stage)
-        return GraphView({name: self._load(name)})
+        return GraphView({name: self._open(name).graph_index})
 
     @property
     def _texts(self) -> list[str]:
@@ -148,8 +148,8 @@ class Passes:
         except NodeNotFound as error:
             raise NodeNotFound(str(error).replace("No node", "No stage", 1)) from None
 
-    def _load(self, stage: str) -> Graph:
-        return self._read_each([stage], decode_graph)[stage]
+    def _open(self, stage: str) -> Opened:
+        return open_graph(self._blobs, self._keys, stage, self._hashes[stage])
 
     def _read_each(self, stages: Iterable[str], decode: Callable[[bytes, str], T]) -> dict[str, T]:
         """Many stages change nothing, and share one stored graph."""

@@ -37,18 +37,19 @@ def verdict_of(store: Store, entry: RunEntry) -> Verdict:
 
 def list_runs(store: Store) -> list[RunSummary]:
     """By name."""
-    summaries = []
-    for entry in filter(None, map(store.lookup, store.names())):
-        error, updated = None, entry.created
-        try:
-            verdict, manifest = _read(store, entry)
-            updated = manifest.updated
-        except (RunNotFound, StoreError) as failure:
-            verdict, error = Verdict(entry.name, "incomplete", False, [], [], 0, [], [], []), str(failure)
-        steps, when = verdict.steps, datetime.fromtimestamp(updated, UTC).isoformat(timespec="seconds")
-        reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
-        summaries.append(RunSummary(entry.name, verdict.status, verdict.finished, *reach, entry.source, when, error))
-    return summaries
+    return [summary_of(store, entry) for entry in filter(None, map(store.lookup, store.names()))]
+
+
+def summary_of(store: Store, entry: RunEntry) -> RunSummary:
+    error, updated = None, entry.created
+    try:
+        verdict, manifest = _read(store, entry)
+        updated = manifest.updated
+    except (RunNotFound, StoreError) as failure:
+        verdict, error = Verdict(entry.name, "incomplete", False, [], [], 0, [], [], []), str(failure)
+    steps, when = verdict.steps, datetime.fromtimestamp(updated, UTC).isoformat(timespec="seconds")
+    reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
+    return RunSummary(entry.name, verdict.status, verdict.finished, *reach, entry.source, when, error)
 
 
 def has_queued_work(blobs: Blobs, keys: Keys) -> bool:

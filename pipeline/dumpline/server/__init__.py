@@ -1,0 +1,1 @@
+"""The HTTP face. docs/http.md describes it."""

@@ -1,0 +1,106 @@
+"""Compiler stages: the list, what one changed, and where operators come and go."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+
+from dumpline.server.answering import Router
+from dumpline.server.backend import RunName, Served
+from dumpline.server.routes.graphs import TensorType
+from dumpline.server.routes.runs import Problem
+from dumpline.server.shapes import Name, Page, Paged, Rank, Shape, Text
+
+router = Router()
+
+
+class Stage(Shape):
+    """The last three fields are null where no file of the stage was parsed."""
+
+    name: str
+    files: dict[str, int]
+    """How many of each kind: ir, pb, dot or dat."""
+    paths: list[str]
+    graph: str | None
+    operators: int | None
+    subgraphs: int | None
+
+
+class Passes(Shape):
+    """The offset and the limit apply to each of its pages."""
+
+    stages: Page[Stage]
+    skipped: Page[Problem]
+
+
+class Differences(Shape):
+    """Each is before and after, or null if that did not change."""
+
+    inputs: tuple[list[Any], list[Any]] | None = None
+    """Names, but a constant's value."""
+    outputs: tuple[list[TensorType], list[TensorType]] | None = None
+    attributes: tuple[dict[str, Any], dict[str, Any]] | None = None
+    scope: tuple[str, str] | None = None
+
+
+class Change(Shape):
+    name: str
+    type: str
+    source: str | None
+    former_name: str | None
+    differences: Differences
+
+
+class PassDiff(Shape):
+    """The offset and the limit apply to each of its pages."""
+
+    before: str
+    after: str
+    added: Page[Change]
+    removed: Page[Change]
+    changed: Page[Change]
+    unchanged: int
+
+
+class Sighting(Shape):
+    stage: str
+    graph: str
+    event: Literal["appears", "vanishes", "changes"]
+    before: int | None
+    after: int
+
+
+class PassesQuery(Paged):
+    rank: Rank | None = None
+    """By default the lowest."""
+
+
+class DiffQuery(PassesQuery):
+    stage: Name
+    against: Name | None = None
+    """By default the last earlier stage of the same graph."""
+
+
+class TraceQuery(PassesQuery):
+    text: Text = ""
+    type: Text | None = None
+    source: Text | None = None
+
+
+@router.answers("/runs/{run}/passes", Passes)
+def passes(backend: Served, run: RunName, query: Annotated[PassesQuery, Query()]) -> object:
+    """In the order in which the compiler ran them."""
+    saved = backend.run(run).passes(rank=query.rank)
+    return {"stages": query.cut(saved.stages), "skipped": query.cut(saved.skipped)}
+
+
+@router.answers("/runs/{run}/passes/diff", PassDiff)
+def pass_diff(backend: Served, run: RunName, query: Annotated[DiffQuery, Query()]) -> PassDiff:
+    """The operators that a stage added, removed and changed."""
+    found = backend.run(run).passes(rank=query.rank).diff(query.stage, query.against)
+    return PassDiff.of(found, **{name: query.cut(getattr(found, name)) for name in ("added", "removed", "changed")})
+
+
+@router.answers("/runs/{run}/passes/trace", Page[Sighting])
+def pass_trace(backend: Served, run: RunName, query: Annotated[TraceQuery, Query()]) -> object:
+    """Each stage at which the number of operators that fit changes."""
+    return query.cut(backend.run(run).passes(rank=query.rank).trace(query.text, type=query.type, source=query.source))

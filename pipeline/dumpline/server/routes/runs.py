@@ -1,0 +1,198 @@
+"""Runs, their progress, their verdicts and their heat maps."""
+
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import Field
+
+from dumpline.api import cluster
+from dumpline.model import verdict as verdicts
+from dumpline.query.overview import heat_map_of
+from dumpline.query.parallel import in_parallel
+from dumpline.query.progress import progress_of
+from dumpline.query.verdicts import summary_of
+from dumpline.results.records import RunEntry
+from dumpline.server.answering import Router
+from dumpline.server.backend import Backend, RunName, Served
+from dumpline.server.shapes import Asked, Page, Paged, Rank, Shape, Step
+
+MAX_CELLS = 100_000
+
+router = Router()
+
+
+class Progress(Shape):
+    revision: int
+    """It grows whenever any answer about the run may have changed."""
+    busy: bool
+    """Whether some work has no result yet."""
+    parts: int
+    """Those that have arrived. Each is a rank's step, or a piece of a large one."""
+    measured_parts: int
+    waiting_jobs: int
+    recheck_error: str | None
+    """Why this server's own last check of the run's watchpoints stopped."""
+
+
+class Run(Shape):
+    run: str
+    status: verdicts.Status
+    finished: bool
+    ranks: list[int]
+    step_count: int
+    first_step: int | None
+    last_step: int | None
+    tensors: int
+    source: str
+    updated: str
+    """In ISO 8601."""
+    error: str | None
+    """Why its results cannot be read."""
+    progress: Progress
+
+
+class Worker(Shape):
+    name: str
+    concurrency: int
+    store: str
+    source_roots: list[str]
+    version: str
+
+
+class DeadLetter(Shape):
+    job: str
+    cause: str
+
+
+class Jobs(Shape):
+    run: str | None
+    """Null if the store has no such run."""
+    id: str
+    waiting: int
+    running: int
+    done: int
+    lag_seconds: float
+    stranded: bool
+    """Whether the store shows unfinished work for which the broker has no job."""
+    dead_letters: list[DeadLetter]
+
+
+class Queues(Shape):
+    broker: str
+    queue_depth: int
+    workers: list[Worker]
+    runs: list[Jobs]
+    warnings: list[str]
+
+
+class Status(Shape):
+    store: str
+    active: Page[Run]
+    """The runs that are unfinished or busy."""
+    queues: Queues | None
+    """Null if the server has no broker."""
+
+
+class Problem(Shape):
+    path: str
+    reason: str
+
+
+class Finding(Shape):
+    kind: verdicts.Kind
+    severity: verdicts.Severity
+    rank: int
+    step: int
+    node: str
+    source: str | None
+    summary: str
+    evidence: dict[str, Any]
+    """Its keys depend on the kind."""
+
+
+class Verdict(Shape):
+    run: str
+    status: verdicts.Status
+    finished: bool
+    ranks: list[int]
+    steps: list[int]
+    tensors: int
+    findings: list[Finding]
+    problems: list[Problem]
+    caveats: list[str]
+
+
+class Overview(Shape):
+    """A grid of bins. Each list from `rank` on has an item for each bin, row by row, and describes its worst cell."""
+
+    ranks: list[tuple[int, int]]
+    """The first and last rank of each row."""
+    steps: list[tuple[int, int]]
+    """The first and last step of each column."""
+    rank: list[int]
+    step: list[int]
+    tensors: list[int]
+    non_finite: list[int]
+    """Tensors that hold NaN or Inf, harmless or not."""
+    hits: list[int]
+    faults: list[int]
+    """The verdict's faults that begin in the cell."""
+    missing: list[int]
+    """How many cells of the whole bin have no tensors."""
+
+
+class OverviewQuery(Asked):
+    cells: int = Field(10_000, ge=1, le=MAX_CELLS)
+    """The most bins."""
+    first_rank: Rank | None = None
+    last_rank: Rank | None = None
+    first_step: Step | None = None
+    last_step: Step | None = None
+
+
+def described(backend: Backend, entry: RunEntry) -> Run:
+    # First, so that the summary is never older than the revision that comes with it.
+    progress = Progress.of(progress_of(backend.store, entry), recheck_error=backend.rechecks.failures.get(entry.id))
+    return Run.of(summary_of(backend.store, entry), progress=progress)
+
+
+def all_described(backend: Backend, names: list[str]) -> list[Run]:
+    def read(name: str) -> Run | None:
+        entry = backend.store.lookup(name)
+        return described(backend, entry) if entry else None
+
+    remote = "://" in backend.store.blobs.url
+    return list(filter(None, in_parallel(read, names) if remote else map(read, names)))
+
+
+@router.answers("/status", Status)
+def status(backend: Served, query: Annotated[Paged, Query()]) -> object:
+    """The runs that are under way and, if the server has a broker, its workers and queues."""
+    active = [each for each in all_described(backend, backend.store.names()) if each.progress.busy or not each.finished]
+    settings = backend.settings
+    queues = cluster.status(broker=settings.broker, store=settings.store) if settings.broker else None
+    return {"store": backend.store.blobs.url, "active": query.cut(active), "queues": queues}
+
+
+@router.answers("/runs", Page[Run])
+def runs(backend: Served, query: Annotated[Paged, Query()]) -> object:
+    """By name."""
+    names = backend.store.names()
+    return query.page(all_described(backend, names[query.window]), len(names))
+
+
+@router.answers("/runs/{run}", Run)
+def run(backend: Served, run: RunName) -> Run:
+    return described(backend, backend.store.find(run))
+
+
+@router.answers("/runs/{run}/verdict", Verdict)
+def verdict(backend: Served, run: RunName) -> object:
+    return backend.run(run).verdict
+
+
+@router.answers("/runs/{run}/overview", Overview)
+def overview(backend: Served, run: RunName, query: Annotated[OverviewQuery, Query()]) -> object:
+    """A heat map by rank and step. The worst cell has the most faults, then non-finite tensors, then hits."""
+    ranks, steps = (query.first_rank, query.last_rank), (query.first_step, query.last_step)
+    return backend.read(run, lambda snapshot: heat_map_of(snapshot, query.cells, ranks, steps))

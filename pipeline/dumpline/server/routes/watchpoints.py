@@ -1,0 +1,159 @@
+"""A run's watchpoints, changes to them, and their hits."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+
+from dumpline.errors import BadArgument
+from dumpline.model.tensors import Role
+from dumpline.model.verdict import Severity
+from dumpline.server.answering import Router
+from dumpline.server.backend import RunName, Served
+from dumpline.server.failures import Refused
+from dumpline.server.rows import Placed, Side
+from dumpline.server.shapes import Asked, Float, Page, Paged, Rank, Shape, Step, Text
+from dumpline.watchpoints.document import MAX_BYTES
+from dumpline.watchpoints.loading import parse_watchpoints
+from dumpline.watchpoints.schema import json_schema
+from dumpline.watchpoints.storing import to_stored
+
+_ENTRY = {"type": "object", "required": ["condition"], "properties": {"condition": {"type": "string"}}}
+_FILE = {
+    "type": "object",
+    "description": "As a watchpoint file. /watchpoint-schema describes every key.",
+    "properties": {
+        "recommended": {"type": "boolean"},
+        "watchpoints": {"type": "array", "items": _ENTRY | {"additionalProperties": True}},
+    },
+    "examples": [{"watchpoints": [{"name": "large", "condition": "tensor_too_large", "max_gt": 1000}]}],
+}
+
+router = Router()
+
+
+class Watchpoint(Shape):
+    """The counts are of tensors at one rank and step."""
+
+    name: str
+    condition: str
+    severity: Severity
+    selected: int
+    hits: int
+    unchecked: int
+    definition: dict[str, Any]
+    """As in a watchpoint file."""
+
+
+class Accepted(Shape):
+    """The run is busy until the change has been checked."""
+
+    names: list[str]
+
+
+class Repeated(Shape):
+    watchpoint: str
+    condition: str
+    severity: Severity
+    rank: int
+    previous_step: int | None
+    """What a change was measured from."""
+    last_step: int | None = None
+    """Null unless grouped."""
+    count: int | None = None
+    """Null unless grouped."""
+
+
+class Hit(Repeated, Placed):
+    parameter: str | None
+    threshold: Float | None
+    actual: Float | None
+
+
+class Unchecked(Repeated):
+    """One with no node stands for all that the watchpoint selects in a rank's step."""
+
+    step: int
+    order: int | None
+    graph: str | None
+    node: str | None
+    op_type: str | None
+    side: Side | None
+    slot: int | None
+    occurrence: int | None
+    role: Role | None
+    code: int
+    reason: str
+
+
+class HitsQuery(Paged):
+    watchpoint: Text | None = None
+    node: Text | None = None
+    """Any part of the name, in any letter case, with * and ? as wildcards."""
+    rank: Rank | None = None
+    step: Step | None = None
+    group: bool = False
+    """Gives a repeated row once."""
+
+
+class RemovalQuery(Asked):
+    name: Text
+
+
+async def _json_body(request: Request) -> bytes:
+    # No page of another site can send this type without the server's leave, which it never gives.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Refused("unsupported_media_type", "Send JSON, with the header Content-Type: application/json.")
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > MAX_BYTES:
+            raise Refused("too_large", f"The body is larger than the limit of {MAX_BYTES:,} bytes.")
+    return bytes(body)
+
+
+@router.get("/watchpoint-schema")
+def watchpoint_schema() -> dict[str, Any]:
+    """The JSON Schema of a watchpoint file, with every condition and its parameters."""
+    return json_schema()
+
+
+@router.answers("/runs/{run}/watchpoints", Page[Watchpoint])
+def watchpoints(backend: Served, run: RunName, query: Annotated[Paged, Query()]) -> object:
+    """By name."""
+    return query.cut(backend.run(run).watchpoints())
+
+
+@router.answers(
+    "/runs/{run}/watchpoints",
+    Accepted,
+    "POST",
+    202,
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _FILE}}}},
+)
+def set_watchpoints(backend: Served, run: RunName, body: Annotated[bytes, Depends(_json_body)]) -> Accepted:
+    """Adds watchpoints. Each replaces any of the same name."""
+    entry, wanted = backend.store.find(run), [to_stored(each) for each in parse_watchpoints(body, "body")]
+    backend.rechecks.change(entry, wanted)
+    return Accepted(names=[each.name for each in wanted])
+
+
+@router.answers("/runs/{run}/watchpoints", Accepted, "DELETE", 202)
+def remove_watchpoint(backend: Served, run: RunName, query: Annotated[RemovalQuery, Query()]) -> Accepted:
+    """Removes one, with its hits."""
+    try:
+        backend.rechecks.change(backend.store.find(run), remove=[query.name])
+    except BadArgument as error:
+        raise Refused("not_found", str(error)) from None
+    return Accepted(names=[query.name])
+
+
+@router.answers("/runs/{run}/hits", Page[Hit])
+def hits(backend: Served, run: RunName, query: Annotated[HitsQuery, Query()]) -> object:
+    """By step, rank and execution order."""
+    return query.peeked(backend.run(run).hits)
+
+
+@router.answers("/runs/{run}/hits/unchecked", Page[Unchecked])
+def unchecked(backend: Served, run: RunName, query: Annotated[HitsQuery, Query()]) -> object:
+    """The tensors that could not be checked, and why."""
+    return query.peeked(backend.run(run).hits, unchecked=True)
