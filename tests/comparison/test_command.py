@@ -14,7 +14,7 @@ def test_the_command_prints_the_first_difference_as_text_and_as_json(tmp_path, t
     a, b, store = trained("a"), trained("b", scale=float("inf")), ("--store", tmp_path / "store")
     text = shell.dumpline("compare", "a", "b", *store, status=1).stdout
     assert text.startswith("a and b: different\n")
-    assert "First at rank 0, step 0: Mul reads a constant that has 0 +Inf against 1" in text
+    assert "First at rank 0, step 0: Mul reads a constant that has 0 +Inf against 1 in b" in text
     assert f"train.py:{SCALE_LINE}" in text
     assert "How the error grows" in text
     document = shell.strict_json(shell.dumpline("compare", "a", "b", *store, "--json", status=1).stdout)

@@ -1,5 +1,6 @@
-"""Dumps that three releases of MindSpore wrote."""
+"""Dumps that msprobe and three releases of MindSpore wrote."""
 
+import json
 import shutil
 
 import pytest
@@ -60,3 +61,32 @@ def test_a_recompiled_step_lines_up_and_its_larger_batch_is_the_difference(run):
     assert (found.first.step, found.first.kind) == (2, "input")
     assert "[2, 1, 12, 12] against [3, 1, 12, 12]" in found.first.summary
     assert not [each for each in found.unmatched if each.side == "output"]
+
+
+@pytest.fixture(scope="module")
+def probed(corpus, tmp_path_factory):
+    store = tmp_path_factory.mktemp("probed")
+    return lambda name: dumpline.analyze(corpus / "msprobe" / name, store=store, concurrency=1)
+
+
+@pytest.mark.parametrize(
+    ("healthy", "faulty", "level"),
+    [
+        ("statistics-mix", "statistics-mix", "first_difference_from_healthy"),
+        ("statistics-mix", "statistics-L1", "first_difference_from_healthy"),
+        ("tensor-L0", "tensor-L0", "module"),
+        ("statistics-L0-md5", "statistics-L0", "module"),
+        ("statistics-mix", "tensor-L0", "module"),
+    ],
+)
+def test_msprobe_dumps_part_on_the_faults_rank_and_before_its_nan(corpus, probed, healthy, faulty, level):
+    fault = json.loads((corpus / "msprobe/TRUTH.json").read_text())["fault"]
+    first = dumpline.compare(probed(f"healthy-{healthy}"), probed(f"nan-{faulty}")).first
+    assert (first.rank, first.step, first.node) == (fault["rank"], fault["step"], fault[level])
+
+
+@pytest.mark.parametrize("other", ["statistics-L0-md5", "tensor-L0"])
+def test_msprobes_levels_and_tasks_line_up(probed, other):
+    b = probed(f"healthy-{other}")
+    found = dumpline.compare(probed("healthy-statistics-mix"), b)
+    assert (found.status, found.pairs) == ("same", b.verdict.tensors)

@@ -19,7 +19,7 @@ from dumpline.formats.payload import from_stream
 from dumpline.formats.placement import Measured, Placement, stream_of
 from dumpline.formats.placing import place_tensor
 from dumpline.model.tensors import Chunks
-from dumpline.query.raw_files import open_raw
+from dumpline.query.raw_files import RawFile, open_raw
 from dumpline.query.selection import Selection
 from dumpline.results.descriptors import Descriptor
 
@@ -48,6 +48,8 @@ class RawValues:
     dtype: str
     shape: tuple[int, ...]
     fingerprint: int
+    opened: RawFile | None = None
+    """The file, from whoever reads many of its tensors and so keeps it open."""
 
     def blocks(self, selection: Selection) -> Iterator[Block]:
         """The selected elements in C order, a bounded number at a time. Raises ValuesUnavailable, even at the end."""
@@ -78,7 +80,7 @@ class RawValues:
         """The values, whether they are remote, and whether to check them all before any is used."""
         artifact = self.descriptor.artifact
         file = artifact.files.paths.index(self.path)
-        raw = stack.enter_context(open_raw(self.blobs, self.descriptor, file))
+        raw = self.opened or stack.enter_context(open_raw(self.blobs, self.descriptor, file))
         measured = Measured(self.side, self.slot, self.shape)
         placement = place_tensor(artifact, file, self.node, self.repeat, raw.read, raw.size, measured)
         layout = placement.layout

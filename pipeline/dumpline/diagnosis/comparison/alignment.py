@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from dumpline.diagnosis.comparison.calls import Call, Input, content
+from dumpline.diagnosis.operators import Family
 from dumpline.graph.stacks import user_frame
 from dumpline.model.names import flatten
 
@@ -17,12 +18,10 @@ _Keyed = Sequence[tuple[Hashable, Call]]
 Rule = Literal["unique", "equal", "ordered"]
 """When calls that share a key pair up: one to one, in order if they are as many, or in order anyway."""
 
-PASSING = re.compile(
-    r"(?:^|[.:])(?:Cast|Reshape|Flatten|TensorMove|Identity|_to_copy|to|(?:_unsafe_)?view|detach|contiguous|clone)"
-    r"(?:\.default)?$",
-    re.IGNORECASE,
-)
+PASSING = Family(r"(?:cast|reshape|flatten|tensormove|identity|(?:unsafe)?view|detach|contiguous|clone)(?:grad)?$")
 """Operators that hand their input on, and that come and go with precision and version."""
+_ORDINAL = re.compile(r"#\d+|\.\d+(?=\.(?:forward|backward)$)|(?<=\.forward)\.\d+|(?<=\.backward)\.\d+")
+"""What counts calls in a key. One extra call shifts all the later ones."""
 _WRAPPERS = re.compile(r"(?<![^./])(?:module|_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)[./]")
 
 
@@ -48,7 +47,7 @@ def maker(read: Input) -> Call | None:
     call = read.origin
     while call:
         call = call.original or call
-        before = call.inputs[0, 0].origin if (0, 0) in call.inputs and PASSING.search(call.op_type) else None
+        before = call.inputs[0, 0].origin if (0, 0) in call.inputs and PASSING.match(call.op_type) else None
         if not before or not (before.parameter or before.position < call.position):
             break
         call = before
@@ -96,8 +95,8 @@ class _Alignment:
         self._between(lambda call: _loosely(call) and (call.op_type, call.role, _shapes(call)))
         self._among(lambda call: _loosely(call) and (call.op_type, call.role, _shapes(call)), "equal")
         self._spread(lambda call: call.op_type)
-        # What looks recomputed can be a micro-batch's own work, which the other run may have done differently.
-        self._round(lambda call: _is_operator(call) and (_place(call), _line(call.stack), _shapes(call)), "equal")
+        # What looks recomputed can be a micro-batch's own work, such as making a mask.
+        self._round(lambda call: call.original and (_place(call), _line(call.stack), _shapes(call)), "ordered")
 
     def _weights(self, call: Call) -> Hashable:
         read = ((slot, maker(each)) for slot, each in call.inputs.items())
@@ -160,7 +159,7 @@ def _is_operator(call: Call) -> bool:
 
 def _loosely(call: Call) -> bool:
     """Whether its type and shape say enough. Every run has casts and reshapes of its own."""
-    return not PASSING.search(call.op_type)
+    return not PASSING.match(call.op_type)
 
 
 def _turn(call: Call) -> tuple[int, int, int]:
@@ -170,7 +169,7 @@ def _turn(call: Call) -> tuple[int, int, int]:
 
 
 def _place(call: Call) -> Hashable:
-    return call.op_type, call.role == "gradient", _bare(call.key.rpartition("#")[0] or call.key)
+    return call.op_type, call.role == "gradient", _bare(_ORDINAL.sub("", call.key))
 
 
 @lru_cache(maxsize=1 << 15)
@@ -187,7 +186,7 @@ def _line(stack: str) -> Hashable:
 
 def _shapes(call: Call) -> Hashable:
     first = call.outputs.get(("output", 0)) or call.rows[0]
-    return first["count"] if PASSING.search(call.op_type) else tuple(first["shape"] or ())
+    return first["count"] if PASSING.match(call.op_type) else tuple(first["shape"] or ())
 
 
 def _constants(call: Call) -> Hashable:

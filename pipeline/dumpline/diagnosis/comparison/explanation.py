@@ -7,7 +7,7 @@ from typing import Any
 
 from dumpline.diagnosis.comparison.alignment import PASSING, Partners, maker
 from dumpline.diagnosis.comparison.answer import Departure, Kind
-from dumpline.diagnosis.comparison.calls import Call, Input
+from dumpline.diagnosis.comparison.calls import SETTINGS, Call, Input
 from dumpline.diagnosis.comparison.judging import Judge, Pair
 from dumpline.diagnosis.comparison.tolerances import rounding_of
 from dumpline.diagnosis.flow import Row
@@ -15,6 +15,8 @@ from dumpline.graph.stacks import user_frame
 
 _NOUNS = {"weight": "the weight ", "optimizer": "the optimizer's ", "input": "the input "}
 _MAX_ATTRIBUTES = 3
+_NAMING = ("forward", "parent", "of", "operators", "IsFeatureMapOutput", "IsFeatureMapInputList")
+"""Attributes that say where an operator is, and not what it does."""
 _SCALED = 0.9999
 """The cosine above which one tensor is a multiple of the other."""
 
@@ -47,8 +49,16 @@ class Explainer:
     def has_reason(self, meeting: Meeting) -> bool:
         """Whether the programs or their data differ here, so that rounding need not be the cause."""
         differing = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
-        fixed = any(each.ours.role in ("constant", "input") or self._stranger(each) for each in differing)
-        return fixed or meeting.call.given or self.changed_literal(meeting) is not None
+        return any(map(self._stranger, differing)) or self.changed_literal(meeting) is not None
+
+    def rewired(self, meeting: Meeting) -> tuple[int, Call] | None:
+        """The side and the operator of an input that only one of the calls has."""
+        sides = [[maker(read) for read in call.inputs.values()] for call in (meeting.call, meeting.other)]
+        for number, sources in enumerate(sides):
+            for source in sources if None not in sides[1 - number] or len(sources) > len(sides[1 - number]) else ():
+                if source and not source.parameter and self._partners.get(source) not in {*sides[1 - number]} - {None}:
+                    return number, source
+        return None
 
     def changed_literal(self, meeting: Meeting) -> Reading | None:
         """An argument whose number only the graphs state, and differs by more than its rounding."""
@@ -66,7 +76,7 @@ class Explainer:
         call, name = meeting.call, _title(meeting.call)
         result = next((each for each in meeting.outputs if each.agreement == "different"), pair)
         if call.parameter or not call.op_type:
-            kind: Kind = "input" if call.given or not call.op_type else "operator"
+            kind: Kind = "input" if call.as_read or not call.op_type else "operator"
             why = "" if kind == "input" else self._left_by(call)
             return self._at(kind, meeting, pair, f"{_NOUNS.get(call.role, '')}{call.node} {self._how(pair)}{why}")
         differing = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
@@ -77,7 +87,12 @@ class Explainer:
             return self._reads(meeting, differing[0], result)
         if literal := self.changed_literal(meeting):
             values = self._each(f"{literal.ours.literal:.7g}", f"{literal.theirs.literal:.7g}")
-            return self._at("constant", meeting, result, f"{name} reads a constant that is {values}")
+            setting = literal.ours.name if literal.ours.name in SETTINGS else ""
+            read = f"'s {setting} is" if setting else " reads a constant that is"
+            return self._at("constant", meeting, result, f"{name}{read} {values}")
+        if extra := self.rewired(meeting):
+            summary = f"{name} also reads {extra[1].node} in {self._runs[extra[0]]}, and its output {self._how(result)}"
+            return self._at("structure", meeting, result, summary)
         if weight := self._unseen_weight(meeting, result):
             doubt = f"{weight.a['node']} was not dumped before its update, but at the step's end it {self._how(weight)}"
             return self._at("input", meeting, result, f"{name} probably began with other weights: {doubt}")
@@ -114,30 +129,41 @@ class Explainer:
         lone = not ours.name and not theirs.name and pair.a["count"] == 1
         if "constant" in (ours.role, theirs.role) or lone:
             return self._at("constant", meeting, result, f"{name} reads a constant that {self._how(pair)}")
+        ours, source = (ours, source) if ours.name else (theirs, other)
         if source.parameter if source else ours.role in ("weight", "input"):
             read = f"{_NOUNS.get((source or ours).role, '')}{source.node if source else ours.name}"
-            return self._at("input", meeting, result, f"{name} reads {read}, which {self._how(pair)}")
+            hint = self._before() if (source or ours).role == "weight" and not (source and source.given) else ""
+            return self._at("input", meeting, result, f"{name} reads {read}, which {self._how(pair)}{hint}")
         origin = (
             f"It comes from {ours.name or theirs.name or 'a weight or operator'}, which was not dumped in both runs"
         )
         return self._at("input", meeting, result, f"{name}'s input {reading.slot} {self._how(pair)}. {origin}")
 
+    def _before(self) -> str:
+        """Where to look for the cause of a weight that differs as it is read."""
+        if self._judge.drift.steps:
+            return ". All agreed at the step compared before, so compare what updated it"
+        return ". The runs may have parted at an earlier step" if self._judge.ours.entry.step else ""
+
     def _stranger(self, reading: Reading) -> tuple[int, Call] | None:
         """The side and the earliest of the calls with no partner that lead straight to an input."""
         for number, read in enumerate((reading.ours, reading.theirs)):
-            # Where the other run's dump merely left its operator out, there is nothing to compare with.
-            if maker((reading.theirs, reading.ours)[number]) is None:
-                continue
             found, waiting, seen = [], [maker(read)], set()
             while waiting:
                 call = waiting.pop()
                 if call and call not in seen and call not in self._partners and not call.parameter:
                     seen.add(call)
-                    found += [call] * (not PASSING.search(call.op_type))
+                    found += [call] * (not PASSING.match(call.op_type))
                     waiting += map(maker, call.inputs.values())
-            if found:
+            rival = (reading.theirs, reading.ours)[number]
+            # The other dump may merely lack these operators, unless one of them read what the other run goes on with.
+            if found and (maker(rival) or any(self._has_read(number, call, rival.row) for call in found)):
                 return number, min(found, key=lambda call: call.position)
         return None
+
+    def _has_read(self, number: int, call: Call, rival: Row | None) -> bool:
+        rows = ((rival, read.row) if number else (read.row, rival) for read in call.inputs.values())
+        return any(a and b and self._judge.pair(a, b).agreement in ("identical", "close") for a, b in rows)
 
     def _only_in_one(self, stranger: tuple[int, Call], meeting: Meeting, reading: Reading, result: Pair) -> Departure:
         number, call = stranger
@@ -173,7 +199,7 @@ class Explainer:
     def _how(self, pair: Pair) -> str:
         distance = pair.distance
         if distance.mismatch:
-            return f"has {distance.mismatch}"
+            return f"has {distance.mismatch}" + f" in {self._runs[1]}" * (" against " in distance.mismatch)
         if pair.a["count"] == 1 and pair.a["max"] is not None and pair.b["max"] is not None:
             return f"is {self._each(*(format(row['max'], '.7g') for row in (pair.a, pair.b)))}"
         if not rounding_of(pair.a["dtype"], pair.b["dtype"]):
@@ -182,7 +208,11 @@ class Explainer:
         if pair.error <= pair.tolerance and distance.max_abs_error:
             return f"differs by up to {distance.max_abs_error:.3g} in a few elements"
         how = f"differs by {pair.error:.2g}" + " in its statistics" * (distance.basis == "statistics")
-        if distance.ratio and abs(distance.ratio - 1) > pair.tolerance and abs(distance.cosine or 0.0) > _SCALED:
+        if (
+            distance.ratio
+            and abs(distance.ratio - 1) > max(pair.tolerance, 1e-3)
+            and abs(distance.cosine or 0.0) > _SCALED
+        ):
             how += (
                 f": it is {math.copysign(distance.ratio, distance.cosine or 1):.4g} times as large in {self._runs[1]}"
             )
@@ -190,7 +220,9 @@ class Explainer:
 
     def _attributes(self, meeting: Meeting) -> str:
         ours, theirs = json.loads(meeting.call.attributes), json.loads(meeting.other.attributes)
-        changed = [name for name in ours if name in theirs and ours[name] != theirs[name]][:_MAX_ATTRIBUTES]
+        changed = [name for name in ours if name not in _NAMING and theirs.get(name, ours[name]) != ours[name]][
+            :_MAX_ATTRIBUTES
+        ]
         return "".join(
             f"; its {name} is {self._each(f'{ours[name]!s:.60}', f'{theirs[name]!s:.60}')}" for name in changed
         )

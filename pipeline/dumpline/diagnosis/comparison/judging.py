@@ -28,6 +28,8 @@ class Options:
 class Drift:
     """What one rank's earlier tensors have shown."""
 
+    steps: int = 0
+    """Those that have agreed."""
     exact: bool = True
     rounding: float = 0.0
     """That of the coarsest type in which the runs have rounded differently."""
@@ -43,6 +45,7 @@ class Pair:
     distance: Distance
     tolerance: float
     agreement: Agreement
+    given: bool
 
     @property
     def error(self) -> float:
@@ -86,7 +89,7 @@ class Judge:
                 agreement = "close"
             elif not given and self._is_noise(a, b, distance, limit.mean):
                 agreement = "noise"
-        return Pair(a, b, distance, limit.mean, agreement)
+        return Pair(a, b, distance, limit.mean, agreement, given)
 
     def _is_noise(self, a: Row, b: Row, distance: Distance, tolerance: float) -> bool:
         """A sum that should be zero, such as the gradient of a bias before a normalization, is all rounding error."""

@@ -1,6 +1,7 @@
 """Comparing two runs step by step, until they part."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 
@@ -78,10 +79,12 @@ class _Comparing:
             self.pairs += a.table.num_rows
             self.identical += a.table.num_rows
             self._by_statistics += a.table["fingerprint"].null_count
+            self._drifts.setdefault(ours.rank, Drift()).steps += 1
             return None
         walk = self._walk(a, b, searching=True)
         self._count(walk, a, b)
         onset = self._drifts[ours.rank].onset
+        self._drifts[ours.rank].steps += 1
         largest = max((pair.error for pair in walk.pairs if pair.agreement == "close"), default=0.0)
         if walk.first:
             self.parted[ours.rank] = _table(walk, ours)
@@ -111,7 +114,8 @@ class _Comparing:
 
     def _walk(self, a: Side, b: Side, searching: bool) -> Walk:
         judge = Judge(a, b, self._drifts.setdefault(a.entry.rank, Drift()), self._options)
-        walk = Walk(judge, self._align(a, b), searching)
+        with closing(a), closing(b):
+            walk = Walk(judge, self._align(a, b), searching)
         self.problems += judge.problems[: MAX_PROBLEMS - len(self.problems)]
         return walk
 

@@ -1,5 +1,6 @@
 """One run's half of a comparison at one rank and step."""
 
+import contextlib
 import statistics
 from collections import Counter
 from collections.abc import Iterator
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 
 from dumpline.diagnosis.comparison.calls import Call, calls_of
 from dumpline.diagnosis.comparison.distance import peak
+from dumpline.diagnosis.comparison.edges import connect
 from dumpline.diagnosis.flow import Row
+from dumpline.errors import MissingObject
 from dumpline.model.tensors import STATE_ROLES, is_float
 from dumpline.query.objects import read_flows, read_rows
+from dumpline.query.raw_files import RawFile, open_raw
 from dumpline.query.raw_values import RawValues
 from dumpline.query.selection import select
 from dumpline.results import documents
@@ -31,6 +35,12 @@ class Side:
         self.run = snapshot.manifest.name
         self.table = read_rows(snapshot.blobs, snapshot.keys, entry, _COLUMNS)
         self._descriptors: dict[str, Descriptor] = {}
+        self._stack = contextlib.ExitStack()
+        self._opened: tuple[str, RawFile | None] = "", None
+
+    def close(self) -> None:
+        self._stack.close()
+        self._opened = "", None
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -46,7 +56,9 @@ class Side:
 
     @cached_property
     def calls(self) -> list[Call]:
-        return calls_of(self.rows, read_flows(self._snapshot.blobs, self._snapshot.keys, self.entry.graphs))
+        calls = calls_of(self.rows)
+        connect(calls, read_flows(self._snapshot.blobs, self._snapshot.keys, self.entry.graphs))
+        return calls
 
     @cached_property
     def typical(self) -> dict[str, float]:
@@ -61,9 +73,21 @@ class Side:
     def values(self, row: Row) -> Iterator[NDArray[Any]]:
         """Flat blocks. Raises ValuesUnavailable."""
         shape = tuple(row["shape"] or ())
-        place = (self._descriptor(row["order"]), row["path"], row["node"], row["repeat"], row["side"], row["slot"])
-        raw = RawValues(self._snapshot.blobs, *place, row["dtype"], shape, row["fingerprint"])
+        descriptor = self._descriptor(row["order"])
+        place = (descriptor, row["path"], row["node"], row["repeat"], row["side"], row["slot"])
+        raw = RawValues(
+            self._snapshot.blobs, *place, row["dtype"], shape, row["fingerprint"], self._file(descriptor, row)
+        )
         return (values for _, values in raw.blocks(select(shape, None)))
+
+    def _file(self, descriptor: Descriptor, row: Row) -> RawFile | None:
+        """The last one stays open, so that the index of a file with many tensors is parsed once."""
+        if self._opened[0] != row["path"]:
+            self.close()
+            with contextlib.suppress(OSError, MissingObject):  # reading the values will say why
+                opening = open_raw(self._snapshot.blobs, descriptor, descriptor.artifact.files.paths.index(row["path"]))
+                self._opened = row["path"], self._stack.enter_context(opening)
+        return self._opened[1]
 
     def _descriptor(self, order: int) -> Descriptor:
         for part in self.entry.parts:

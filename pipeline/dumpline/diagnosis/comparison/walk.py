@@ -1,24 +1,22 @@
 """Going through one rank's step in execution order, to the first call whose inputs agree and whose outputs don't."""
 
 import math
-import re
 from collections.abc import Iterator
 
-from dumpline.diagnosis.comparison.alignment import Partners
+from dumpline.diagnosis.comparison.alignment import Partners, maker
 from dumpline.diagnosis.comparison.answer import Departure
 from dumpline.diagnosis.comparison.calls import Call, Input
 from dumpline.diagnosis.comparison.explanation import Explainer, Meeting, Reading
 from dumpline.diagnosis.comparison.judging import Judge, Pair
 from dumpline.diagnosis.comparison.tolerances import JUMP, rounding_of
 from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.operators import Family
 from dumpline.model.tensors import is_float
 
 When = tuple[int, float]
 """A step, and how far through it. Ranks can run different numbers of operators."""
 
-_STEPWISE = re.compile(
-    r"relu|threshold|(?<!soft)max|min|topk|sort|sign|round|floor|ceil|clamp|clip|abs|where|quant", re.IGNORECASE
-)
+_STEPWISE = Family(r".*(?:relu|threshold|(?<!soft)max|topk|sort)|(?:arg)?min|sign|round|floor|ceil|clamp|abs|where")
 """Operators that, forward or backward, can turn a rounding error into a whole step."""
 
 
@@ -37,10 +35,17 @@ class Walk:
         self._casts = [self._lone_roundings(side.calls) for side in (judge.ours, judge.theirs)]
 
         calls = judge.ours.calls
-        read = {each.origin for call in calls for each in call.inputs.values() if each.origin and each.origin.given}
-        for call in sorted(calls, key=lambda call: not (call.given and call not in read)):
+        self._regrouped: dict[Call | None, tuple[When, Departure]] = {}
+        self._read = {each.origin for call in calls for each in call.inputs.values() if each.origin}
+        for call in sorted(calls, key=self._phase):
             if call in partners and call not in self._met:
                 self._meet(call, partners[call])
+
+    def _phase(self, call: Call) -> int:
+        """A parameter that shows what was read is met with its first reader, so that the answer names an operator."""
+        if call in self._read:
+            return call.as_read
+        return -call.given
 
     def unmatched(self, number: int) -> Iterator[tuple[Row, bool]]:
         """One side's tensors that had no partner, and whether each was recomputed."""
@@ -61,13 +66,11 @@ class Walk:
             drift.rounding = max([drift.rounding, *(size for size, at in casts.items() if at < each.position)])
 
         readings, givens = [], []
-        for slot in sorted(call.inputs.keys() & other.inputs.keys()):
-            ours, theirs = call.inputs[slot], other.inputs[slot]
-            given = ours.role == theirs.role == "constant" or bool(ours.origin and ours.origin.given)
-            given = given and all(each.origin is None or each.origin.parameter for each in (ours, theirs))
+        for slot, ours, theirs in self._arguments(call, other):
+            given = all(each.origin.given if each.origin else each.role == "constant" for each in (ours, theirs))
             pair = judge.pair(ours.row, theirs.row, given) if ours.row and theirs.row else None
-            readings.append(Reading(slot[0], ours, theirs, pair))
-            if (source := ours.origin) and source.given and source in self._partners and source not in self._met:
+            readings.append(Reading(slot, ours, theirs, pair))
+            if (source := ours.origin) and source.as_read and source in self._partners and source not in self._met:
                 self._met.add(source)
                 givens += self._outputs(source, self._partners[source])
         meeting = Meeting(call, other, readings, self._outputs(call, other))
@@ -82,6 +85,20 @@ class Walk:
                 self._note(reading.pair, _is_own(reading.ours), _is_own(reading.theirs))
         for pair in meeting.outputs:
             self._note(pair)
+
+    def _arguments(self, call: Call, other: Call) -> Iterator[tuple[int, Input, Input]]:
+        """By slot. Where one has more, which shifts the slots, those that come from partners go together first."""
+        places: dict[tuple[int, int], tuple[int, int]] = {}
+        if call.inputs.keys() != other.inputs.keys():
+            theirs: dict[Call | None, list[tuple[int, int]]] = {}
+            for slot, read in sorted(other.inputs.items()):
+                theirs.setdefault(maker(read), []).append(slot)
+            for slot, read in sorted(call.inputs.items()):
+                if (source := maker(read)) in self._partners and source and theirs.get(self._partners[source]):
+                    places[slot] = theirs[self._partners[source]].pop(0)
+        free = other.inputs.keys() - places.values()
+        places = {slot: slot for slot in call.inputs.keys() & free} | places
+        return ((slot[0], call.inputs[slot], other.inputs[places[slot]]) for slot in sorted(places))
 
     def _outputs(self, call: Call, other: Call) -> list[Pair]:
         pairs = []
@@ -111,27 +128,45 @@ class Walk:
         if not inexact:
             return
         differing = next((pair for pair in inexact if pair.agreement == "different"), None)
+        if differing and self._defers(meeting, differing, when):
+            return
         if differing is None and self._explainer.changed_literal(meeting):
             self.first = when, self._explainer.explain(meeting, inexact[-1])
         elif differing is None:
             largest = max(inexact, key=lambda pair: pair.error)
             if not drift.onset or largest.error > JUMP * drift.worst:
                 drift.onset = when, self._explainer.onset(meeting, largest)
-        elif drift.onset and differing not in givens and self._has_grown(meeting, differing, inputs):
+        elif drift.onset and self._has_grown(meeting, differing, inputs):
             self.first = drift.onset[0], self._explainer.drifted(drift.onset[1], differing)
         else:
             self.first = when, self._explainer.explain(meeting, differing)
 
+    def _defers(self, meeting: Meeting, differing: Pair, when: When) -> bool:
+        """Runs can add up a gradient's shares in other groups. That is a difference only if the total shows it."""
+        call = meeting.call
+        unequal = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
+        cause = next(filter(None, (self._regrouped.get(each.ours.origin) for each in unequal)), None)
+        if not cause and call.role == "gradient" and self._explainer.rewired(meeting):
+            cause = when, self._explainer.explain(meeting, differing)
+        if cause and call.role == "gradient" and call in self._read:
+            self._regrouped[call] = cause
+            for pair in (*(each.pair for each in unequal), *meeting.outputs):
+                if pair and pair.agreement == "different":
+                    pair.agreement = "skipped"
+        else:
+            self.first = cause
+        return cause is not None
+
     def _has_grown(self, meeting: Meeting, pair: Pair, inputs: list[Pair]) -> bool:
         """Whether errors that were within the tolerance can account for one that is not."""
-        if pair.distance.mismatch or self._explainer.has_reason(meeting):
+        if pair.given or pair.distance.mismatch or self._explainer.has_reason(meeting):
             return False
         if any(each.agreement == "noise" for each in inputs):
             return True
         if inputs and all(each.pair and each.pair.agreement == "identical" for each in meeting.readings):
             return False
         size = max(pair.error, pair.distance.worst / JUMP)
-        stepwise = _STEPWISE.search(meeting.call.op_type) or not is_float(pair.a["dtype"])
+        stepwise = _STEPWISE.match(meeting.call.op_type) or not is_float(pair.a["dtype"])
         return size <= JUMP * self._drift.worst or bool(stepwise and pair in meeting.outputs and size < 0.1)
 
     def _note(self, pair: Pair, ours: bool = True, theirs: bool = True) -> None:

@@ -57,13 +57,18 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
 
 
 def place_tensor(artifact: Artifact, file: int, node: str, repeat: int, read: ReadRange, size: int) -> Placement:
-    index = place_in_safetensors(read, size, layout.VALUES_INDEX)
     try:
-        name, dtype, shape = json.loads(index.read(0, min(size, index.layout.nbytes)))[node][repeat]
+        name, dtype, shape = _index(read, size)[node][repeat]
         wanted = layout_of(dtype, tuple(shape))
     except (ValueError, TypeError, KeyError, IndexError, RecursionError):
         raise BadFile(f"has no tensor {node!r}") from None
     return place_in_safetensors(read, size, name)._replace(layout=wanted)
+
+
+@lru_cache(maxsize=4)  # by the open file, of which a comparison or a watchpoint reads most tensors
+def _index(read: ReadRange, size: int) -> Any:
+    index = place_in_safetensors(read, size, layout.VALUES_INDEX)
+    return json.loads(index.read(0, min(size, index.layout.nbytes)))
 
 
 def _whole(source: Source, path: str, size: int) -> bytes:
