@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from dumpline.diagnosis.chain import chain_of
 from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, is_read_weight, kinds_in
 from dumpline.diagnosis.operators import UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
@@ -103,6 +104,7 @@ def _cause(
         operators = len({reached.node for each in origins for reached in each.operators})
         evidence["spread"] = {"tensors": spoilt, "operators": operators, "weights": len(weights)}
         evidence["weights"] = weights[:MAX_NAMES]
+        evidence["chain"] = chain_of(origin, flow)
     else:
         summary = note_of(origin, len(others))
         evidence["absorbed_by"] = origin.absorbed_by.node if origin.absorbed_by else None
