@@ -1,4 +1,4 @@
-"""Small jobs that really train under msprobe: `python msprobe_jobs.py FOLDER FAULT-TASK-LEVEL-RANKS ...`.
+"""Small jobs that really train under msprobe: `python msprobe_jobs.py FOLDER FAULT-TASK-LEVEL-RANKS[-MODE] ...`.
 
 A fault strikes the last rank at step 2.
 """
@@ -113,9 +113,10 @@ def train(rank, ranks, scratch, fault):
 
 
 def dump(folder, case):
-    fault, task, level, ranks = case.split("-")
+    fault, task, level, ranks, *modes = case.split("-")
     task, summary = ("statistics", "md5") if task == "md5" else (task, "statistics")
     config = {"task": task, "level": level, "dump_path": f"{folder}/{case}", task: {"summary_mode": summary}}
+    config[task]["data_mode"] = modes or ["all"]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
         try:

@@ -15,6 +15,7 @@ JOBS, MINDSPORE_JOB = (Path(__file__).with_name(name) for name in ("msprobe_jobs
 FAULTS = {  # rank, step, node, words of the summary, and code on the source line
     "log-statistics-L1-2": (1, 2, "Torch.log.0.forward", "minimum of -1", "torch.log(x - 1)"),
     "log-statistics-L0-1": (0, 2, "Module.squash.Squash.forward.0", "inputs were finite", "self.squash("),
+    "log-statistics-mix-1-output": (0, 2, "Torch.log.0.forward", "not all of its inputs", "torch.log(x - 1)"),
     "backward-tensor-mix-2": (1, 2, "Torch.sqrt.0.backward", "forward input has a minimum of 0", "x + torch.sqrt("),
     "backward-statistics-L0-1": (0, 2, "Module.squash.Squash.backward.0", "produced NaN", "self.squash("),
     "last-statistics-mix-1": (0, 2, "Torch.sqrt.0.backward", "forward input has a minimum of 0", "return torch.sqrt("),
@@ -29,6 +30,7 @@ FAULTS = {  # rank, step, node, words of the summary, and code on the source lin
     "unsynchronised-md5-L0-2": (1, 1, "module.head.bias", "either side may be the wrong one", None),
 }
 QUIET = ["none-md5-mix-2", "dropped-statistics-L1-1", "buffer-statistics-L1-1", "checkpoint-statistics-mix-1"]
+QUIET += ["none-statistics-mix-1-output", "none-statistics-mix-1-input-forward"]
 INCOMPLETE = {
     "killed-tensor-L0-1": "holds no records",
     "long-statistics-L1-1": "ends after 1,000 records",

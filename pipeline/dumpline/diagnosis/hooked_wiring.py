@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from dumpline.diagnosis.flow import Call, Flow, Row, Value, kinds_in, overflows
 from dumpline.diagnosis.hooked_calls import Hooked, hooked_calls
-from dumpline.diagnosis.operators import ALLOCATES, POLES, is_module
+from dumpline.diagnosis.operators import ALLOCATES, DROPS, POLES, SOFTMAX, is_module
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.tensors import NAN, NEG_INF, is_float
 
@@ -26,6 +26,7 @@ class _Wiring:
     def __init__(self, calls: list[Hooked], before: Mapping[str, Row]) -> None:
         self.flow, self._calls, self._before = Flow(), calls, before
         self._modules_only = all(is_module(each.op_type) for each in calls)
+        self._outputs_only = not any(each.inputs for each in calls)
         self._first = _outermost(calls[0])
         self._by_look: dict[tuple[object, ...], Value] = {}
         self._by_size: dict[int, Value] = {}
@@ -132,8 +133,17 @@ class _Wiring:
         self.flow.calls.append(call)
         return call
 
+    def _presumed_inputs(self, hooked: Hooked) -> _Inputs:
+        """Where the dump has no inputs at all, execution order stands in for them."""
+        latest, row = next(reversed(self._live), None), hooked.outputs[0]
+        fits = bool(latest and latest.row and latest.row["count"] == row["count"])
+        source = latest if fits and (SOFTMAX.match(hooked.op_type) or DROPS.match(hooked.op_type)) else None
+        for each in () if hooked.children else filter(kinds_in, hooked.outputs):
+            source = source or self._source(each) or self._absorbed(each)
+        return [(0, Value(hooked.node, hooked.role)), *([(0, source)] if source else [])]
+
     def _inputs(self, hooked: Hooked) -> _Inputs:
-        inputs = []
+        inputs = self._presumed_inputs(hooked) if self._outputs_only and hooked.outputs else []
         for row in hooked.inputs:
             if not kinds_in(row):
                 known = self._by_look.get(_look(row))

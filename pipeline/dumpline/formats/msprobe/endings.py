@@ -20,7 +20,8 @@ def listed_names(dump: bytes) -> list[bytes]:
 
 def why_unfinished(records: dict[str, Any]) -> str:
     """What a step's own records show of being cut off, if anything."""
-    for name in reversed(records):
+    has_outputs = any(isinstance(record, dict) and "output" in record for record in records.values())
+    for name in reversed(records) if has_outputs else ():
         # Activation checkpointing breaks off a recomputed call on purpose, and the backward pass goes on.
         if parse_name(name).direction != FORWARD:
             break
