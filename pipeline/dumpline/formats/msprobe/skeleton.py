@@ -1,0 +1,59 @@
+"""A `dump.json` apart from its statistics. Ranks and steps mostly differ in nothing else, so it is parsed once."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+from numpy.typing import NDArray
+
+BLOCK_BYTES = 1 << 17
+"""Searched at a time, so that the search stays in the processor's cache."""
+
+_KEY_ENDS = np.frombuffer(b'Max"Min"ean"orm"', "<u4")
+"""The four bytes before the colon of each statistic."""
+_WORDS = pa.array([b"null", b"true", b"false"], pa.large_binary())
+_WORD_VALUES = pa.array([None, b"1", b"0"], pa.large_binary())
+
+
+@dataclass(frozen=True, slots=True)
+class Skeleton:
+    digest: int
+    pieces: pa.Array = field(compare=False)
+    """The text between the statistics."""
+
+    def numbered(self) -> bytes:
+        """The file with each statistic replaced by its position among them."""
+        *pieces, last = self.pieces.to_pylist()
+        return b"".join([b"%b%d" % (piece, at) for at, piece in enumerate(pieces)]) + bytes(last)
+
+
+def take_apart(data: bytes) -> tuple[Skeleton, pa.Array] | None:
+    """The skeleton and the statistics, or None if they are not all plain numbers and nulls."""
+    blocks = (_bounds(data, start) for start in range(4, len(data), BLOCK_BYTES))
+    bounds = np.concatenate([[0], *blocks, [len(data)]], dtype=np.int64)
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
+    between, cells = (pieces.take(np.arange(start, len(pieces), 2)) for start in (0, 1))
+    try:
+        cells = pc.ascii_trim_whitespace(cells.cast(pa.large_string())).cast(pa.large_binary())
+        words = pc.index_in(cells, _WORDS)
+        values = pc.if_else(words.is_valid(), _WORD_VALUES.take(words), cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    state = xxhash.xxh3_128(between.buffers()[1])
+    state.update(between.buffers()[2])
+    return Skeleton(state.intdigest(), between), values
+
+
+def _bounds(data: bytes, start: int) -> NDArray[np.int64]:
+    """The start and the end of each statistic whose colon is in a block."""
+    reach = start + 2 * BLOCK_BYTES
+    stop = data.find(b"}", start + BLOCK_BYTES, reach) + 1 or reach  # the last of them ends by then
+    text = np.frombuffer(data, np.uint8)[start:stop]
+    marks = np.flatnonzero((text == ord(":")) | (text == ord(",")) | (text == ord("}")))
+    before = np.ndarray(len(text), "<u4", data, start - 4, (1,))[marks[:-1]]
+    found = np.flatnonzero(np.logical_or.reduce([before == each for each in _KEY_ENDS]))
+    found = found[(marks[found] < BLOCK_BYTES) & (text[marks[found]] == ord(":"))]
+    return np.column_stack([marks[found] + start + 1, marks[found + 1] + start]).ravel()
