@@ -94,7 +94,7 @@ class Call:
 
 class Tape:
     def __init__(self, step: int, wants: Callable[[str, str, bool | None], bool]) -> None:
-        self.step, self.wants = step, wants
+        self.step, self._wants = step, wants
         self.calls: list[Call] = []
         self.logged: list[Value] = []
         self.endings: list[Call] = []
@@ -114,7 +114,11 @@ class Tape:
             raise TapeFull(f"it has over {MAX_CALLS:,} calls")
         number = self._counts[stem, turn] = self._counts.get((stem, turn), -1) + 1
         name = f"{stem}-op{number}"
-        return Call(name, op_type, role, scope, turn, site, self.wants(name, op_type, mark))
+        return Call(name, op_type, role, scope, turn, site, self._wants(name, op_type, mark))
+
+    def will_want(self, stem: str, op_type: str, mark: bool | None) -> bool:
+        """Whether the next call of that stem is selected."""
+        return self._wants(f"{stem}-op{self._counts.get((stem, self.turn), -1) + 1}", op_type, mark)
 
     def mirror(self, forward: Call, suffix: str, op_type: str) -> Call:
         """A call of the backward pass, with its forward call's number, source and selection. It has no place yet."""
@@ -129,7 +133,7 @@ class Tape:
     def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:
         number = self._counts[name, turn] = self._counts.get((name, turn), -1) + 1
         name = f"{name}({number + 1})" if number else name
-        call = Call(name, "Parameter", role, scope, turn, site, self.wants(name, "Parameter", mark))
+        call = Call(name, "Parameter", role, scope, turn, site, self._wants(name, "Parameter", mark))
         call.source = True
         return self.place(call)
 

@@ -29,7 +29,9 @@ def find_node(indexes: Sequence[GraphIndex], name: str) -> tuple[GraphIndex, int
         names = choose(rest, dict.fromkeys(each for index in among for each in index.graph.names))
         positions = [(index, index.graph.positions.get(each)) for index in among for each in names]
         found = [(index, node) for index, node in positions if node is not None]
-    if len(found) > 1:
+    # A recording's graphs are variants of one step, in which a name means the same node.
+    same = all(index.graph.roles for index, _ in found) and len({index.graph.names[at] for index, at in found}) == 1
+    if len(found) > 1 and not same:
         names = [f"{index.name}/" * (len(indexes) > 1) + index.graph.names[node] for index, node in found]
         raise _ambiguous(name, "nodes", names)
     return found[0]

@@ -14,8 +14,8 @@ from dumpline.capture.tape import Call, Reading, Tape, Value
 from dumpline.capture.value_files import ValueFiles
 from dumpline.kernel.arrays import chunks_of
 
-HOST = "cpu"
-"""The type of device whose tensors the kernel reads."""
+KERNEL_READS_HOST = True
+"""If not, tensors on the host are measured as those on an accelerator are."""
 COPIED_BYTES = 16 << 20
 """A larger tensor with gaps in its memory is measured a piece at a time."""
 
@@ -44,6 +44,7 @@ class Gauge:
         """With `values`, it keeps every tensor. Unless `by_version`, it must be told of each write."""
         self._tape, self._values, self._by_version = tape, values, by_version
         self._blocks: dict[int, Block] = {}
+        self._stored: dict[tuple[bytes, str], tuple[int, str] | None] = {}
         self._transfer = Transfer()
         self._awaited: list[tuple[Reading, Awaited]] = []
         self._numbers: list[tuple[Callable[[int], None], Any]] = []
@@ -51,18 +52,17 @@ class Gauge:
 
     def spot(self, tensor: Tensor, *, written: bool = False) -> Spot | None:
         """None for a tensor with no memory to read."""
-        plain = local(tensor)
-        try:
-            storage = plain.untyped_storage() if plain is not None else None
-        except RuntimeError:  # it stands for others, as under vmap
+        if (plain := local(tensor)) is None:
             return None
-        if plain is None or storage is None:
+        try:
+            storage = plain.untyped_storage()
+        except RuntimeError:  # it stands for others, as under vmap
             return None
         version = tensor._version if self._by_version and not tensor.is_inference() else 0
         block = self._blocks.get(id(storage))
         if written or block is None or block.version != version or block.storage() is not storage:
             block = self._blocks[id(storage)] = Block(storage, version)
-        return plain, block, (plain.storage_offset(), tuple(plain.shape), plain.stride(), plain.dtype)
+        return plain, block, (plain.storage_offset(), plain.shape, plain.stride(), plain.dtype)
 
     def find(self, tensor: Tensor) -> Value | None:
         spot = self.spot(tensor)
@@ -74,12 +74,27 @@ class Gauge:
         call.outputs.append(value)
         return value
 
+    def follow(self, call: Call, tensor: Tensor, spot: Spot | None) -> Value:
+        """As `output`, for a tensor that has just been spotted."""
+        call.outputs.append(self.value(call, len(call.outputs), tensor, measured=call.wanted, spot=spot))
+        return call.outputs[-1]
+
     def value(
-        self, call: Call, slot: int, tensor: Tensor, *, written: bool = False, measured: bool, known: bool = True
+        self,
+        call: Call,
+        slot: int,
+        tensor: Tensor,
+        *,
+        written: bool = False,
+        measured: bool,
+        known: bool = True,
+        spot: Spot | None = None,
     ) -> Value:
-        if spot := self.spot(tensor, written=written):
+        if spot := spot or self.spot(tensor, written=written):
             _, block, geometry = spot
-            value = Value(call, slot, DTYPES.get(geometry[3]) or str(geometry[3]).removeprefix("torch."), geometry[1])
+            value = Value(
+                call, slot, DTYPES.get(geometry[3]) or str(geometry[3]).removeprefix("torch."), (*geometry[1],)
+            )
             value.where = block, geometry
             if known:
                 block.values[geometry] = value
@@ -90,8 +105,10 @@ class Gauge:
         return value
 
     def measure(self, value: Value, tensor: Tensor) -> None:
+        """The tensor is the one that the value was found by."""
         if value.reading is None:
-            self._measure(value, tensor, self.spot(tensor))
+            plain = local(tensor) if value.where else None
+            self._measure(value, tensor, None if plain is None else (plain, *value.where))
 
     def note_bad_row(self, value: Value, tensor: Tensor) -> None:
         """Gives a batch the detail `first_bad_row`, if it is not finite."""
@@ -148,7 +165,7 @@ class Gauge:
             reading = block.readings[key] = Reading(ordered=not permuted)
             if permuted and (same := block.readings.get((offset, span, dtype, True))) and same.packed:
                 reading.packed = same.packed
-            elif plain.device.type != HOST and self._values is None:
+            elif not (plain.is_cpu and KERNEL_READS_HOST) and self._values is None:
                 self._awaited.append((reading, self._transfer.measure(plain)))
             else:
                 self._read(reading, value, plain, span * width if flat or permuted else None)
@@ -168,4 +185,7 @@ class Gauge:
             memory = memory_of(plain, size)
             reading.packed, chunks = kernel.measure(value.dtype, memory), iter((memory,))
         if self._values:
-            reading.stored = self._values.add(value.dtype, value.shape, size, chunks)
+            same = (reading.packed, value.dtype)  # the measurement includes a hash of the bytes
+            if same not in self._stored:
+                self._stored[same] = self._values.add(value.dtype, value.shape, size, chunks)
+            reading.stored = self._stored[same]

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch._C._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.amp import GradScaler
 
 from dumpline.capture import evidence
@@ -150,8 +152,8 @@ class Job:
 
     def _hook_weights(self) -> None:
         for weight in self._inventory.weights:
-            for tensor in (weight.parameter, *weight.stand_ins.values()):
-                if id(tensor) not in self._weight_hooks and tensor.requires_grad:
+            for tensor in (weight.parameter, weight.stand_in):
+                if tensor is not None and id(tensor) not in self._weight_hooks and tensor.requires_grad:
                     self._hook_weight(weight, tensor)
 
     def _hook_weight(self, weight: Weight, tensor: Any) -> None:
@@ -244,6 +246,7 @@ class Job:
             return None
 
         def wrapped() -> Any:
+            self._tell(Step.before_closure)
             self._listen(True)
             loss = closure()
             self._begin_update(optimizer)
@@ -285,6 +288,11 @@ class Job:
             self._orders.end_step()
         else:
             self._listen(True)
+
+
+# Hooks can run inside a compiled function, whose compiler must leave them alone. This costs nothing per call.
+for _method in (Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update):
+    set_code_exec_strategy(_method.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
 
 
 def _is_inner_call(optimizer: Any) -> bool:

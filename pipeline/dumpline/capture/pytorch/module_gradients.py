@@ -1,19 +1,15 @@
 """The backward pass at the level of modules: a node for each forward node that passes gradients on."""
 
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.scene import Guard, Scene
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
 from dumpline.capture.tape import Call, Value
-
-Guard = Callable[..., None]
-"""Calls a function with some arguments, such that its failure cannot reach the job."""
 
 
 class ModuleGradients:
@@ -75,12 +71,14 @@ class ModuleGradients:
         scene = self._scene
         for index, given in borders if scene.tape.open and forward.position >= 0 else ():
             if gradients[index] is not None:
-                value = scene.gauge.output(self._backward(forward), gradients[index])
+                call = self._backward(forward)  # it has no place yet, so no forward call may come to read from it
+                value = scene.gauge.value(call, 0, gradients[index], measured=call.wanted, known=False)
+                call.outputs.append(value)
                 self._contribute(forward, given, value)
                 if value.kinds:
                     totals = [self._totals[each] for each in forward.outputs if each in self._totals]
                     parts = [each for output in forward.outputs for each in self._parts.get(output, ())]
-                    scene.exhibits.examine(value, [*parts, *totals, *forward.inputs], [])
+                    scene.exhibits.examine(value, [*parts, *totals, *forward.inputs], value.call.outputs)
 
     def _totalled(self, number: int, value: Value, gradients: tuple[Any, ...]) -> None:
         if self._scene.tape.open and (gradient := gradients[number]) is not None:

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dumpline.capture.pytorch.module_gradients import Guard, ModuleGradients
+from dumpline.capture.pytorch.module_gradients import ModuleGradients
 from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Scene, Visit
+from dumpline.capture.pytorch.scene import Guard, Scene, Visit
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
 from dumpline.capture.tape import Call, Value
 
+_LEAF = torch._C._functions.AccumulateGrad
 MAX_LOOSE = 8
 MAX_OPERATORS = 24
 FUNCTIONAL = "Functional"
@@ -47,7 +48,7 @@ class ModuleLevel:
             return
         visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
         assert visit.place
-        wanted = self._scene.tape.wants(f"{visit.name}/{visit.place.label}", visit.place.label, visit.mark)
+        wanted = self._scene.tape.will_want(f"{visit.name}/{visit.place.label}", visit.place.label, visit.mark)
         for value, tensor in zip(visit.arguments, tensors, strict=True):
             if wanted:
                 self._scene.gauge.measure(value, tensor)
@@ -66,7 +67,8 @@ class ModuleLevel:
         for each in [place] if visit.has_children else place.walk():
             self._read_own(call, each, "inferred" if visit.has_children else None)
         call.quiet = len(call.inputs)
-        given = [scene.gauge.find(tensor) for tensor in tensors]
+        spots = [scene.gauge.spot(tensor) for tensor in tensors]
+        given = [spot[1].values.get(spot[2]) if spot else None for spot in spots]
         for tensor, known in zip(tensors, given, strict=True):
             if known:
                 self._bind(tensor, known)
@@ -74,8 +76,8 @@ class ModuleLevel:
         if made := [tensor for tensor, known in zip(tensors, given, strict=True) if not known]:
             self._trace(call, made, visit)
         scene.tape.place(call)
-        for tensor, known in zip(tensors, given, strict=True):
-            value = scene.gauge.output(call, tensor)
+        for tensor, spot, known in zip(tensors, spots, given, strict=True):
+            value = scene.gauge.follow(call, tensor, spot)
             if known:
                 self._gradients.passes[value] = known
             self._bind(tensor, value, again=True)
@@ -154,7 +156,7 @@ class ModuleLevel:
                     if call.position < 0 or value.call.position < call.position:
                         _connect(call, value)
                         borders.append((index, value))
-                elif earlier not in seen and not hasattr(earlier, "variable"):
+                elif earlier not in seen and type(earlier) is not _LEAF:
                     seen.add(earlier)
                     waiting.append(earlier)
             if call.op_type == "Loss":
@@ -169,11 +171,11 @@ class ModuleLevel:
         return operators
 
     def _value_at(self, node: Any, number: int) -> Value | None:
-        if (leaf := getattr(node, "variable", None)) is None:
+        if type(node) is not _LEAF:
             note = node.metadata.get("dumpline")
             return note.values.get(number) if note and note.level is self._token else None
-        if weight := self._sources.inventory.find(leaf):
-            return self._sources.as_read(weight, leaf)
+        if weight := self._sources.inventory.find(leaf := node.variable):
+            return self._sources.edge_to(weight)
         return self._scene.gauge.find(leaf)
 
     def _read_target(self, call: Call, node: Any) -> None:

@@ -3,21 +3,25 @@
 import sys
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from dumpline.capture.pytorch.scene import Scene, Visit
+from dumpline.capture.pytorch.scene import Guard, Scene, Visit
 from dumpline.capture.pytorch.signatures import Signature, signature_of
 from dumpline.capture.pytorch.tensors import extent, tensors_in
-from dumpline.capture.pytorch.weights import Sources
+from dumpline.capture.pytorch.weight_gradients import WeightGradients
+from dumpline.capture.pytorch.weights import Sources, Weight
+from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Call, Value
 
 PLUMBING, CHECKPOINT = 1, 2
 """What a stack can have met: code that moves or compiles a model's tensors, and activation checkpointing."""
 MAX_SCALARS = 4
+_FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
 
 
 class Dispatch(TorchDispatchMode):  # type: ignore[misc]
@@ -51,13 +55,21 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 begun = level.before(signature, args, kwargs)
             except Exception as error:
                 self._fail(error)
-        result = operator(*args, **kwargs)
+        result = _call_fused(operator, args, kwargs) if operator in _FUSED else operator(*args, **kwargs)
         if level and begun:
             try:
                 level.after(begun, result)
             except Exception as error:
                 self._fail(error)
         return result
+
+
+def _call_fused(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Autocast applies to the calls that these make in turn, but a mode runs with it turned off."""
+    with torch._C._RestorePythonTLSSnapshot():
+        casts = torch.is_autocast_enabled("cpu")
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutocastCPU, not casts):
+        return operator(*args, **kwargs)
 
 
 class _Begun(NamedTuple):
@@ -88,16 +100,20 @@ class _Forwards:
 class OperatorLevel:
     sees_writes = True
 
-    def __init__(self, scene: Scene, sources: Sources) -> None:
+    def __init__(self, scene: Scene, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
         self._scene, self._sources, self._gauge = scene, sources, scene.gauge
+        self._weight_gradients, self._guard = weight_gradients, guard
         self.place_gradient: Callable[[Call], object] = scene.tape.place
         self._forwards, self._repeats = _Forwards(), _Forwards()
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
         assert visit.place
         for weight, tensor in self._sources.inventory.of(visit.place):
-            if tensor is not weight.parameter:
-                self._sources.as_read(weight, tensor)
+            if tensor is weight.parameter:
+                continue
+            if tensor.grad_fn is not None and not self._gauge.find(tensor):  # a view of FSDP's flat parameter
+                tensor.register_hook(partial(self._guard, self.note_arrival, weight))
+            self._sources.as_read(weight, tensor)
         self._sources.buffers(visit.place)
         if visit.module is not visit.place.module:
             visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
@@ -112,7 +128,24 @@ class OperatorLevel:
                 self._gauge.output(call, tensor, written=True)
             scene.examine(scene.tape.place(call))
             self._forwards.add(call, visit)
+            for node in {each.grad_fn for each in made} - {None}:
+                node.register_hook(partial(self._guard, self._after_compiled_backward, call))
         return [] if parent.place else list(filter(None, map(self._gauge.find, tensors)))
+
+    def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
+        if self._scene.tape.open:
+            self._weight_gradients.arrive(weight, self.value_of(gradient, self._scene.visits[0], NOWHERE))
+
+    def _after_compiled_backward(self, forward: Call, made: tuple[Any, ...], given: tuple[Any, ...]) -> None:
+        scene = self._scene
+        if scene.tape.open:
+            call = scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad")
+            call.inputs = [self._read(each, scene.visits[0], call) for each in tensors_in(given)]
+            call.quiet = len(call.inputs)
+            call.inputs += [*forward.inputs, *forward.outputs]
+            for each in tensors_in(made):
+                self._gauge.output(call, each, written=True)
+            scene.examine(scene.tape.place(call))
 
     def end_backward(self) -> None:
         self._repeats = _Forwards()
@@ -173,8 +206,11 @@ class OperatorLevel:
                 self._write(call, tensor, unsettled)
             for tensor in returned:
                 if not any(tensor is each for each in written):
-                    value = self._gauge.output(call, tensor, measured=not unsettled)
+                    scratch = bool(call.outputs) and tensor.dtype is torch.uint8 and not signature.view
+                    value = self._gauge.output(call, tensor, measured=not (unsettled or scratch))
                     value.unsettled = unsettled
+                    if scratch:  # a kernel's workspace, which holds whatever was in memory
+                        value.dtype = "bytes"
                     if value.where and not signature.view and not value.where[0].writers:
                         value.where[0].writers.append(value)
             if call.outputs:

@@ -1,5 +1,6 @@
 """What all parts of the recorder share during one step: the tape, and where in the model the job is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
 
@@ -12,6 +13,9 @@ from dumpline.capture.pytorch.places import LOOP, Place
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import Call, Tape, Value
 from dumpline.model.tensors import Role
+
+Guard = Callable[..., None]
+"""Calls a function with some arguments, such that its failure cannot reach the job."""
 
 
 @dataclass(eq=False, slots=True)

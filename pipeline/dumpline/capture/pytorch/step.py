@@ -7,16 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dumpline.capture.pytorch.module_gradients import Guard
 from dumpline.capture.pytorch.module_level import ModuleLevel
 from dumpline.capture.pytorch.operator_level import OperatorLevel
 from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Scene, Visit
+from dumpline.capture.pytorch.scene import Guard, Scene, Visit
 from dumpline.capture.pytorch.tensors import named_tensors, tensors_in
 from dumpline.capture.pytorch.updates import Update, weights_of
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
-from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Value
 from dumpline.kernel import record
 
@@ -32,11 +30,8 @@ class Step:
         self.scene, self._trains = scene, trains
         self._sources = Sources(scene, inventory)
         self.gradients = WeightGradients(scene, self._sources)
-        self.level: ModuleLevel | OperatorLevel = (
-            ModuleLevel(scene, self._sources, self.gradients, guard)
-            if level == "module"
-            else OperatorLevel(scene, self._sources)
-        )
+        kind = ModuleLevel if level == "module" else OperatorLevel
+        self.level: ModuleLevel | OperatorLevel = kind(scene, self._sources, self.gradients, guard)
         self.busy = False
         """Whether the model or backward has run."""
         self._called: set[Place] = set()
@@ -103,11 +98,13 @@ class Step:
         self._scaled = scaled
 
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
-        self.gradients.arrive(weight, self.level.value_of(gradient, self.scene.visits[0], NOWHERE))
+        if isinstance(self.level, OperatorLevel):
+            self.level.note_arrival(weight, gradient)
 
     def note_accumulated(self, weight: Weight, parameter: Tensor) -> None:
         self.busy = self._went_back = True
-        if parameter.grad is not None:
+        # FSDP also runs the hooks of the shard, once it has reduced the gradient.
+        if parameter.grad is not None and (weight.stand_in is None or parameter is weight.stand_in):
             self.level.place_gradient(self.gradients.accumulate(weight, parameter.grad))
 
     def note_all_reduce(self, tensor: Tensor, done: bool) -> None:
@@ -119,8 +116,14 @@ class Step:
 
     def before_update(self, optimizer: Any) -> None:
         groups = weights_of(optimizer, self._sources.inventory)
-        site = self.scene.sites.of(sys._getframe(1))
-        self._update = Update(self.scene, self._sources, optimizer, groups, self._final(list(groups)), site)
+        if not (self._update and self._update.optimizer is optimizer):
+            self._update = Update(self.scene, self._sources, optimizer, groups, self.scene.sites.of(sys._getframe(1)))
+        self._update.take(self._final(list(groups)))
+
+    def before_closure(self) -> None:
+        """An optimizer that calls its closure again has moved the weights meanwhile."""
+        for weight in self._sources.calls if self._update else ():
+            self.scene.gauge.spot(weight.parameter, written=True)
 
     def after_update(self) -> None:
         update, self._update = self._update, None

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import sys
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -19,10 +20,8 @@ MAX_NESTING = 4
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN = (Tensor, torch.nn.Parameter)
 
-_from_memory = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
-_READ_ONLY = 0x100
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(0)).toreadonly().cast("B")
+"""The address space. A slice of it reaches a tensor's bytes many times sooner than `Tensor.numpy` does."""
 
 
 def named_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
@@ -52,7 +51,7 @@ def local(tensor: Tensor) -> Tensor | None:
     """This rank's elements as a strided tensor: a distributed tensor's shard, or a sparse or nested one's values."""
     if type(tensor) not in _PLAIN:
         for name in ("_local_tensor", "_values"):
-            if isinstance(inner := vars(tensor).get(name), Tensor):
+            if isinstance(inner := getattr(tensor, name, None), Tensor):
                 return local(inner)
         if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or torch.nn.parameter.is_lazy(tensor):
             return None
@@ -65,8 +64,10 @@ def local(tensor: Tensor) -> Tensor | None:
 
 def memory_of(tensor: Tensor, size: int) -> memoryview:
     """With no copy. It is valid only while the tensor's storage is."""
-    view: memoryview = _from_memory(tensor.data_ptr(), size, _READ_ONLY) if size else memoryview(b"")
-    return view
+    start = tensor.data_ptr()
+    if size and not 0 < start < len(_MEMORY):
+        raise ValueError("a tensor has no memory")
+    return _MEMORY[start : start + size]
 
 
 def as_numpy(tensor: Tensor) -> NDArray[Any]:

@@ -28,29 +28,31 @@ class Update:
     """Made just before the weights change."""
 
     def __init__(
-        self,
-        scene: Scene,
-        sources: Sources,
-        optimizer: Any,
-        groups: dict[Weight, dict[str, Any]],
-        gradients: dict[Weight, Value],
-        site: int,
+        self, scene: Scene, sources: Sources, optimizer: Any, groups: dict[Weight, dict[str, Any]], site: int
     ) -> None:
-        self._scene, self._sources, self._optimizer, self._groups = scene, sources, optimizer, groups
+        self._scene, self._sources, self.optimizer, self._groups, self._site = scene, sources, optimizer, groups, site
         self._calls: dict[Weight, Call] = {}
-        label = type(optimizer).__name__
+        self._before: dict[Weight, Tensor] = {}
+        trained = (local(each.parameter) for each in groups if each.parameter.grad is not None)
+        # An odd spacing doesn't fall in step with rows whose length is a power of two.
+        self._every = -(-sum(each.numel() * each.itemsize for each in trained if each is not None) // COPIED_BYTES) | 1
+
+    def take(self, gradients: dict[Weight, Value]) -> None:
+        """Called again if the optimizer asks for newer gradients."""
+        label = type(self.optimizer).__name__
         for weight, gradient in gradients.items():
+            if weight in self._calls:
+                self._calls[weight].inputs[1] = gradient
+                continue
             place = weight.place
             stem, scope = f"Optimizer/{weight.name}/{label}", f"Optimizer/{place.scope}"
-            call = self._calls[weight] = scene.tape.draft(stem, label, "optimizer", scope, site, place.mark, 0)
+            call = self._scene.tape.draft(stem, label, "optimizer", scope, self._site, place.mark, 0)
             call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
-            call.read(sources.as_read(weight, weight.parameter), "written")
+            call.read(self._sources.edge_to(weight), "written")
             call.read(gradient)
-        plain = {weight: local(weight.parameter) for weight, call in self._calls.items() if call.wanted}
-        tensors = {weight: each.detach() for weight, each in plain.items() if each is not None}
-        # An odd spacing doesn't fall in step with rows whose length is a power of two.
-        self._every = -(-sum(each.numel() * each.itemsize for each in tensors.values()) // COPIED_BYTES) | 1
-        self._before = {weight: self._sampled(each).clone() for weight, each in tensors.items()}
+            self._calls[weight] = call
+            if call.wanted and (plain := local(weight.parameter)) is not None:
+                self._before[weight] = self._sampled(plain.detach()).clone()
 
     def finish(self, *, with_state: bool) -> None:
         scene, gauge = self._scene, self._scene.gauge
@@ -68,8 +70,6 @@ class Update:
             change.details = {key: group[key] for key in _SETTINGS if isinstance(group.get(key), int | float)}
             if self._every > 1:
                 change.details["every"] = self._every
-            elif change.kinds or not plain.is_cpu:
-                scene.exhibits.hold(call.inputs[0], before)
             scene.examine(call)
 
     def _sampled(self, tensor: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class Update:
 
     def _add_state(self, weight: Weight, call: Call) -> None:
         scene, place = self._scene, weight.place
-        for key, tensor in self._optimizer.state.get(weight.parameter, {}).items():
+        for key, tensor in self.optimizer.state.get(weight.parameter, {}).items():
             if isinstance(tensor, Tensor) and key != "step":
                 name, scope = f"Optimizer/{weight.name}/{key}", f"Optimizer/{place.scope}"
                 state = scene.tape.source(name, "optimizer", scope, NOWHERE, place.mark, 0)

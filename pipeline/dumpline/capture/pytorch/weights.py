@@ -1,6 +1,6 @@
 """A model's weights and buffers as the sources of a step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor
 from torch.nn import Parameter
@@ -16,15 +16,17 @@ class Weight:
     name: str
     place: Place
     parameter: Parameter
-    """The one that the optimizer updates. FSDP puts another in its place while the module runs."""
-    stand_ins: dict[int, Tensor] = field(default_factory=dict)
+    """The one that the optimizer updates."""
+    stand_in: Parameter | None = None
+    """What FSDP puts in its place while the module runs."""
 
-    @property
-    def sharded(self) -> bool:
-        parameter = self.parameter
-        if placements := getattr(parameter, "placements", None):
-            return not all(each.is_replicate() for each in placements)
-        return any(getattr(parameter, flag, False) for flag in ("_is_flat_param", "_fsdp_flattened"))
+    sharded: bool = False
+
+
+def _is_sharded(parameter: Parameter) -> bool:
+    if placements := getattr(parameter, "placements", None):
+        return not all(each.is_replicate() for each in placements)
+    return any(getattr(parameter, flag, False) for flag in ("_is_flat_param", "_fsdp_flattened"))
 
 
 class Inventory:
@@ -49,29 +51,31 @@ class Inventory:
                 if (old := slots.get(name)) and not old.sharded and old.place is place:
                     del self._by_id[id(old.parameter)]
                     old.parameter, self._by_id[id(parameter)] = parameter, old
+                    old.sharded = _is_sharded(parameter)
                 elif not old:
                     slots[name] = self._by_id.get(id(parameter)) or self.add(place.qualified(name), parameter, place)
 
     def add(self, name: str, parameter: Parameter, place: Place | None = None) -> Weight:
-        weight = self._by_id[id(parameter)] = Weight(name, place or self._root, parameter)
+        weight = self._by_id[id(parameter)] = Weight(name, place or self._root, parameter, None, _is_sharded(parameter))
         self.weights.append(weight)
         return weight
 
     def of(self, place: Place) -> list[tuple[Weight, Tensor]]:
         """A module's own weights, as it holds them now."""
         held = place.module._parameters
-        return [(weight, held[name]) for name, weight in self._slots[place].items() if held.get(name) is not None]
+        found = [(weight, held[name]) for name, weight in self._slots[place].items() if held.get(name) is not None]
+        for weight, tensor in found:
+            if tensor is not weight.parameter and isinstance(tensor, Parameter) and id(tensor) not in self._by_id:
+                self._by_id.pop(id(weight.stand_in), None)
+                weight.stand_in, self._by_id[id(tensor)] = tensor, weight
+        return found
 
     def find(self, tensor: Tensor) -> Weight | None:
         known = self._by_id.get(id(tensor))
         if known or not isinstance(tensor, Parameter) or id(tensor) in self._strangers:
             return known
         for place in self._slots:
-            for weight, held in self.of(place):
-                if held is not weight.parameter and isinstance(held, Parameter) and id(held) not in self._by_id:
-                    for stale in weight.stand_ins:
-                        del self._by_id[stale]
-                    weight.stand_ins, self._by_id[id(held)] = {id(held): held}, weight
+            self.of(place)
         if id(tensor) not in self._by_id:
             self._strangers.add(id(tensor))
         return self._by_id.get(id(tensor))
@@ -102,6 +106,10 @@ class Sources:
         gauge, call = self._scene.gauge, self.call(weight)
         known = gauge.find(tensor)
         return known if known and known.call is call else gauge.value(call, 0, tensor, measured=False)
+
+    def edge_to(self, weight: Weight) -> Value:
+        """For an input that has no row."""
+        return self.call(weight).outputs[0]
 
     def buffers(self, place: Place) -> list[tuple[Value, Tensor]]:
         """A buffer's own row shows it as it was first read."""

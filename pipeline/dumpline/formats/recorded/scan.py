@@ -16,11 +16,13 @@ from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import decode, digest
-from dumpline.model.spans import Spans, describe
+from dumpline.model.spans import Spans, describe, to_numbers
 from dumpline.model.verdict import Problem
 
-MAX_STATUS_BYTES = 4 << 20
+MAX_STATUS_BYTES = 1 << 20
+MAX_ABSENT = 1_000_000
 _OWN_STEP = re.compile(r"step_\d+\.graph_\d+\.safetensors", re.ASCII)
+_IN_RANK = re.compile(r".*/rank_\d+/steps_(?:0|\d+000)/step_\d+\.safetensors", re.ASCII | re.DOTALL)
 
 _File = tuple[str, int, int]
 
@@ -33,14 +35,14 @@ def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Li
         for folder, listing in listings.items()
         if layout.SHELF.fullmatch(posixpath.basename(folder))
         and posixpath.dirname(folder) not in folders
-        and any(_OWN_STEP.fullmatch(name) for name, _, _ in listing.files)
+        and any(_OWN_STEP.fullmatch(name) or _IN_RANK.fullmatch(f"{folder}/{name}") for name, _, _ in listing.files)
     }
     return _Recording(source, memo, path, listings, sorted(folders)) if folders else None
 
 
 def refuse_one_file(path: str) -> None:
     """A step's file holds statistics, which must not be taken for a plain file's values."""
-    if _OWN_STEP.fullmatch(posixpath.basename(path)):
+    if _OWN_STEP.fullmatch(posixpath.basename(path)) or _IN_RANK.fullmatch(path):
         folder = posixpath.dirname(posixpath.dirname(path))
         raise DumpNotFound(f"{path} is one step of a recording, and cannot be read alone. Name its folder: {folder}")
 
@@ -149,7 +151,8 @@ def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[li
     steps = []
     for step, (head, graph) in heads.items():
         files, used = [head, *values.get(step, ())], {graph: graphs[graph]} if graph in graphs else {}
-        steps.append(FoundStep(step, digest(repr((files, used))), head[0], partial(_parts, files, used), whole=True))
+        location = f"{folder}/step_{step}"
+        steps.append(FoundStep(step, digest(repr((files, used))), location, partial(_parts, files, used), whole=True))
     return steps, problems
 
 
@@ -162,10 +165,20 @@ def _account(found: FoundRank, status: Status) -> None:
     """Holds the steps that are there against those that were due."""
     path, present = f"{found.location}/{STATUS}", [each.step for each in found.steps]
     explained = [(gap.first, gap.last) for gap in status.gaps]
-    for gap in status.gaps:
-        found.problems.append(Problem(path, f"lacks {describe('step', [(gap.first, gap.last)])}: {gap.reason}"))
+
+    def lacks(spans: Spans, reason: str) -> None:
+        """It is no problem for a run that took those steps while they were there."""
+        found.problems.append(problem := Problem(path, reason))
+        if (
+            sum(max(0, last - first + 1) for first, last in spans) + sum(map(len, found.absences.values()))
+            <= MAX_ABSENT
+        ):
+            found.absences[problem] = [f"{found.location}/{layout.shelf_of(n)}/step_{n}" for n in to_numbers(spans)]
+
+    for gap, span in zip(status.gaps, explained, strict=True):
+        lacks([span], f"lacks {describe('step', [span])}: {gap.reason}")
     if lost := _without(status.steps, [*explained, *((each, each) for each in present)]):
-        found.problems.append(Problem(path, f"lists {describe('step', lost)}, of which no file is there"))
+        lacks(lost, f"lists {describe('step', lost)}, of which no file is there")
     if not status.closed:
         where = f"after step {present[-1]}" if present else "before its first step"
         found.problems.append(Problem(path, f"was not closed {where}. Was the job killed, or is it still running?"))

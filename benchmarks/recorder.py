@@ -1,0 +1,45 @@
+"""A recorded training step against a plain one, beside msprobe."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import Row, at_most, note
+
+JOB = Path(__file__).with_name("recorder_job.py")
+MODES = {
+    "module": ("Module statistics", 1.15),
+    "operator": ("Operator statistics", 1.6),
+    "tensors": ("Full module tensors", 2.5),
+    "unselected": ("A step that isn't selected", 1.02),
+}
+
+
+def run() -> Iterator[Row]:
+    msprobe = shutil.which("msprobe", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    if not msprobe:
+        note("msprobe is not on PATH, and is left out: pip install torch==2.13.0 mindstudio-probe==26.2.0")
+    for threads in (1, 2):
+        ours = _ratios(sys.executable, threads, "dumpline", *MODES)
+        for mode, (what, target) in MODES.items():
+            if msprobe and mode != "unselected":
+                theirs = _ratios(Path(msprobe).with_name("python"), threads, "msprobe", mode)
+                what += f" (msprobe: {theirs[mode]:.2f}x)"
+            yield at_most(f"{what}, on {threads} thread{'s' * (threads > 1)}", ours[mode], target)
+
+
+def _ratios(python: object, threads: int, tool: str, *modes: str) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = map(str, (python, "-P", JOB, f"{folder}/dump", threads, tool, *modes))
+        output = subprocess.run([*command], check=True, stdout=subprocess.PIPE, text=True).stdout
+    found = json.loads(next(line for line in reversed(output.splitlines()) if line.startswith("{")))
+    medians = {mode: statistics.median(times) for mode, times in found["times"].items()}
+    if tool == "dumpline":
+        note(f"{found['parameters']:,} parameters; a plain step takes {medians['plain'] * 1e3:.0f} ms")
+    return {mode: medians[mode] / medians["plain"] for mode in modes}
