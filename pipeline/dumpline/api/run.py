@@ -37,6 +37,9 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self._store.blobs.url}>"
 
+    def _repr_html_(self) -> str:
+        return self._html(whole_page=False)
+
     @property
     def name(self) -> str:
         return self._entry.name
@@ -154,6 +157,10 @@ class Run:
 
         return handler_of(self._read(lambda snapshot: graphs_of(snapshot, rank)))
 
+    def report(self) -> str:
+        """One page of HTML, under 2 MB, with the verdict, a heat map and key histories. It needs no network."""
+        return self._html(whole_page=True)
+
     def export(self, file: "Location | BinaryIO", *, table: str = "tensors", format: str | None = None) -> int:
         """Writes `tensors`, `hits`, `findings` or `nodes` to a path or a binary file, and returns the number of rows.
 
@@ -182,6 +189,11 @@ class Run:
     def delete(self) -> None:
         """Removes the run from its store. The dump itself is not touched."""
         delete_run(self._store, self._entry)
+
+    def _html(self, *, whole_page: bool) -> str:
+        from dumpline.report.page import render
+
+        return self._read(lambda snapshot: render(snapshot, self.verdict, whole_page=whole_page))
 
     def _read(self, read: Callable[[Snapshot], T]) -> T:
         return consistently(self._store.blobs, Keys(self._entry.id), read)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from dumpline.model.phrases import non_finite_of, type_of
+
 Row = Mapping[str, Any]
 
 HEADER = ("type", "min", "max", "mean", "non-finite")
 SPARK_WIDTH = 60
 _BLOCKS = "▁▂▃▄▅▆▇█"
-_KINDS = (("nan", "NaN"), ("pos_inf", "+Inf"), ("neg_inf", "-Inf"))
 
 
 def cells_of(row: Row) -> list[object]:
@@ -16,21 +17,8 @@ def cells_of(row: Row) -> list[object]:
     return [type_of(row["dtype"], row["shape"]), row["min"], row["max"], row["mean"], non_finite_of(row)]
 
 
-def type_of(dtype: str | None, shape: Sequence[int] | None) -> str:
-    return f"{dtype}[{','.join(map(str, shape or ()))}]" if dtype else "not dumped"
-
-
 def tensor_of(row: Row) -> str:
     return f"{row['side']} {row['slot']}" + (f" #{row['occurrence'] + 1}" if row["occurrence"] else "")
-
-
-def non_finite_of(row: Row) -> str:
-    """A source that gives no counts may still show which kinds are there."""
-    return ", ".join(
-        f"{count:,} {word}" if (count := row[f"{kind}_count"]) else word
-        for kind, word in _KINDS
-        if row[f"{kind}_count"] or row.get(f"has_{kind}")
-    )
 
 
 def sparkline(values: Sequence[float | None], spoilt: Sequence[bool]) -> str:

@@ -9,6 +9,7 @@ from dumpline.cli import statistics
 from dumpline.cli.options import Json, Offset, Rank, RunName, Step, Store
 from dumpline.cli.output import cell_of, counted, say, say_json_rows, say_table
 from dumpline.cli.statistics import Row
+from dumpline.model.phrases import non_finite_of, type_of
 from dumpline.model.spans import describe, to_spans
 
 SHOWN_ROWS = 50
@@ -105,18 +106,18 @@ def history(
             say(f"\nAll ranks, {tensor}: {rows[0]['dtype']}")
             _say_rollup(rows)
         else:
-            say(f"\nRank {number}, {tensor}: {statistics.type_of(rows[0]['dtype'], rows[0]['shape'])}")
+            say(f"\nRank {number}, {tensor}: {type_of(rows[0]['dtype'], rows[0]['shape'])}")
             _say_series(rows)
     if hidden := len(listed[SHOWN_SERIES:]):
         say(f"\n{counted(hidden, 'more tensor')}: use --rank, --rollup or --json.")
 
 
 def _say_series(rows: list[Row]) -> None:
-    spoilt = [bool(statistics.non_finite_of(row)) for row in rows]
+    spoilt = [bool(non_finite_of(row)) for row in rows]
     _say_sparklines(rows, ("max", "mean", "min"), spoilt)
     shown = _landmarks(rows, [bad or bool(row["hits"]) for bad, row in zip(spoilt, rows, strict=True)])
     columns = ("step", "min", "max", "mean", "std", "zero_count")
-    cells = ([*map(row.get, columns), statistics.non_finite_of(row), ", ".join(row["hits"])] for row in shown)
+    cells = ([*map(row.get, columns), non_finite_of(row), ", ".join(row["hits"])] for row in shown)
     say_table((*columns[:-1], "zeros", "non-finite", "hits" * any(row["hits"] for row in rows)), cells, indent="  ")
     _say_omitted(shown, rows)
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dumpline.cli.output import cell_of, counted, say, say_json, say_table
-from dumpline.cli.statistics import tensor_of, type_of
+from dumpline.cli.statistics import tensor_of
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import type_of
 from dumpline.query.difference import MAX_ELEMENTS
 from dumpline.query.selection import select
 from dumpline.query.values import Value

@@ -1,0 +1,62 @@
+"""The histories that tell a run's story: its findings' nodes, what the first of them read, and the loss."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
+
+from dumpline.errors import BadArgument, NodeNotFound
+from dumpline.model.verdict import Verdict
+from dumpline.query.history import history_of
+from dumpline.query.objects import read_rows
+from dumpline.results.snapshot import Snapshot
+
+MAX_HISTORIES, MAX_INPUTS, POINTS = 8, 3, 242
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    title: str
+    node: str
+    rows: list[dict[str, Any]]
+    """The rollup of one of its tensors."""
+
+
+def key_histories(snapshot: Snapshot, verdict: Verdict) -> list[History]:
+    histories: dict[str, History] = {}
+    for title, node, slot in _wanted(snapshot, verdict):
+        if node not in histories and len(histories) < MAX_HISTORIES:
+            with contextlib.suppress(NodeNotFound, BadArgument):  # a finding can name what was not dumped
+                rows = history_of(snapshot, node, None, rollup=True, points=POINTS).to_pylist()
+                tensors = [
+                    (row["side"] != "output", row["slot"] != slot, row["slot"], row["occurrence"]) for row in rows
+                ]
+                chosen = min(tensors)
+                histories[node] = History(
+                    title, node, [row for row, at in zip(rows, tensors, strict=True) if at == chosen]
+                )
+    return list(histories.values())
+
+
+def _wanted(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, str, int]]:
+    serious = [each for each in verdict.findings if each.severity != "note"]
+    for first in serious[:1]:
+        evidence = first.evidence
+        yield f"The {first.severity}", first.node, (evidence.get("tensor") or evidence).get("slot") or 0
+        for each in [each for each in evidence.get("inputs") or () if each["node"]][:MAX_INPUTS]:
+            yield f"Its input {each['slot']}", each["node"], 0
+    if loss := _loss(snapshot):
+        yield "The loss, or the forward pass's last scalar", loss, 0
+    for each in serious[1:]:
+        yield f"Another {each.severity}", each.node, 0
+
+
+def _loss(snapshot: Snapshot) -> str | None:
+    for entry in (each for each in snapshot.rank_steps() if each.rows):
+        rows = read_rows(snapshot.blobs, snapshot.keys, entry, ["node", "role", "side", "count", "dtype"])
+        scalar = (pc.field("count") == 1) & (pc.field("role") == "activation") & (pc.field("side") == "output")
+        names = rows.filter(scalar & pc.match_substring(pc.field("dtype"), "float"))["node"]
+        return str(names[-1].as_py()) if len(names) else None
+    return None

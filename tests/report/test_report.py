@@ -1,0 +1,88 @@
+"""The report, and a run in a notebook."""
+
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+import dumpline
+from dumpline.model.verdict import Problem
+from dumpline.query.overview import HeatMap
+from dumpline.report import charts, page
+from tests import shell
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_command_writes_the_verdict_chain_heat_map_and_histories_with_nothing_to_fetch(tmp_path):
+    dumpline.analyze(shell.EXAMPLE, store=tmp_path / "store")
+    shell.dumpline("report", "sensors", "--store", "store", cwd=tmp_path)
+    html = (tmp_path / "sensors.html").read_text()
+    found = Page(html)
+    assert "RealDiv produced 8 NaN in 32 values" in found.text and "/demo/train.py:54" in found.text
+    chain = re.findall(r"<li><code>.*?(\w+)-op0</code>", html)
+    assert chain == ["RealDiv", "MatMul", "BiasAdd", "SoftmaxCrossEntropyWithLogits", "ReduceMean"]
+    cells = {each["x"]: each["class"] for tag, each in found.tags if tag == "rect" and "x" in each}
+    assert cells == {"0": "clean", "1": "clean", "2": "fault", "3": "many"}
+    assert sum(each.get("class") == "plot" for _, each in found.tags) == 4
+    assert not [tag for tag, each in found.tags if tag in ("script", "link") or {"src", "href"} & each.keys()]
+    assert "url(" not in html
+
+
+def test_names_from_a_dump_stay_text_in_a_report_and_a_notebook(tmp_path):
+    np.savez(tmp_path / "step_0.npz", **{HOSTILE: np.float32([np.nan])})
+    run = dumpline.analyze(tmp_path / "step_0.npz", run=HOSTILE, store=tmp_path / "store")
+    for html in (run.report(), run._repr_html_()):
+        assert Page(html).text.count(HOSTILE) >= 3 and "<img" not in html
+    assert "<body" not in run._repr_html_()
+
+
+def test_a_run_with_no_tensors_still_has_a_report(tmp_path):
+    (tmp_path / "x.npy").write_bytes(b"")
+    text = Page(dumpline.analyze(tmp_path, store=tmp_path / ".store").report()).text
+    assert "incomplete" in text and "x.npy is empty" in text
+
+
+def test_the_largest_report_is_under_two_megabytes(tmp_path, monkeypatch):
+    run, text, size = dumpline.analyze(shell.EXAMPLE, store=tmp_path), '"' * 100_000, page.MAX_BINS
+    first = run.verdict.findings[0]
+    evidence = {name: [first.evidence[name][0] | {"node": text}] * 12 for name in ("inputs", "chain")}
+    finding = replace(first, node=text, source=text, summary=text, evidence=first.evidence | evidence)
+    verdict = replace(
+        run.verdict, findings=[finding] * 300, problems=[Problem(text, text)] * 2_000, caveats=[text] * 99
+    )
+    heat = HeatMap([(0, 9)] * 30, [(0, 9)] * (size // 30), *[[10**9] * size] * 5, [0] * size, [0] * size)
+    history = run._read(lambda snapshot: page.key_histories(snapshot, run.verdict))[0]
+    rows = [history.rows[2] | {"step": at, "max_high": None if at % 2 else at} for at in range(242)]
+    monkeypatch.setattr(page, "heat_map_of", lambda *_: heat)
+    monkeypatch.setattr(page, "key_histories", lambda *_: [replace(history, node=text, rows=rows)] * 8)
+    assert 500_000 < len(page.render(None, verdict, whole_page=True).encode()) < 2_000_000
+
+
+@pytest.mark.parametrize(
+    "values", [[1.0], [2.0, 2.0], [1e-30, 1.0, 1e308], [-1.7e308, 1.7e308], [0.0, None, 5e-324, 1]]
+)
+def test_a_plot_stays_in_its_box_whatever_the_values(values):
+    names = ("min_low", "max_high", "mean_mean")
+    rows = [
+        {"step": at, "non_finite_ranks": each is None, **dict.fromkeys(names, each)} for at, each in enumerate(values)
+    ]
+    plot = charts.plot_of(rows)
+    points = np.array([point.split(",") for line in plot.means for point in line.split()], float)
+    assert ((points >= 0) & (points <= [charts.WIDTH, charts.HEIGHT])).all()
+    assert (len(plot.means), len(plot.spoilt)) == (1 + values.count(None), values.count(None))
