@@ -15,7 +15,7 @@ import xxhash
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.read_ahead import ReadAhead
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import BadFile, MissingObject, StoreError
+from dumpline.errors import DumplineError, MissingObject, StoreError
 
 CHUNK_BYTES = 1 << 20
 
@@ -33,8 +33,8 @@ class PackIndex:
     """The XXH3 of the whole pack."""
 
 
-class Pruned(BadFile):
-    """The file's pack was dropped on purpose."""
+class Pruned(DumplineError):
+    """The file's pack was dropped on purpose. It is no BadFile, which a reader would record as its result."""
 
 
 def pruned_key(key: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from dumpline.blobs.packs import Pruned
 from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job, Stage
@@ -98,6 +99,8 @@ class Runner:
         store, keys = self._context.store, Keys(job.run)
         try:
             return STAGES[job.stage](self._context, job)
+        except Pruned:
+            return []  # it is a repeat: files are pruned only once their results are in
         except (MissingObject, RunNotFound):
             if store.was_deleted(keys):
                 store.sweep(keys)  # of what jobs wrote after the delete

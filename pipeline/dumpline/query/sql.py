@@ -38,6 +38,8 @@ def run_sql(store: Store, query: str, runs: Sequence[str] | None, take: Callable
         import duckdb
     except ImportError:
         raise DumplineError("SQL needs DuckDB, which is Dumpline's sql extra. Run: pip install duckdb") from None
+    if not query.strip():
+        raise BadArgument("The query is empty.")
     for name in runs or ():
         store.find(name)
     moving: set[str] = set()

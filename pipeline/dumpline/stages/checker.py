@@ -20,6 +20,7 @@ from dumpline.results.records import RankStep
 from dumpline.results.snapshot import Snapshot
 from dumpline.stages import rereading
 from dumpline.stages.context import Context
+from dumpline.submit.jobs import checks_of
 from dumpline.watchpoints.checking import COLUMNS, check_ranks, check_tensors
 from dumpline.watchpoints.folding import History, check_history
 from dumpline.watchpoints.hits import Results, merged
@@ -57,7 +58,10 @@ class Checker:
                     previous = self._table(earlier, raw)
                     before = stack.enter_context(self._rereader(earlier, previous))
                 results.append(check_change(changes, table, previous, now.read, before.read))
-            return self._stored(check, merged(results), now.lost or before.lost)
+            lost, snapshot = now.lost or before.lost, self._snapshot
+            if lost and check not in checks_of(Snapshot(snapshot.blobs, snapshot.keys), self._job):
+                return check  # another try at this job gave its result, and the files may since have been pruned
+            return self._stored(check, merged(results), lost)
 
     def _ranks(self, check: Check) -> Check:
         def selected(table: pa.Table) -> pa.Table:

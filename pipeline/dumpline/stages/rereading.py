@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from dumpline.blobs.packs import Pruned
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short, problem_of
@@ -64,7 +65,7 @@ class Rereader:
             if xxhash.xxh3_64_intdigest(_hashed(tensor.dtype, tensor.values)) != fingerprints[row]:
                 raise BadFile(_CHANGED)
             return tensor
-        except (BadFile, OSError) as error:
+        except (BadFile, OSError, Pruned) as error:
             raise self._noted(path, error) from None
 
     def close(self) -> None:
@@ -109,11 +110,11 @@ class Rereader:
                 yield chunk
             if state.intdigest() != fingerprint:
                 raise BadFile(_CHANGED)
-        except (BadFile, OSError) as error:
+        except (BadFile, OSError, Pruned) as error:
             raise self._noted(path, error) from None
 
-    def _noted(self, path: str, error: BadFile | OSError) -> BadFile:
-        self.lost = self.lost or problem_of(path, error)
+    def _noted(self, path: str, error: BadFile | OSError | Pruned) -> BadFile:
+        self.lost = self.lost or problem_of(path, BadFile(str(error)) if isinstance(error, Pruned) else error)
         return BadFile(str(error))
 
 
