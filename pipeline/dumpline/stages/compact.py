@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pyarrow as pa
+
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
@@ -22,6 +24,7 @@ def compact(context: Context, job: Job) -> list[Job]:
 
     if compacted := consistently(context.store.blobs, Keys(job.run), build):
         inbox.post(context.store.blobs, Keys(job.run), Outcome(compacted=compacted))
+    pa.default_memory_pool().release_unused()  # or the process would stay as large as this job made it
     return [Job(job.run, "diagnose")] * bool(compacted)
 
 

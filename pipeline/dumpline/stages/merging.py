@@ -19,7 +19,7 @@ from dumpline.results.tiling import Built, Kind, Lane, Tile
 from dumpline.stages import tiling
 
 LEAF_ROWS = 8_192
-"""A leaf ends with the key that takes it past this many."""
+"""A leaf ends with the key that takes it past this many. Small tiles, of which a merge holds many, have half."""
 Ids = NDArray[np.int64]
 
 
@@ -39,7 +39,8 @@ def build_tile(snapshot: Snapshot, lane: Lane, plan: Tile) -> Built:
         table = pa.concat_tables(names)
         return np.bincount(_ids(table, keys), table["rows"].to_numpy(), len(keys)).astype(np.int64)
 
-    bounds = _cuts(sizes(loose_names + input_names), LEAF_ROWS)
+    counts = sizes(loose_names + input_names)
+    bounds = _cuts(counts, LEAF_ROWS // (2 if counts.sum() <= tiling.BUILD_ROWS else 1))
     loose.sort_by(keys, sizes(loose_names), bounds)
     sources: list[_Loose | _Sorted] = [loose]
     sources += [_Sorted(each, names, keys) for each, names in zip(inputs, input_names, strict=True)]
@@ -114,13 +115,14 @@ class _Sorted:
 
     def __init__(self, stored: Stored, names: pa.Table, keys: pa.Array) -> None:
         self._stored, self._keys, self._ids = stored, keys, _ids(names, keys)
-        self._leaves = list(zip(names["leaf"].to_pylist(), names["digest"].to_pylist(), strict=True))
-        self._held: tuple[tuple[int, str], pa.Table, Ids] | None = None
+        self._leaves = names["leaf"].to_numpy()
+        self._digests = dict(zip(self._leaves.tolist(), names["digest"].to_pylist(), strict=True))
+        self._held: tuple[int, pa.Table, Ids] | None = None
 
     def between(self, low: int, high: int) -> Iterator[tuple[pa.Table, Ids]]:
-        for leaf in dict.fromkeys(self._leaves[slice(*np.searchsorted(self._ids, [low, high]))]):
+        for leaf in dict.fromkeys(self._leaves[slice(*np.searchsorted(self._ids, [low, high]))].tolist()):
             if self._held is None or self._held[0] != leaf:
-                table = self._stored.leaf(*leaf)
+                table = self._stored.leaf(leaf, self._digests[leaf])
                 self._held = leaf, table, _ids(table, self._keys)
             _, table, ids = self._held
             start, end = np.searchsorted(ids, [low, high])

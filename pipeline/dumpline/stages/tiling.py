@@ -135,11 +135,12 @@ class Tiler:
                     break
                 cells, rows = cells + each.cells[name], rows + each.rows[name]
             if done:
-                due = cells > FEW_CELLS or lane.kind == "rollup" or bool(lane.tiles or lane.planned)
+                peers = self._lanes.values() if lane.kind == "rollup" else [lane]
+                due = cells > FEW_CELLS or any(each.tiles or each.planned for each in peers)
             else:
                 old = bisect.bisect_right(outlook.firsts, first) <= len(outlook.firsts) - LIVE_PAGES
                 due = not outlook.finished and cells > 0 and (old or cells >= LIVE_CELLS)
-            if first <= last and (due or rows >= BUILD_ROWS):
+            if first <= last and (due or (rows >= BUILD_ROWS and not outlook.finished)):
                 yield first, last
 
     def _merges(self, lane: Lane, outlook: Outlook) -> Iterator[tuple[int, int]]:
