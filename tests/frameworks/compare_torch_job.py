@@ -27,7 +27,7 @@ class Block(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.norm, self.mix = nn.LayerNorm(16), nn.Linear(16, 48, bias=False)
+        self.norm, self.mix = nn.LayerNorm(16), nn.Linear(16, 48)
         self.up, self.gate, self.down = nn.Linear(16, 32), Gate(), nn.Linear(32, 16)
         self.drop = nn.Dropout(0.1)
 
@@ -58,7 +58,7 @@ def train(path, tool, level, data, variants):
     torch.set_num_threads(1)
     torch.manual_seed(int("seed" in variants))
     net, batches = Net(variants), torch.randint(20, (STEPS, 2, 2, 8, 6), generator=torch.Generator().manual_seed(5))
-    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-3)
+    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-3, betas=(0.8 if "beta" in variants else 0.9, 0.999))
     debugger, recording = None, contextlib.nullcontext()
     if tool == "msprobe":
         from msprobe.pytorch import PrecisionDebugger

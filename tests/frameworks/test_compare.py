@@ -18,6 +18,7 @@ CONSTANT_AT = {
     "msprobe-mix-statistics": "Tensor.__mul__.4.forward",
 }
 FORGETFUL = "recorder-module-tensor-checkpoint_forgetful"
+BETA = "recorder-module-tensor-reentrant_beta"
 ways = pytest.mark.parametrize("way", CONSTANT_AT)
 
 
@@ -25,7 +26,7 @@ ways = pytest.mark.parametrize("way", CONSTANT_AT)
 def run():
     cases = [f"{way}-{variant}" for way in CONSTANT_AT for variant in VARIANTS]
     with tempfile.TemporaryDirectory() as folder:  # MindSpore refuses a dot in the path
-        commands = [[MINDSPORE_JOB, folder, *MINDSPORE_VARIANTS], [TORCH_JOB, folder, *cases, FORGETFUL]]
+        commands = [[MINDSPORE_JOB, folder, *MINDSPORE_VARIANTS], [TORCH_JOB, folder, *cases, FORGETFUL, BETA]]
         jobs = [subprocess.Popen([sys.executable, *each], cwd=folder, stdout=subprocess.DEVNULL) for each in commands]
         assert [job.wait() for job in jobs] == [0, 0]
         yield lambda case: dumpline.analyze(Path(folder, case), store=Path(folder, "store"), concurrency=1)
@@ -80,6 +81,14 @@ def test_checkpointing_a_shared_layer_makes_no_difference(run, way, variant):
 def test_a_checkpoint_that_draws_another_dropout_mask_is_a_difference(run):
     first = dumpline.compare(run("recorder-module-tensor-base"), run(FORGETFUL)).first
     assert (first.step, first.node) == (0, "Gradients/shared.drop/DropoutBackward-op1")
+
+
+def test_adams_steps_on_rounding_error_are_noise_but_another_beta_is_not(run):
+    base = run("recorder-module-tensor-base")
+    rows = dumpline.compare(base, run("recorder-module-tensor-reentrant"), step=1).growth.to_pylist()
+    assert "Optimizer/first.mix.bias/AdamW-op0" in {row["node"] for row in rows if row["agreement"] == "noise"}
+    first = dumpline.compare(base, run(BETA)).first
+    assert (first.kind, first.step, first.node) == ("operator", 1, "Optimizer/embed.weight/AdamW-op0")
 
 
 @ways

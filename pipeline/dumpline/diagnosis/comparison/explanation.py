@@ -98,9 +98,12 @@ class Explainer:
             return self._at("input", meeting, result, f"{name} probably began with other weights: {doubt}")
         seen = [each.pair.agreement for each in meeting.readings if each.pair]
         inputs = "equal inputs" if set(seen) == {"identical"} else "inputs that agree"
-        if not seen or any(not each.pair and each.ours.role != "constant" for each in meeting.readings):
+        known = ("constant", "weight") if call.role == "optimizer" else ("constant",)  # its weight has just been used
+        if not seen or any(not each.pair and each.ours.role not in known for each in meeting.readings):
             inputs = "inputs that were not all dumped, though every earlier tensor agrees"
-        elif any(not each.pair and each.ours.literal is None for each in meeting.readings):
+        elif any(
+            not each.pair and each.ours.role == "constant" and each.ours.literal is None for each in meeting.readings
+        ):
             inputs += ", apart from a constant that was not dumped"
         summary = f"{name} has {inputs}, and its output {self._how(result)}{self._attributes(meeting)}"
         return self._at("operator", meeting, result, summary)

@@ -34,6 +34,8 @@ class Drift:
     rounding: float = 0.0
     """That of the coarsest type in which the runs have rounded differently."""
     worst: float = 0.0
+    noisy: set[str] = field(default_factory=set)
+    """The weights that an optimizer has moved by rounding error."""
     onset: "tuple[tuple[int, float], Departure] | None" = None
     """The latest place at which the error jumped while staying within the tolerance, and when."""
 

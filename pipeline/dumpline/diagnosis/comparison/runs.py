@@ -110,7 +110,7 @@ class _Comparing:
                 "which can miss a change in a few elements or in their order"
             )
         if self._noise:
-            yield f"{self._noise:,} pairs differ, but are so small beside their like that they count as rounding noise"
+            yield f"{self._noise:,} pairs differ only by rounding noise, or by what an optimizer made of it"
 
     def _walk(self, a: Side, b: Side, searching: bool) -> Walk:
         judge = Judge(a, b, self._drifts.setdefault(a.entry.rank, Drift()), self._options)

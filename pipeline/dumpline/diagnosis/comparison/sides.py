@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dumpline import kernel
 from dumpline.diagnosis.comparison.calls import Call, calls_of
 from dumpline.diagnosis.comparison.distance import peak
 from dumpline.diagnosis.comparison.edges import connect
@@ -26,7 +27,7 @@ from dumpline.results.records import RankStep
 from dumpline.results.segments import SCHEMA, has_values
 from dumpline.results.snapshot import Snapshot
 
-_COLUMNS = [name for name in SCHEMA.names if name not in ("rank", "step", "histogram_counts")]
+_COLUMNS = [name for name in SCHEMA.names if name not in ("rank", "step")]
 
 
 class Side:
@@ -47,7 +48,7 @@ class Side:
         """With `measured` if the kernel gave the statistics, and `kept` if the dump holds the values."""
         table = self.table.append_column("kept", pa.array(has_values(self.table)))
         table = table.append_column("measured", table["histogram_bins"].is_valid())
-        rows: list[Row] = table.drop_columns("histogram_bins").to_pylist()
+        rows: list[Row] = table.drop_columns(["histogram_bins", "histogram_counts"]).to_pylist()
         earlier: Counter[tuple[str, str]] = Counter()
         for row in rows:
             row["repeat"] = earlier[row["path"], row["node"]]
@@ -69,6 +70,12 @@ class Side:
                 peaks.setdefault(row["role"], []).append(size)
         sizes = {role: statistics.median(each) for role, each in peaks.items()}
         return sizes | dict.fromkeys(STATE_ROLES, sizes.get("gradient", 0.0))
+
+    def share_below(self, row: Row, bound: float) -> float:
+        """Of the elements that are not zero, by the histogram."""
+        codes, counts = (self.table[f"histogram_{name}"][row["order"]].as_py() or [] for name in ("bins", "counts"))
+        sizes = [(max(-each.low, each.high), each.count) for each in kernel.bins(codes, counts) if each.low]
+        return sum(count for size, count in sizes if size <= bound) / (sum(count for _, count in sizes) or 1)
 
     def values(self, row: Row) -> Iterator[NDArray[Any]]:
         """Flat blocks. Raises ValuesUnavailable."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from dumpline.diagnosis.comparison.alignment import Partners, maker
+from dumpline.diagnosis.comparison.amplification import excuse_noisy_weights
 from dumpline.diagnosis.comparison.answer import Departure
 from dumpline.diagnosis.comparison.calls import Call, Input
 from dumpline.diagnosis.comparison.explanation import Explainer, Meeting, Reading
@@ -74,6 +75,8 @@ class Walk:
                 self._met.add(source)
                 givens += self._outputs(source, self._partners[source])
         meeting = Meeting(call, other, readings, self._outputs(call, other))
+        read = [(each.ours.name, each.pair) for each in readings if each.pair]
+        excuse_noisy_weights(judge, meeting, read + [(pair.a["node"], pair) for pair in givens])
         self._excuse(meeting)
 
         if self._searching and not self.first:
@@ -109,12 +112,13 @@ class Walk:
                     pairs[-1].agreement = "skipped"
         return pairs
 
-    @staticmethod
-    def _excuse(meeting: Meeting) -> None:
-        """Where the results agree, inputs may differ: a type's code, swapped operands, a transposed weight."""
+    def _excuse(self, meeting: Meeting) -> None:
+        """Where the results agree, inputs may differ: a type's code, swapped operands, a transposed copy."""
         results = {pair.agreement for pair in meeting.outputs} - {"skipped"}
         for reading in meeting.readings if results and "different" not in results else ():
-            if (pair := reading.pair) and pair.agreement == "different":
+            source = reading.ours.origin
+            itself = source and source.parameter and self._partners.get(source, False) is reading.theirs.origin
+            if (pair := reading.pair) and pair.agreement == "different" and not itself:
                 numbers = all(is_float(row["dtype"]) and row["count"] == 1 for row in (pair.a, pair.b))
                 if results == {"identical"} or not (numbers and reading.ours.role == reading.theirs.role == "constant"):
                     pair.agreement = "skipped"
