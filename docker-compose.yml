@@ -1,4 +1,4 @@
-# Redis, an S3 server and workers on one machine. See docs/deploy.md.
+# Redis, an S3 server, workers and the HTTP server on one machine. See docs/deploy.md.
 #   docker compose up --detach --scale worker=4
 name: dumpline
 
@@ -6,7 +6,7 @@ x-dumpline: &dumpline
   build:
     context: .
     dockerfile: deploy/Dockerfile
-  environment:
+  environment: &environment
     DUMPLINE_BROKER: redis://:${REDIS_PASSWORD:-dumpline-local}@redis:6379/0
     DUMPLINE_STORE: s3://dumpline
     DUMPLINE_CONCURRENCY: ${WORKER_CONCURRENCY:-2}
@@ -98,6 +98,30 @@ services:
       interval: 15s
       start_period: 60s
     stop_grace_period: 2m
+    restart: unless-stopped
+
+  server:
+    <<: *dumpline
+    command: [dumpline, serve, --host, 0.0.0.0, --port, "8470"]
+    environment:
+      <<: *environment
+      DUMPLINE_TOKEN: ${SERVER_TOKEN:-dumpline-local-token}
+      # The default token is public, so this is what keeps other sites' pages out.
+      DUMPLINE_ALLOWED_HOSTS: ${SERVER_HOSTS:-localhost}
+    ports: ["127.0.0.1:${SERVER_PORT:-8470}:8470"]
+    depends_on:
+      redis: {condition: service_healthy}
+      bucket: {condition: service_completed_successfully}
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - |
+          from urllib.request import urlopen
+          urlopen("http://127.0.0.1:8470/api/v1/health")
+      interval: 15s
+      start_period: 60s
     restart: unless-stopped
 
 volumes:

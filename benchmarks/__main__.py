@@ -6,7 +6,18 @@ import sys
 
 import dumpline
 
-NAMES = ("kernel", "startup", "analyze", "graphs", "cluster", "watchpoints", "queries", "recorder", "msprobe")
+NAMES = (
+    "kernel",
+    "startup",
+    "analyze",
+    "graphs",
+    "cluster",
+    "watchpoints",
+    "queries",
+    "serving",
+    "recorder",
+    "msprobe",
+)
 
 
 def main() -> int:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.cluster import Cluster, WorkerProcess, wait_for
@@ -35,7 +36,7 @@ class Container:
 
     def _local(self, text):
         text = re.sub(r"0\.0\.0\.0|(?<=@)redis(?=:)|(?<=http://)s3(?=:)", "127.0.0.1", text)
-        text = re.sub(r"\b(6379|9000|9464)\b", lambda port: str(self._ports[port[0]]), text)
+        text = re.sub(r"\b(6379|8470|9000|9464)\b", lambda port: str(self._ports[port[0]]), text)
         return str(self._folder) if text == "/data" else text
 
     def is_healthy(self):
@@ -48,8 +49,9 @@ class Container:
 def test_the_compose_files_own_commands_and_environment_process_a_dump(tmp_path, request, monkeypatch):
     for program in ("redis-server", "redis-cli", "minio", "curl"):
         find_program(program)
-    defined, ports = services("--env-file", "configs/compose.env"), {"6379": free_port(), "9000": free_port()}
-    assert defined.keys() == {"redis", "s3", "bucket", "worker"}
+    defined = services("--env-file", "configs/compose.env")
+    ports = {port: free_port() for port in ("6379", "8470", "9000")}
+    assert defined.keys() == {"redis", "s3", "bucket", "worker", "server"}
 
     def start(name, number=0):
         container = Container(defined[name], tmp_path / f"{name}-{number}", ports)
@@ -62,7 +64,8 @@ def test_the_compose_files_own_commands_and_environment_process_a_dump(tmp_path,
         bucket = start("bucket", number).running
         assert bucket.process.wait(60) == 0, bucket.output
     workers = [start("worker", number) for number in range(defined["worker"]["deploy"]["replicas"])]
-    wait_for(lambda: all(worker.is_healthy() for worker in workers), "the workers' health checks")
+    server = start("server")
+    wait_for(lambda: all(each.is_healthy() for each in [*workers, server]), "Dumpline's health checks")
 
     env, dump = workers[0].env, write_dump(tmp_path / "job")
     assert "change-me-redis" in env["DUMPLINE_BROKER"]
@@ -74,19 +77,38 @@ def test_the_compose_files_own_commands_and_environment_process_a_dump(tmp_path,
     push(cluster, dump, upload=True)
     assert_same_as_a_clean_run(cluster, dump)
 
-    redis.running.kill()
+    with httpx.Client(base_url=f"http://127.0.0.1:{ports['8470']}/api/v1", trust_env=False, timeout=60) as client:
+        assert client.get("/runs").status_code == 401
+        client.headers["Authorization"] = "Bearer change-me-server-token"
+        assert client.get("/runs", headers={"Host": "other.example"}).status_code == 403
+        status = client.get("/status")
+        assert len(status.json()["queues"]["workers"]) == 2
+        assert "change-me" not in status.text
+        assert client.get("/runs/job/values?tensor=b&step=4&rank=1&slice=7").json()["values"] == ["NaN"]
+        overflow = {"watchpoints": [{"condition": "tensor_overflow"}]}
+        assert client.post("/runs/job/watchpoints", json=overflow).status_code == 202
+        (hit,) = wait_for(lambda: client.get("/runs/job/hits").json()["items"], "the workers to check it")
+        assert (hit["rank"], hit["step"], hit["node"]) == (1, 4, "b")
+        cluster.wait_until_idle()
+
+        redis.running.kill()
+        refusal = client.delete("/runs/job/watchpoints?name=tensor_overflow")
+        assert (refusal.status_code, "change-me" in refusal.text) == (503, False)
+        assert not client.get("/runs/job").json()["progress"]["busy"]
     assert not workers[0].is_healthy()
-    assert workers[0].running.stop() == 0
+    assert workers[0].running.stop() == server.running.stop() == 0
 
 
 def test_compose_publishes_ports_on_loopback_only():
     published = [(port["host_ip"], port["target"]) for each in services().values() for port in each.get("ports", [])]
-    assert sorted(published) == [("127.0.0.1", 6379), ("127.0.0.1", 9000)]
+    assert sorted(published) == [("127.0.0.1", 6379), ("127.0.0.1", 8470), ("127.0.0.1", 9000)]
 
 
 def test_reading_in_place_mounts_the_source_root_at_its_own_path():
-    worker = services("-f", "deploy/compose.in-place.yml", DUMPS="/data/dumps", DUMPS_OWNER="1000:1000")["worker"]
+    merged = services("-f", "deploy/compose.in-place.yml", DUMPS="/data/dumps", DUMPS_OWNER="1000:1000")
+    worker, server = merged["worker"], merged["server"]
     (volume,) = worker["volumes"]
+    assert (server["volumes"], server["user"]) == ([volume], worker["user"])
     assert volume["source"] == volume["target"] == worker["environment"]["DUMPLINE_SOURCE_ROOTS"] == "/data/dumps"
     assert (volume["read_only"], worker["user"]) == (True, "1000:1000")
     with pytest.raises(subprocess.CalledProcessError):

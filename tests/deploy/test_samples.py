@@ -14,6 +14,7 @@ import yaml
 
 from dumpline.config.settings import Settings, load_settings
 from dumpline.model.jobs import Job
+from dumpline.server.app import bare_app
 from tests.cluster import Cluster, WorkerProcess, wait_for
 from tests.servers import find_program, free_port
 
@@ -21,6 +22,11 @@ ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
 MANIFESTS = sorted(DEPLOY.glob("kubernetes/*.yaml"))
 VALIDATE = [os.path.join(os.path.dirname(sys.executable), "kubernetes-validate"), "--strict"]
+
+
+def objects(*names):
+    texts = [(DEPLOY / f"kubernetes/{name}.yaml").read_text() for name in names]
+    return {each["kind"]: each for text in texts for each in yaml.safe_load_all(text)}
 
 
 def load(variables, monkeypatch):
@@ -44,20 +50,30 @@ def test_the_sample_settings_load_and_state_the_true_defaults(monkeypatch, endin
 
 def test_the_manifests_pass_a_strict_validation_that_a_misspelt_key_fails(tmp_path):
     done = subprocess.run([*VALIDATE, *MANIFESTS], capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("passed")) == (0, 5), done.stdout
+    assert (done.returncode, done.stdout.count("passed")) == (0, 7), done.stdout
     spoilt = tmp_path / "autoscaler.yaml"
     spoilt.write_text((DEPLOY / "kubernetes/autoscaler.yaml").read_text().replace("minReplicas", "minReplica"))
     assert subprocess.run([*VALIDATE, spoilt], capture_output=True).returncode != 0
 
 
 def test_the_manifests_give_a_worker_settings_that_load(monkeypatch):
-    found = {each["kind"]: each for path in MANIFESTS for each in yaml.safe_load_all(path.read_text())}
+    found = objects("redis", "workers")
     (container,) = found["Deployment"]["spec"]["template"]["spec"]["containers"]
     settings = load(
         found["ConfigMap"]["data"] | {each["name"]: each["value"] for each in container["env"]}, monkeypatch
     )
     assert settings.metrics_port == container["ports"][0]["containerPort"]
     assert f"@{found['Service']['metadata']['name']}:" in settings.broker
+
+
+def test_the_servers_manifest_probes_a_real_route_on_the_port_that_it_serves():
+    found = objects("server")
+    pod, service = found["Deployment"]["spec"]["template"], found["Service"]["spec"]
+    (container,) = pod["spec"]["containers"]
+    assert int(container["command"][-1]) == container["ports"][0]["containerPort"] == service["ports"][0]["port"]
+    assert service["selector"] == pod["metadata"]["labels"]
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert bare_app().openapi()["paths"][container[probe]["httpGet"]["path"]]["get"]["security"] == []
 
 
 def test_prometheus_loads_the_alerts_and_fires_one_on_a_real_workers_metrics(tmp_path, redis_url, request):

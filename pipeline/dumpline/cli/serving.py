@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 from typing import Annotated
 
 import typer
@@ -28,6 +29,8 @@ def serve(
         broker or os.environ.get("DUMPLINE_BROKER") or None,
         os.environ.get("DUMPLINE_TOKEN", "").strip() or None,
         os.environ.get("DUMPLINE_PATH_PREFIX", "").strip().rstrip("/"),
+        frozenset(os.environ.get("DUMPLINE_ALLOWED_HOSTS", "").lower().replace(",", " ").split()),
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has shut down
     with contextlib.suppress(KeyboardInterrupt):
         listening.serve(settings, host.strip("[]"), port, lambda url: say(f"Serving at {url}", err=True))

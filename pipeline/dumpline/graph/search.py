@@ -1,6 +1,7 @@
 """Selecting a graph's nodes by name, type, category and source line."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -16,6 +17,9 @@ from dumpline.graph.stacks import unpack_stack
 from dumpline.graph.text_index import TextIndex
 
 MAX_PATTERN = 1_000
+MAX_REGEX_SECONDS = 2.0
+"""Of processor time. Linear time is still minutes for a pattern with hundreds of optional parts."""
+_MAX_BATCH = 4_096
 
 _FILE_AND_LINE = re.compile(r"(.*):(\d{1,9})")
 
@@ -84,13 +88,21 @@ class Searcher:
 
         if len(regex) > MAX_PATTERN:
             raise BadArgument(f"The regular expression has {len(regex):,} characters. The limit is {MAX_PATTERN:,}.")
+        batches, done, began = [np.zeros(0, bool)], 0, time.thread_time()
         try:
-            matches = pc.match_substring_regex(self._names, regex)
+            while done < len(self._names):
+                if time.thread_time() - began > MAX_REGEX_SECONDS:
+                    raise BadArgument(
+                        f"The regular expression takes over {MAX_REGEX_SECONDS:g} seconds. Give a simpler one."
+                    )
+                names = self._names.slice(done, min(done + 16, _MAX_BATCH))
+                batches.append(pc.match_substring_regex(names, regex).to_numpy(zero_copy_only=False))
+                done += len(names)
         except (pa.ArrowInvalid, UnicodeError) as error:
             raise BadArgument(
                 f"{regex!r} cannot be used. {error}. The syntax is RE2's, without look-around or back-references."
             ) from None
-        return np.flatnonzero(matches.to_numpy(zero_copy_only=False))
+        return np.flatnonzero(np.concatenate(batches))
 
 
 def _where(column: tuple[list[str], Indices], test: Callable[[str], bool]) -> Indices:

@@ -32,7 +32,7 @@ def create_app(settings: Settings, static: Path = interface.FOLDER) -> FastAPI:
     for kind in (*failures.EXPECTED, Exception):
         app.add_exception_handler(kind, failures.answer)
     app.add_middleware(GZipMiddleware, minimum_size=16 << 10, compresslevel=1)
-    app.add_middleware(Guard, keyholder=backend.keyholder, prefix=settings.prefix)
+    app.add_middleware(Guard, settings=settings, keyholder=backend.keyholder)
     app.add_middleware(Metered, metrics=backend.metrics)
     return app
 

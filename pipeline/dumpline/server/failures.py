@@ -7,6 +7,7 @@ from typing import Literal
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from dumpline.errors import BadArgument, NodeNotFound, RunNotFound, StoreError, Unavailable
 from dumpline.query.raw_values import ValuesUnavailable
@@ -45,6 +46,7 @@ _STATUS: dict[Code, int] = {
     "unavailable": 503,
 }
 _CODES: dict[type[Exception], Code] = {
+    ClientDisconnect: "bad_request",
     BadArgument: "bad_request",
     RunNotFound: "run_not_found",
     NodeNotFound: "node_not_found",

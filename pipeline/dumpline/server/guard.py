@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dumpline.server.failures import failure
 from dumpline.server.sessions import Keyholder
-from dumpline.server.settings import is_loopback
+from dumpline.server.settings import Settings
 
 API = "/api/v1"
 MAX_URL_BYTES = 32 << 10
@@ -25,8 +25,8 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, keyholder: Keyholder | None, prefix: str) -> None:
-        self._app, self._keyholder, self._prefix = app, keyholder, prefix
+    def __init__(self, app: ASGIApp, settings: Settings, keyholder: Keyholder | None) -> None:
+        self._app, self._settings, self._keyholder, self._prefix = app, settings, keyholder, settings.prefix
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,17 +47,12 @@ class Guard:
         path, keyholder = request.scope["path"], self._keyholder
         if len(path) + len(request.scope["query_string"]) > MAX_URL_BYTES:
             return failure("url_too_long", f"The URL is longer than the limit of {MAX_URL_BYTES:,} bytes.")
-        if keyholder is None:
-            # Otherwise any site could point a name of its own at this machine, and read the answers.
-            host = _HOST.fullmatch(request.headers.get("host", ""))
-            if not host or not is_loopback(host[1] or host[2]):
-                advice = "To use another name, start the server with DUMPLINE_TOKEN set."
-                return failure("forbidden", f"The Host header must be localhost or a loopback address. {advice}")
-        elif (
-            path.startswith(API)
-            and path != f"{API}/health"
-            and not (keyholder.has_token(request) or keyholder.has_session(request))
-        ):
+        host = _HOST.fullmatch(request.headers.get("host", ""))
+        if not host or not self._settings.answers_to(host[1] or host[2]):
+            advice = "Use localhost, or add the name to DUMPLINE_ALLOWED_HOSTS where the server starts."
+            return failure("forbidden", f"The server doesn't answer to the name in the Host header. {advice}")
+        private = path.startswith(API) and path != f"{API}/health"
+        if private and keyholder and not (keyholder.has_token(request) or keyholder.has_session(request)):
             return failure("unauthorized", "Send the server's token in the header Authorization: Bearer TOKEN.")
         if request.method not in ("GET", "HEAD") and _is_foreign(request):
             return failure("forbidden", "A page of another site cannot change anything here.")

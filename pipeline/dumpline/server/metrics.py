@@ -22,12 +22,19 @@ class Metered:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = time.perf_counter()
 
+        def count(status: int) -> None:
+            # By the route's name and never the path, so that clients cannot make new series.
+            route = getattr(scope.get("endpoint"), "__name__", "other")
+            self._metrics.requests.labels(route, status).inc()
+            self._metrics.seconds.labels(route).observe(time.perf_counter() - began)
+
         async def send_counted(message: Message) -> None:
             if message["type"] == "http.response.start":
-                # By the route's name and never the path, so that clients cannot make new series.
-                route = getattr(scope.get("endpoint"), "__name__", "other")
-                self._metrics.requests.labels(route, message["status"]).inc()
-                self._metrics.seconds.labels(route).observe(time.perf_counter() - began)
+                count(message["status"])
             await send(message)
 
-        await self._app(scope, receive, send_counted)
+        try:
+            await self._app(scope, receive, send_counted)
+        except Exception:
+            count(500)
+            raise

@@ -20,6 +20,7 @@ DEFAULT_LIMIT, MAX_LIMIT, MAX_OFFSET = 100, 5_000, 1_000_000
 MAX_TEXT = 1_000
 
 T = TypeVar("T")
+Two = Annotated[list[T], Field(min_length=2, max_length=2)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Name = Annotated[str, Field(min_length=1, max_length=4 * MAX_TEXT)]
 Rank = Annotated[int, Field(ge=0, lt=2**31)]

@@ -8,7 +8,7 @@ from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.routes.graphs import TensorType
 from dumpline.server.routes.runs import Problem
-from dumpline.server.shapes import Name, Page, Paged, Rank, Shape, Text
+from dumpline.server.shapes import Name, Page, Paged, Rank, Shape, Text, Two
 
 router = Router()
 
@@ -35,11 +35,11 @@ class Passes(Shape):
 class Differences(Shape):
     """Each is before and after, or null if that did not change."""
 
-    inputs: tuple[list[Any], list[Any]] | None = None
+    inputs: Two[list[Any]] | None = None
     """Names, but a constant's value."""
-    outputs: tuple[list[TensorType], list[TensorType]] | None = None
-    attributes: tuple[dict[str, Any], dict[str, Any]] | None = None
-    scope: tuple[str, str] | None = None
+    outputs: Two[list[TensorType]] | None = None
+    attributes: Two[dict[str, Any]] | None = None
+    scope: Two[str] | None = None
 
 
 class Change(Shape):

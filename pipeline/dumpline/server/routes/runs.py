@@ -14,7 +14,7 @@ from dumpline.query.verdicts import summary_of
 from dumpline.results.records import RunEntry
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
-from dumpline.server.shapes import Asked, Page, Paged, Rank, Shape, Step
+from dumpline.server.shapes import Asked, Page, Paged, Rank, Shape, Step, Two
 
 MAX_CELLS = 100_000
 
@@ -125,9 +125,9 @@ class Verdict(Shape):
 class Overview(Shape):
     """A grid of bins. Each list from `rank` on has an item for each bin, row by row, and describes its worst cell."""
 
-    ranks: list[tuple[int, int]]
+    ranks: list[Two[int]]
     """The first and last rank of each row."""
-    steps: list[tuple[int, int]]
+    steps: list[Two[int]]
     """The first and last step of each column."""
     rank: list[int]
     step: list[int]

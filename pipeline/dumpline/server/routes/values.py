@@ -14,9 +14,9 @@ from dumpline.query.values import LISTED, Value
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
 from dumpline.server.rows import Side
-from dumpline.server.shapes import MAX_LIMIT, Asked, Float, Name, Rank, Shape, Step, Text
+from dumpline.server.shapes import MAX_LIMIT, Asked, Float, Name, Rank, Shape, Step, Text, Two
 
-Number = bool | int | Float | tuple[Float, Float]
+Number = bool | int | Float | Two[Float]
 """A complex one is its real and its imaginary part."""
 
 router = Router()
@@ -158,4 +158,4 @@ def _flat(elements: NDArray[Any]) -> list[object]:
 
 
 def _number(value: complex) -> object:
-    return (value.real, value.imag) if isinstance(value, complex) else value
+    return [value.real, value.imag] if isinstance(value, complex) else value
