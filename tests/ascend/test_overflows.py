@@ -39,7 +39,10 @@ def test_the_operator_is_the_one_with_the_ids_in_the_payload(rank, device, check
     run = check()
     assert (hits(run), run.verdict.problems, run.hits(unchecked=True).num_rows) == ([(1, MUL)], [], 0)
     assert run.verdict.findings[0].node == MUL
-    assert "operator_overflow" in analyze().verdict.caveats[0]
+    unwatched = analyze().verdict
+    assert "operator_overflow" in unwatched.caveats[0]
+    assert (unwatched.status, [(each.step, each.node) for each in unwatched.findings]) == ("fault", [(1, MUL)])
+    assert "output reaches 65504" in unwatched.findings[0].summary
 
 
 def test_records_kept_apart_or_written_late_are_found(rank, device, check):

@@ -95,6 +95,7 @@ def _say_finding(finding: "Finding") -> None:
     facts = {"node": finding.node, "source": finding.source}
     if finding.severity != "note":
         facts |= {"weight": evidence.get("weight"), "spread": _spread(evidence.get("spread"))}
+        facts |= {"try": evidence.get("advice"), "rerun": evidence.get("to_settle")}
     for name, fact in facts.items():
         if fact:
             say(f"  {name:<7} {fact}")

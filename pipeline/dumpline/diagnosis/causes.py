@@ -1,23 +1,27 @@
 """The causes of one rank's non-finite values at one step."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from dumpline.diagnosis.advice import advice_for, to_settle
 from dumpline.diagnosis.chain import chain_of
-from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, is_read_weight, kinds_in
-from dumpline.diagnosis.operators import UPDATES, is_hooked
+from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, details_of, is_read_weight, kinds_in
+from dumpline.diagnosis.operators import DROPS, UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
+from dumpline.diagnosis.reasons import TOO_LARGE, is_unrecorded_cast
+from dumpline.diagnosis.scaling import Scaling, scaling_in
 from dumpline.diagnosis.trace import Origin, trace
 from dumpline.diagnosis.wiring import wire
-from dumpline.diagnosis.wording import fate_of, note_of, summary_of
+from dumpline.diagnosis.wording import fate_of, note_of, reason_of, summary_of
 from dumpline.graph.stacks import user_frame
-from dumpline.model.tensors import NEG_INF, STATE_ROLES
+from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
 
 MAX_CAUSES = 50
 MAX_NAMES = 20
+MAX_PASSED = 8
 _SHOWN = ("dtype", "shape", "count", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "min", "max", "mean")
 
 
@@ -35,6 +39,16 @@ class Cause:
     certain: bool
     lasting: bool
     """Reached the weights, so that the rank's later steps can show nothing new."""
+    why: str = ""
+    """As in `Reason.why`."""
+    scaling: Scaling | None = None
+    """Set if it reached the gradients in a step whose update may have been skipped."""
+    excusable: bool = False
+    """Whether it is then what a loss scaler is there for."""
+    curable: bool = False
+    """Whether a lower loss scale could prevent it."""
+    passed: list[str] = field(default_factory=list)
+    """How its last activations look, so that another rank's input can be known for one of them."""
 
 
 def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> list[Cause]:
@@ -46,12 +60,37 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
     flow = wire(rows, reading.graphs(entry), before, adjacent)
     spoilt = sum(1 for row in rows if kinds_in(row))
 
+    found = trace(flow, {row["node"] for row in earlier if kinds_in(row)})
+    reaching = [each for each in found if _reaches_gradients(each)]
+    scaling = scaling_in(rows) if reaching and not any(each.weights for each in reaching) else None
+    for origin in reaching if scaling else ():
+        origin.harm = origin.harm or "unseen"
     groups: dict[str, list[Origin]] = {}
-    for origin in trace(flow, {row["node"] for row in earlier if kinds_in(row)}):
+    for origin in found:
         if origin.harm or _is_worth_a_note(origin):
             groups.setdefault(_id(origin), []).append(origin)
     chosen = sorted(groups.items(), key=lambda group: not group[1][0].harm)[:MAX_CAUSES]
-    return [_cause(name, origins, flow, entry, previous, spoilt) for name, origins in chosen]
+    causes = [(_cause(name, origins, flow, entry, previous, spoilt), origins[0]) for name, origins in chosen]
+    return [_scaled(cause, each, scaling) if scaling and each in reaching else cause for cause, each in causes]
+
+
+def _reaches_gradients(origin: Origin) -> bool:
+    if not origin.harm and (origin.spoilt or (origin.absorbed_by and DROPS.match(origin.absorbed_by.op_type))):
+        return False
+    calls = [*origin.operators, *filter(None, [origin.call] * (origin.how == "gap" and bool(origin.harm)))]
+    return origin.value.role == "gradient" or any(call.role == "gradient" for call in calls)
+
+
+def _scaled(cause: Cause, origin: Origin, scaling: Scaling) -> Cause:
+    """A scaler is there for gradients that are not finite, and for the odd overflow of float16 before them."""
+    value, call = origin.value, origin.call
+    large = cause.why in TOO_LARGE or not cause.why
+    backward = value.role == "gradient" or (call is not None and call.role == "gradient")
+    overflow = value.row and value.row["dtype"] == "float16" and large and (cause.why or origin.kinds & ~NAN)
+    excusable = (scaling.evident or large) if backward else bool(overflow and origin.how in ("born", "gap"))
+    # With no outputs, the calls that unscale the gradients seem to be given values of their own.
+    excusable |= origin.how in ("gap", "received") and not backward and bool(call and not call.wired)
+    return replace(cause, scaling=scaling, excusable=excusable, curable=backward and large, like_mask=False)
 
 
 def _is_worth_a_note(origin: Origin) -> bool:
@@ -66,8 +105,8 @@ def _id(origin: Origin) -> str:
         return f"{origin.how}|{call.op_type if call else ''}|{origin.kinds}|{fate_of(origin)}"
     if origin.how == "state":
         return f"state|{origin.kinds == NEG_INF}"
-    if call and call.role == "optimizer" and is_hooked(call.op_type):  # it makes the same calls for each weight
-        return f"{origin.how}|optimizer"
+    if call and call.role == "optimizer":  # it makes the same calls for each weight
+        return f"{origin.how}|optimizer|{'' if is_hooked(call.op_type) else call.op_type}"
     own = call and origin.how not in ("input", "constant")
     return f"{origin.how}|{call.key if call and own else origin.value.name}"
 
@@ -78,8 +117,17 @@ def _cause(
     origin = origins[0]
     value, call = origin.value, origin.call
     own = call if origin.how not in ("input", "constant", "state") else None
-    summary = summary_of(origin, entry.step, previous.step if previous else None)
-    evidence: dict[str, Any] = {"origin": origin.how, "certain": origin.certain, "tensor": describe(value)}
+    last, details, reason = previous.step if previous else None, details_of(value.row), reason_of(origin)
+    micro_batch = details.get("micro_batch", value.micro_batch) if flow.micro_batches > 1 else None
+    micro_batch = None if origin.how == "state" or value.role in STATE_ROLES else micro_batch
+    summary = summary_of(origin, entry.step, last, micro_batch)
+    why = reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(value) else ""
+    certain = origin.certain and origin.how != "gap"
+    evidence: dict[str, Any] = {"origin": origin.how, "certain": certain, "tensor": describe(value)}
+    told = {"reason": why or None, "micro_batch": micro_batch, "row": details.get("first_bad_row")}
+    if origin.harm:
+        told |= {"advice": advice_for(origin, reason), "to_settle": to_settle(origin, flow, entry.step, last)}
+    evidence |= {name: each for name, each in told.items() if each is not None}
     if call:
         evidence["operator" if own else "first_reader"] = call.node
     if own:
@@ -97,7 +145,7 @@ def _cause(
     others = list(dict.fromkeys(each.value.name for each in origins if each.value.name != value.name))
     if others:
         evidence["also"] = others[:MAX_NAMES]
-    if own and value.row and value.row["occurrence"]:
+    if own and value.row and value.row["occurrence"] and micro_batch is None:
         evidence["occurrence"] = value.row["occurrence"]
     if origin.harm:
         weights = list(dict.fromkeys(weight for each in origins for weight in each.weights))
@@ -119,9 +167,22 @@ def _cause(
         (PHASES[own.role] if own else 3 * value.produced, value.row["order"] if value.row else 0),
         like_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
         second_hand=origin.how in ("received", "state"),
-        certain=origin.certain and origin.how != "gap",
+        certain=certain,
         lasting=any(each.weights for each in origins) and not only_neg_inf,
+        why=why,
+        passed=[_look(each) for each in _last_activations(origin, flow)] if origin.harm else [],
     )
+
+
+def _last_activations(origin: Origin, flow: Flow) -> list[Value]:
+    if origin.how == "input":
+        return [origin.value]
+    calls = [call for call in flow.calls if call in origin.operators and call.role == "activation"]
+    return [value for call in calls[-MAX_PASSED:] for value in call.outputs if value.kinds]
+
+
+def _look(value: Value) -> str:
+    return repr([value.kinds, *(value.row and value.row[name] for name in ("count", "nan_count", "min", "max"))])
 
 
 def describe(value: Value) -> dict[str, Any]:

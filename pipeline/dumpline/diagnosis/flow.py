@@ -1,5 +1,6 @@
 """One rank's step as calls and the values that pass between them."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,7 +34,10 @@ class Value:
     earlier: int | None = None
     """For a weight, its `kinds` as the previous dumped step ended."""
     after: "Value | None" = None
-    """For one that no recorded call produced, the last finite output of its size."""
+    """For one that no recorded call produced, the last finite output of its size. In a loop, the last turn's."""
+    later: Row | None = None
+    """For a weight that the dump doesn't show as it was read, how the step left it."""
+    micro_batch: int = 0
 
     def show(self, row: Row) -> None:
         self.row, self.kinds = row, kinds_in(row)
@@ -52,6 +56,10 @@ class Call:
     """Whether a graph gave its edges. If not, it may have read more than `inputs`."""
     forward: "Call | None" = None
     """For a backward call, its forward one, where the dump says."""
+    is_module: bool = False
+    """Whether it stands for operators that were not recorded one by one."""
+    operators: tuple[str, ...] = ()
+    """The types of those operators, where the dump lists them."""
 
     @property
     def blind(self) -> bool:
@@ -69,6 +77,8 @@ class Flow:
     calls: list[Call] = field(default_factory=list)
     sources: list[Value] = field(default_factory=list)
     """Parameters and constants."""
+    maker: Literal["mindspore", "msprobe", "recorder", "plain"] = "mindspore"
+    micro_batches: int = 1
 
 
 def kinds_in(row: Row) -> int | None:
@@ -79,6 +89,11 @@ def kinds_in(row: Row) -> int | None:
     if kinds or not is_float(row["dtype"]) or not row["count"]:
         return kinds
     return None
+
+
+def details_of(row: Row | None) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(row["details"] or "{}") if row else {}
+    return found
 
 
 def is_read_weight(row: Row) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dumpline.diagnosis.causes import Cause, causes_at
+from dumpline.diagnosis.device_overflows import with_overflows
 from dumpline.diagnosis.divergence import WINDOW, first_divergence
 from dumpline.diagnosis.non_finite import NonFinite
 from dumpline.diagnosis.reading import Reading
@@ -22,6 +23,7 @@ class State:
     non_finite: NonFinite = field(default_factory=NonFinite)
     window: list[Closed] = field(default_factory=list)
     divergence: Finding | None = None
+    overflow: Finding | None = None
     problems: list[Problem] = field(default_factory=list)
     unlisted_problems: int = 0
     caveats: list[str] = field(default_factory=list)
@@ -30,6 +32,8 @@ class State:
         """Most important first."""
         found = self.non_finite.findings()
         faults = [each for like_mask, each in found if each.severity == "fault" and not like_mask]
+        if self.overflow and not any(each.step <= self.overflow.step for each in faults):
+            faults.insert(0, self.overflow)
         # Ranks differ once one of them holds NaN, which is no second cause.
         if self.divergence and not any(each.step <= self.divergence.step for each in faults):
             faults.insert(0, self.divergence)
@@ -57,6 +61,7 @@ def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) ->
         entries = [each for _, each in sorted(ranks.items()) if each.measured]
         _note_problems(state, [each for _, each in sorted(ranks.items())])
         state.non_finite.fold(entries, look)
+        state.overflow = with_overflows(state.overflow, entries, reading)
         closed = page.closed.get(step)
         if state.divergence or not closed or closed.digest != closing_digest(ranks):
             continue

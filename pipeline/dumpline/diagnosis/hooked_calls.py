@@ -1,11 +1,10 @@
 """The calls that hooks recorded in one step, and how they nest."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.flow import Row, details_of
 from dumpline.diagnosis.operators import OVERWRITES
 from dumpline.graph.dataflow import Dataflow
 
@@ -31,11 +30,11 @@ class Hooked:
 
     @property
     def gives_weight_gradients(self) -> bool:
-        return self.role == "gradient" and not self.inputs and "parameter" in _details(self.outputs[0])
+        return self.role == "gradient" and not self.inputs and "parameter" in details_of(self.outputs[0])
 
     def only_overwrites(self, row: Row) -> bool:
         """Whether an input is a buffer for the result."""
-        argument = str(_details(row).get("argument", row["slot"])).partition(".")[0]
+        argument = str(details_of(row).get("argument", row["slot"])).partition(".")[0]
         return argument == "out" or (argument == "0" and OVERWRITES.match(self.op_type))
 
 
@@ -78,8 +77,3 @@ def hooked_calls(rows: list[Row], graphs: Mapping[str, Dataflow]) -> list[Hooked
         if call.parent:
             call.parent.children += 1
     return list(calls.values())
-
-
-def _details(row: Row) -> dict[str, object]:
-    found: dict[str, object] = json.loads(row["details"] or "{}")
-    return found

@@ -24,7 +24,8 @@ def wire_hooked(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping
 
 class _Wiring:
     def __init__(self, calls: list[Hooked], before: Mapping[str, Row]) -> None:
-        self.flow, self._calls, self._before = Flow(), calls, before
+        self.flow, self._calls, self._before = Flow(maker="msprobe"), calls, before
+        self._in_backward = False
         self._modules_only = all(is_module(each.op_type) for each in calls)
         self._outputs_only = not any(each.inputs for each in calls)
         self._first = _outermost(calls[0])
@@ -46,6 +47,9 @@ class _Wiring:
             self._weight(row)
         spared = 0
         for each in calls:
+            if self._in_backward and self._reads_batch(_outermost(each)):
+                self.flow.micro_batches, self._in_backward = self.flow.micro_batches + 1, False
+            self._in_backward |= each.role == "gradient"
             self._open(each.parent)
             if each.gives_weight_gradients:
                 self._weight_gradients(each)
@@ -114,6 +118,10 @@ class _Wiring:
     def _call(self, hooked: Hooked, inputs: _Inputs, outputs: list[Row]) -> Call:
         call = Call(hooked.node, hooked.key, hooked.op_type, hooked.role, hooked.stack, list(inputs))
         call.forward = self._saved.get(hooked.forward) if hooked.forward else None
+        call.is_module = is_module(hooked.op_type)
+        if call.is_module and hooked.role == "gradient":  # a custom backward function's calls look like forward ones
+            made = (self._by_look.get(_look(row)) for row in outputs)
+            call.inputs += [(len(inputs), each) for each in made if each in self._live and each.role == "activation"]
         if call.forward and any(map(kinds_in, outputs)) and not any(value.kinds for _, value in inputs):
             # A gradient is computed from what its forward call read and gave, too.
             kept = [*(value for _, value in call.forward.inputs), *call.forward.outputs]
@@ -231,6 +239,7 @@ class _Wiring:
     def _note(self, value: Value, row: Row) -> Value:
         self._by_look[_look(row)], self._places[value], self._live[value] = value, len(self._bad), None
         self._bad.append(value)
+        value.micro_batch = self.flow.micro_batches - 1
         return value
 
     def _consume(self, values: list[Value]) -> None:

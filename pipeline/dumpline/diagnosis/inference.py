@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from dumpline.diagnosis.flow import PHASES, Call, End, Flow, Row, Value, kinds_in, signature
-from dumpline.diagnosis.operators import UPDATES, writes_in_place
-from dumpline.model.tensors import NEG_INF, STATE_ROLES
+from dumpline.diagnosis.operators import DROPS, SOFTMAX, UPDATES, writes_in_place
+from dumpline.model.tensors import NAN, NEG_INF, POS_INF, STATE_ROLES
 
 
 def infer(rows: list[Row], before: Mapping[str, Row], flow: Flow) -> None:
@@ -12,6 +12,25 @@ def infer(rows: list[Row], before: Mapping[str, Row], flow: Flow) -> None:
     if not any(row["op_type"] for row in rows):  # files with no recorded order
         rows = sorted(rows, key=lambda row: PHASES[row["role"]])
     _Inference(before, flow).add(rows)
+    _spare(rows, flow)
+
+
+def _spare(rows: list[Row], flow: Flow) -> None:
+    """What nothing is seen to read did no harm if the gradients and weights stayed finite, unless it is the loss.
+
+    An operator that could have dropped it must have run after it.
+    """
+    gradients = [row for row in rows if row["role"] == "gradient"]
+    if not gradients or any(kinds_in(row) != 0 for row in rows if row["role"] in ("gradient", *STATE_ROLES)):
+        return
+    if any(kinds_in(row) and row["count"] == 1 and row["side"] == "output" for row in rows):
+        return
+    droppable = 0
+    for call in (each for each in reversed(flow.calls) if not each.wired and each.role == "activation"):
+        droppable |= NAN | POS_INF | NEG_INF if DROPS.match(call.op_type) else NEG_INF * SOFTMAX.match(call.op_type)
+        for value in call.outputs or [value for _, value in call.inputs]:
+            if value.kinds and not value.kinds & ~droppable and value.end == ("unseen" if call.outputs else ""):
+                value.end = "spared"
 
 
 class _Inference:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dumpline.diagnosis.causes import Cause
+from dumpline.diagnosis.reasons import TOO_LARGE
+from dumpline.diagnosis.skips import FROM_START, Skips
 from dumpline.model.codec import digest
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
@@ -11,6 +13,8 @@ from dumpline.results.records import RankStep
 MAX_FAULTS = 20
 MAX_NOTES = 20
 MAX_PATTERNS = 2_000
+_SKIPPED = "skipped"
+"""In place of an id, for the causes of a step whose update was skipped."""
 
 Look = Callable[[RankStep, RankStep | None], list[Cause]]
 
@@ -40,6 +44,7 @@ class NonFinite:
     """The ranks whose weights are non-finite, with the fault to blame."""
     patterns: dict[str, list[tuple[str, bool]]] = field(default_factory=dict)
     """Steps that look alike have the same causes: for each look, their ids and whether they last."""
+    skips: Skips = field(default_factory=Skips)
 
     def fold(self, entries: list[RankStep], look: Look) -> None:
         """`entries` are the measured ranks of the next step."""
@@ -52,9 +57,21 @@ class NonFinite:
             if entry.rank in looks and looks[entry.rank] not in self.patterns:
                 self.patterns[looks[entry.rank]] = []
                 found += look(entry, self.previous.get(entry.rank))
+        found = [replace(each, second_hand=True) if _was_sent(each, found) else each for each in found]
         found.sort(key=lambda each: (each.second_hand, not each.certain, each.position, each.finding.rank))
+        if harmed := any(each.lasting for each in found):
+            for cause in self.skips.take_back():
+                if reach := self.faults.get(self._admit(cause)):
+                    reach.ranks += [cause.finding.rank] * (cause.finding.rank not in reach.ranks)
+        scaled = [] if harmed or self.spoilt else [each for each in found if each.scaling]
+        answering = ""
         for cause in found:
-            self.patterns[looks[cause.finding.rank]].append((self._admit(cause), cause.lasting))
+            blamed = self.patterns[looks[cause.finding.rank]]
+            if not (scaled and cause.excusable):
+                blamed.append((self._admit(cause), cause.lasting))
+                answering = answering or blamed[-1][0] * bool(cause.scaling)
+            blamed += [(_SKIPPED, False)] * bool(scaled and cause.scaling)
+        skipping = {rank: each for rank, each in looks.items() if (_SKIPPED, False) in self.patterns[each]}
 
         for entry in affected:
             blamed = self.patterns[looks[entry.rank]] if entry.rank in looks else [(self.spoilt[entry.rank], True)]
@@ -63,6 +80,12 @@ class NonFinite:
                     reach.extend(entry)
                 if lasting:
                     self.spoilt.setdefault(entry.rank, name)
+        if skipping:
+            self.skips.skip(entries[0].step, list(skipping), scaled, answering)
+        elif entries:
+            self.skips.recover()
+        if self.skips.streak is None or self.skips.streak.count < FROM_START:  # each may show a lower scale
+            self.patterns = {each: ids for each, ids in self.patterns.items() if (_SKIPPED, False) not in ids}
         for entry in entries:
             parts = [replace(part, summary=part.summary and replace(part.summary, problems=[])) for part in entry.parts]
             self.previous[entry.rank] = replace(entry, parts=parts, location="")
@@ -73,7 +96,14 @@ class NonFinite:
         notes: dict[str, Reach] = {}
         for each in self.notes.values():  # a mask may meet another end at each step
             notes.setdefault(each.cause.finding.node, each)
-        return [(each.cause.like_mask, _finding(each)) for each in [*reaches, *notes.values()]]
+        faults = [(each.cause.like_mask, self._explained(each)) for each in reaches]
+        if streak := self.skips.fault():
+            faults.insert(sum(each.step <= streak.step for _, each in faults), (False, streak))
+        said = [*map(_finding, notes.values()), *filter(None, [self.skips.note()])]
+        return faults + [(False, each) for each in said]
+
+    def _explained(self, reach: Reach) -> Finding:
+        return self.skips.explain(_finding(reach)) if reach.cause.id == self.skips.blamed else _finding(reach)
 
     def _look_of(self, entry: RankStep) -> str:
         previous = self.previous.get(entry.rank)
@@ -88,12 +118,29 @@ class NonFinite:
             return cause.id
         firm = [each.cause for each in self.faults.values() if not each.cause.like_mask]
         if kept is self.faults and firm:
+            if cause.why == "overflow" and (ongoing := self._ongoing_overflow(cause)):
+                return ongoing
             may_follow = not cause.certain and not cause.like_mask and not all(_precedes(cause, each) for each in firm)
             if cause.second_hand or may_follow or len(firm) >= most:
                 return firm[0].id
         if len(kept) < most or (kept is self.faults and not cause.like_mask):
             kept[cause.id] = Reach(cause, [], finding.step)
         return cause.id
+
+    def _ongoing_overflow(self, cause: Cause) -> str | None:
+        """Values that have grown too large overflow in one place after another."""
+        previous = self.previous.get(cause.finding.rank)
+        since = previous.step if previous else cause.finding.step
+        found = (name for name, each in self.faults.items() if each.cause.why in TOO_LARGE and each.last_step >= since)
+        return next(found, None)
+
+
+def _was_sent(cause: Cause, found: list[Cause]) -> bool:
+    """Whether it is an input that another rank made, as the stages of a pipeline do."""
+    if cause.finding.evidence["origin"] != "input" or not cause.passed:
+        return False
+    others = (each for each in found if each.finding.rank != cause.finding.rank)
+    return any(cause.passed[0] in each.passed and each.finding.evidence["origin"] != "input" for each in others)
 
 
 def _precedes(cause: Cause, other: Cause) -> bool:

@@ -66,17 +66,27 @@ class Family:
         return self._pattern.match(plain_name(op_type)) is not None
 
 
-COLLECTIVE = Family(r"allreduce|allgather|broadcast$|reducescatter|alltoall|neighborexchange|receive$|batchisendirecv")
+COLLECTIVE = Family(
+    r"seed$|allreduce|allgather|broadcast$|reducescatter|alltoall|neighborexchange|receive$|batchisendirecv"
+)
 SENDS = Family(r"send$")
 SOFTMAX = Family(r".*(?:softmax|attention|logsumexp|crossentropy)")
 """Those that are meant to read -Inf."""
 PROBABILITIES = Family(r"softmax$")
 """Those whose output is finite unless a whole row was masked. MindSpore's CPU kernel then gives -Inf, and not NaN."""
 FILLS = Family(r".*(?:fill|select|where|triu|tril)|(?:new)?full|scalartensor")
-DROPS = Family(r"maskedfill|select|where|nantonum|maximum$|minimum$|clamp")
+DROPS = Family(r"maskedfill|maskedselect|select|where|nantonum|maximum$|minimum$|clamp")
 """Those that replace some of their input's values."""
 POLES = Family(r"log(?:2|10|1p)?$|r?div$|reciprocal$|\w+grad$")
 """Those whose -Inf comes of a zero, and is no mask."""
+ARITHMETIC = Family(
+    r"(?:(?:batch)?matmul|(?:add|b|baddb)?mm|linear|dense|conv\w*|addn?|biasadd|sub|muls?|square|(?:reduce)?(?:sum|prod)|mseloss)"
+    r"(?:ext)?(?:grad)?$|accumulategrad"
+)
+"""Those that only add and multiply, and so need an overflow to make anything non-finite."""
+OVERFLOW_CHECKS = Family(r"isfinite|allfinite|(?:npuget)?floatstatus|ampforeachnonfinite")
+OVERSIZED = Family(r"maskedselect$|unique")
+"""Those whose output MindSpore dumps at the largest size that it could have had, with whatever was in memory."""
 TO_INTEGERS = Family(r"cast$|arg(?:max|min)|topk|multinomial")
 UPDATES = Family(r"(?:fused|sparse)*(?:apply(?!rot)|adam|sgd|lamb(?!da))")
 """Optimizers. They work in place, and their outputs may hold whatever was in memory."""

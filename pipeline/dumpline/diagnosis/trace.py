@@ -4,20 +4,20 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dumpline.diagnosis.flow import Call, Flow, Value
+from dumpline.diagnosis.flow import Call, Flow, Value, kinds_in
 from dumpline.diagnosis.operators import (
     COLLECTIVE,
     DROPS,
     FILLS,
+    OVERSIZED,
     POLES,
     PROBABILITIES,
     SENDS,
     SOFTMAX,
     TO_INTEGERS,
-    is_module,
     plain_name,
 )
-from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
+from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES, is_float
 
 How = Literal["born", "masked", "received", "input", "constant", "state", "gap"]
 
@@ -47,6 +47,12 @@ class Origin:
     """Whether it is harmless only in that it has the look of a mask."""
     spared: bool = False
     """Whether it is harmless only in that the gradients stayed finite."""
+    returned: bool = False
+    """Whether it is a mask that the graph returns, as in masked logits."""
+    through_gradient: bool = False
+    """Whether the forward pass dropped it, and the backward pass brought it back."""
+    follows: "Origin | None" = None
+    """One that decided, through a comparison or an index, what the call was given."""
     operators: set[Call] = field(default_factory=set)
     weights: dict[str, None] = field(default_factory=dict)
     """The state that it reached, in order."""
@@ -66,6 +72,8 @@ class _Trace:
         self.origins: list[Origin] = []
         self._standing = standing
         self._carried: dict[Value, list[Origin]] = {}
+        self._steered: dict[Value, Origin] = {}
+        """Finite values that depend on integers or truth values made of non-finite ones."""
         self._last: list[Origin] = []
         """Of the latest non-finite value that is not known to be absorbed."""
         self._unread: list[Value] = []
@@ -88,7 +96,10 @@ class _Trace:
                     origin.spared = True
             elif value.end and not (value in handed and value.kinds == NEG_INF):
                 end = "unseen" if value.end == "state" and _is_mask(value) else value.end
+                if end == "result" and value.kinds == NEG_INF and value.role == "activation" and _width(value):
+                    end = "unseen"
                 for origin in origins:
+                    origin.returned |= (value.end, end) == ("result", "unseen")
                     origin.harm = end if origin.harm in ("", "unseen") or end == "state" else origin.harm
                     if end == "state" and value.kinds:
                         origin.weights[value.name] = None
@@ -100,20 +111,15 @@ class _Trace:
                 and self._looks_meant(origin)
             ):
                 origin.harm, origin.presumed = "", True
+        self.origins = [each for each in self.origins if not (each.follows and each.follows.harm)]
 
     def _call(self, call: Call) -> None:
-        incoming = list(dict.fromkeys(each for _, value in call.inputs for each in self._read(value, call)))
+        incoming = self._incoming(call)
         guessed = not incoming and call.blind
         if guessed and any(value.kinds for value in call.outputs):
             incoming = self._last
         elif guessed and call.outputs:
             self._absorb_unread(call)
-        if incoming:
-            strongest = max(each.kinds.bit_length() for each in incoming)
-            kept = [each for each in incoming if each.kinds.bit_length() == strongest][:MAX_ORIGINS]
-            for each in incoming:
-                each.overtaken |= each not in kept
-            incoming = kept
         masks_only = all(
             each.kinds == NEG_INF and (not each.worsened or (_is_filled(each) and not guessed)) for each in incoming
         )
@@ -122,7 +128,7 @@ class _Trace:
         for value in call.outputs:
             if value.kinds is None and not (masks_only and SOFTMAX.match(call.op_type)):
                 carried = incoming
-            elif not value.kinds:
+            elif not value.kinds or (not incoming and OVERSIZED.match(call.op_type)):
                 carried = []
             elif incoming and not (masks_only and self._spoils_mask(call, value, incoming, guessed)):
                 carried = incoming
@@ -134,8 +140,9 @@ class _Trace:
             if carried:
                 self._carry(value, carried, call)
 
+        self._steer(call, incoming)
         passed = any(self._carried.get(value) is incoming for value in call.outputs)
-        ends_here = not call.wired and not call.outputs and not (masks_only and SOFTMAX.match(call.op_type))
+        ends_here = not call.wired and not call.outputs and not self._is_dropped(call, incoming, masks_only)
         for each in () if passed or guessed or ends_here else incoming:
             if not each.absorbed_by or (_absorbs(call) and not _absorbs(each.absorbed_by)):
                 each.absorbed_by = call
@@ -143,16 +150,50 @@ class _Trace:
                 each.harm = each.harm or "integers"
         if not (passed or guessed or ends_here or own) and _absorbs(call) and incoming == self._last:
             self._last = []
-        if SENDS.match(call.op_type) or ends_here:
+        if SENDS.match(call.op_type) or (ends_here and not any(value.end == "spared" for _, value in call.inputs)):
             for each in incoming:
                 each.harm = each.harm or "unseen"
+
+    def _incoming(self, call: Call) -> list[Origin]:
+        """Of the origins that reach a call, those whose values are the most telling: NaN, then +Inf, then -Inf."""
+        strengths: dict[Origin, int] = {}
+        for _, value in call.inputs:
+            for each in self._read(value, call):
+                strengths[each] = max(strengths.get(each, 0), _strength(value) or each.kinds.bit_length())
+        if call.role == "gradient" and (bad := [value.kinds for value in call.outputs if value.kinds]):
+            if call.is_module or not any(kinds & NAN for kinds in bad):  # it is meant to read its forward pass's masks
+                strengths = {each: at for each, at in strengths.items() if not self._is_sure_mask(each)}
+            # A gradient is computed afresh from its forward call's inputs, and fails as that did.
+            for value in call.forward.outputs if call.forward and not strengths else ():
+                strengths |= {each: 1 for each in self._carried.get(value, ()) if not self._is_sure_mask(each)}
+            for each in strengths:
+                each.through_gradient |= each.absorbed_by is not None and each.absorbed_by.role == "activation"
+        strongest = max(strengths.values(), default=0)
+        kept = [each for each, strength in strengths.items() if strength == strongest][:MAX_ORIGINS]
+        for each in strengths:
+            each.overtaken |= each not in kept
+        return kept
+
+    def _steer(self, call: Call, incoming: list[Origin]) -> None:
+        steering = next((self._steered[value] for _, value in call.inputs if value in self._steered), None)
+        for value in call.outputs:
+            decided = incoming and value.row and not is_float(value.row["dtype"]) and incoming[0].kinds != NEG_INF
+            if origin := steering or (incoming[0] if decided else None):
+                self._steered[value] = origin
+
+    def _is_dropped(self, call: Call, incoming: list[Origin], masks_only: bool) -> bool:
+        """For a call whose outputs were not dumped."""
+        if masks_only and SOFTMAX.match(call.op_type):
+            return True
+        spared = any(value.end == "spared" for _, value in call.inputs)
+        return DROPS.match(call.op_type) and (spared or all(each.value.name in self._standing for each in incoming))
 
     def _carry(self, value: Value, origins: list[Origin], call: Call) -> None:
         self._carried[value] = origins
         if not value.kinds:
             return
         self._last = origins
-        self._unread += [value] * (value.end == "unseen")
+        self._unread += [value] * (value.end in ("unseen", "spared"))
         for each in origins:
             each.worsened |= value.kinds != NEG_INF
             each.operators.update([call] * (call.op_type != "Parameter"))
@@ -184,7 +225,13 @@ class _Trace:
         certain = not call.blind and all(each.kinds is not None for _, each in call.inputs)
         for each in masks:
             each.spoilt = True
-        return self._add(Origin("masked" if masks else how, value, call, certain, masks[0] if masks else None))
+        unknown = [each for _, each in call.inputs if each.kinds is None]
+        if not masks and call.role == "activation" and unknown and all(each.role == "weight" for each in unknown):
+            for weight in (each for each in unknown if each.later and kinds_in(each.later)):
+                return self._add(Origin("state", _as_left(weight), call, certain=False))
+        origin = Origin("masked" if masks else how, value, call, certain, masks[0] if masks else None)
+        origin.follows = next((self._steered[each] for _, each in call.inputs if each in self._steered), None)
+        return self._add(origin)
 
     def _read(self, value: Value, reader: Call | None) -> list[Origin]:
         if value.produced or value in self._carried or value.kinds == 0:
@@ -226,9 +273,11 @@ class _Trace:
         if not (value.kinds or 0) & NAN:
             return False
         meant = all(_is_filled(each) or (each.how != "born" and plain_name(call.op_type) == "sub") for each in masks)
-        return (
-            meant or SOFTMAX.match(call.op_type) or (is_module(call.op_type) and all(map(self._is_known_mask, masks)))
-        )
+        return meant or SOFTMAX.match(call.op_type) or (call.is_module and all(map(self._is_known_mask, masks)))
+
+    def _is_sure_mask(self, origin: Origin) -> bool:
+        of_pole = origin.how == "born" and origin.call and POLES.match(origin.call.op_type)
+        return not of_pole and not origin.worsened and origin.value.role != "gradient" and self._is_known_mask(origin)
 
     def _is_known_mask(self, origin: Origin) -> bool:
         shown = origin.absorbed_by is not None or origin.value.name in self._standing
@@ -245,7 +294,14 @@ def _values_of(call: Call) -> list[Value]:
 
 
 def _strength(value: Value) -> int:
-    return value.kinds or 0
+    return (value.kinds or 0).bit_length()
+
+
+def _as_left(weight: Value) -> Value:
+    assert weight.later
+    left = Value(weight.name, weight.role, earlier=weight.earlier)
+    left.show(weight.later)
+    return left
 
 
 def _absorbs(call: Call) -> bool:
@@ -253,9 +309,14 @@ def _absorbs(call: Call) -> bool:
 
 
 def _is_filled(origin: Origin) -> bool:
-    return origin.how == "constant" or bool(
-        origin.how in ("born", "gap") and origin.call and FILLS.match(origin.call.op_type)
-    )
+    if origin.how not in ("born", "gap") or not (call := origin.call):
+        return origin.how == "constant"
+    if call.operators:
+        return any(map(FILLS.match, call.operators)) and not any(map(POLES.match, call.operators))
+    # MindSpore dumps a constant only as an input.
+    unseen = call.blind or any(value.kinds is None and value.role == "constant" for _, value in call.inputs)
+    adds_mask = unseen and plain_name(call.op_type) == "add" and origin.kinds == NEG_INF and _width(origin.value) > 0
+    return adds_mask or FILLS.match(call.op_type)
 
 
 def _is_mask(value: Value) -> bool:

@@ -6,12 +6,15 @@ from dumpline.diagnosis.flow import Call, Flow, Row, Value, kinds_in, signature
 from dumpline.diagnosis.hooked_wiring import wire_hooked
 from dumpline.diagnosis.inference import infer
 from dumpline.diagnosis.operators import is_hooked
+from dumpline.diagnosis.twins import pair_twins
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
 from dumpline.model.tensors import STATE_ROLES, is_float
 
 _Slots = dict[tuple[int, str, int], Row]
 """One turn's rows by node, side and slot."""
+_BOOKKEEPING = ("AddN", "Assemble", "Rescale", "Seed")
+"""The types of the Recorder's nodes that are neither an operator nor a module."""
 
 
 def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, Row], adjacent: bool) -> Flow:
@@ -29,12 +32,22 @@ def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, R
             final.setdefault(row["graph"], {})[node] = row
 
     flow, results = Flow(), _Results()
+    if any(each.graph.roles for each in graphs.values()):
+        flow.maker = "recorder"
+        flow.micro_batches = 1 + max(row["occurrence"] * bool(row["graph"]) for row in rows)
+    elif not any(row["op_type"] for row in rows):
+        flow.maker = "plain"
+    passes: dict[str, _Turn] = {}
     for (graph, _), slots in turns.items():
         # Parameters are dumped once, at the end, so they say nothing of a loop's earlier turns.
         ending = {} if (graph, 1) in turns else final.get(graph, {})
         if len(turns) > 1:  # another graph may have updated a weight since this one read it
             ending = {node: row for node, row in ending.items() if not _may_be_newer(row, node, graphs[graph], before)}
-        _Turn(graphs[graph], slots, ending, flow).wire(before, adjacent, results)
+        this = _Turn(graphs[graph], slots, ending, flow)
+        this.wire(before, adjacent, results)
+        if graph in passes:
+            this.follow(passes[graph])
+        passes[graph] = this
 
     values = [*flow.sources, *(value for call in flow.calls for value in call.outputs)]
     values += [value for call in flow.calls for _, value in call.inputs]
@@ -43,6 +56,7 @@ def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, R
     shown = {signature(value.row) for value in values if value.row and value.kinds}
     rest = [row for row in rows if id(row) not in placed and not (kinds_in(row) and signature(row) in shown)]
     infer(rest, before, flow)
+    pair_twins(flow)
     return flow
 
 
@@ -96,6 +110,17 @@ class _Turn:
                     results.by_value[signature(result.row)] = result
                     results.by_type.update(dict.fromkeys(graph.outputs[node][slot : slot + 1], result))
 
+    def follow(self, last: "_Turn") -> None:
+        """MindSpore doesn't dump what a loop hands on, but after a turn that was all finite it is finite too."""
+        outputs = {place: value for place, value in last._values.items() if value.produced}
+        if any(value.kinds != 0 for value in outputs.values()):
+            return
+        for value in self._starts.values():
+            if value.kinds is None and not value.follows:
+                value.kinds = 0
+        for place, value in self._values.items():
+            value.after = outputs.get(place)
+
     def _new(self, node: int, slot: int) -> Value:
         value = Value(self._graph.names[self._graph.first_of(node)], self._dataflow.roles[node], slot)
         types = self._graph.outputs[node]
@@ -107,6 +132,10 @@ class _Turn:
         graph, dataflow = self._graph, self._dataflow
         own = graph.first_of(node)
         call = Call(graph.names[own], graph.keys[own], graph.op_types[node], dataflow.roles[node], graph.stacks[node])
+        if graph.roles and call.role in ("activation", "gradient"):
+            attributes = graph.attributes_of(node)
+            call.is_module = not {"operator", "weight"} & attributes.keys() and call.op_type not in _BOOKKEEPING
+            call.operators = tuple(listed) if isinstance(listed := attributes.get("operators"), list) else ()
         slot = 0
         while slot < max(1, len(graph.outputs[node])) or (node, "output", slot) in self._slots:
             value = self._values[node, slot] = self._new(node, slot)
@@ -168,3 +197,5 @@ class _Turn:
             and isinstance(self._graph.attributes_of(node).get("value"), float | list)
         ):  # no update turns NaN back into a number
             value.kinds = 0
+        elif value.role == "weight":
+            value.later = last

@@ -3,6 +3,7 @@
 Each rank of each case is a fork of this process, so the frameworks load once.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 import torch
@@ -30,6 +32,7 @@ class Job:
 
     def __init__(self, way, path, rank, ranks, scratch):
         self.way, self.rank, self.ranks, self._path, self._scratch = way, rank, ranks, path, scratch
+        self.exits = contextlib.ExitStack()
 
     def steps(self, model, optimizer, count, dumped=None):
         """Yields each step's number, and dumps all of them or those listed."""
@@ -42,8 +45,8 @@ class Job:
 
     def _recorded(self, model, optimizer, count, dumped):
         config = dumped and dumpline.DumpConfig.preset("statistics", iteration="|".join(map(str, dumped)))
-        with dumpline.Recorder(model, optimizer, path=self._path, level=self.way, config=config):
-            yield from range(count)
+        self.exits.enter_context(dumpline.Recorder(model, optimizer, path=self._path, level=self.way, config=config))
+        yield from range(count)
 
     def _probed(self, model, optimizer, count, dumped):
         from msprobe.pytorch import PrecisionDebugger
@@ -92,7 +95,8 @@ def _fork(program, job):
                 "gloo", f"file://{job._scratch}/meeting", rank=job.rank, world_size=job.ranks
             )
         torch.manual_seed(0)
-        program(job)
+        with job.exits:
+            program(job)
     except Crash:
         pass
     except BaseException:
@@ -104,6 +108,7 @@ def _fork(program, job):
 def main(folder, *names):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "Full backward hook")
     pairs = [name.split(":") for name in names]
     if any(way in PROBED for way, _ in pairs):
         import msprobe.pytorch  # noqa: F401
