@@ -47,7 +47,7 @@ def test_a_changed_weight_is_found_among_ranks_with_different_data(dump, way):
 
 def test_a_weight_that_is_left_out_of_the_all_reduce_is_named(dump):
     fault = only_fault(verdict_of(train(dump, ranks=3, shards=True, reduced=["fc1.weight"])))
-    assert (fault.kind, fault.step, fault.evidence["producer"]) == ("divergence", 1, "fc2.weight")
+    assert (fault.kind, fault.step, fault.node) == ("divergence", 0, "fc2.weight")
 
 
 def test_a_small_weight_that_adams_first_step_moves_alike_by_chance_is_no_divergence(dump, way):

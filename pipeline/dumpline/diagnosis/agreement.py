@@ -1,5 +1,6 @@
 """Comparing one step's tensors across ranks."""
 
+import json
 from collections import Counter
 from typing import Any
 
@@ -35,11 +36,13 @@ def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, 
     ranks = []
     for entry in entries:
         layout = tuple(summary.layout for summary in entry.summaries)
-        table = reading.table(entry, _VALUES if layout in layouts else [*{*_IDENTITY, *_DESCRIBING}, *_VALUES])
+        table = reading.table(
+            entry, _VALUES if layout in layouts else [*{*_IDENTITY, *_DESCRIBING}, *_VALUES, "details"]
+        )
         if layout not in layouts:
             known = len(places)
             layouts[layout] = np.array([places.setdefault(each, len(places)) for each in tensor_ids(table)], np.int64)
-            described.append(table.filter(layouts[layout] >= known).select([*_DESCRIBING, "min", "max"]))
+            described.append(table.filter(layouts[layout] >= known).select([*_DESCRIBING, "min", "max", "details"]))
         ranks.append((layouts[layout], _signatures(table)))
 
     signatures = np.zeros((len(places), len(entries)), np.uint64)
@@ -59,6 +62,9 @@ def compare_ranks(reading: Reading, entries: list[RankStep]) -> tuple[dict[str, 
     columns = {name: table[name] for name in _DESCRIBING}
     columns |= {"tensor": list(places), "signature": first, "groups": groups, "flat": flat}
     columns["zero"] = flat & (table["max"].to_numpy() == 0)
+    details = table["details"].to_pylist()
+    sharded = {each: "sharded" in each and json.loads(each).get("sharded") is True for each in set(details) if each}
+    columns["sharded"] = [sharded.get(each, False) for each in details]
     differing = [f"{name}={digest(each)}" for name, each in zip(places, groups, strict=True) if each]
     return columns, digest(*differing) if differing else ""
 

@@ -1,5 +1,8 @@
 """The first difference between ranks in a tensor that had been equal on them."""
 
+import json
+from collections.abc import Iterable
+
 from dumpline.diagnosis.agreement import tensor_ids
 from dumpline.diagnosis.causes import statistics_of
 from dumpline.diagnosis.flow import Row
@@ -43,8 +46,22 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
     if not found:
         return None
     split, row, flow = found[0]
-    differing = sum(1 for each in step.rows.values() if len(set(step.groups(each["groups"]).values())) > 1)
-    return _finding(split, now.step, window[-1].step, row, rows[split.rest[0]][split.tensor], flow, differing)
+    other, synchronised = rows[split.rest[0]][split.tensor], was_synchronised(rows[split.odd[0]].values(), row["node"])
+    return _finding(split, now.step, window[-1].step, row, other, flow, step.differing, synchronised)
+
+
+def was_synchronised(rows: Iterable[Row], weight: str) -> bool | None:
+    """What the recorder says of a weight's gradient."""
+    details = (json.loads(row["details"]) for row in rows if row["op_type"] == "Gradient" and row["details"])
+    return next((each.get("synchronised") for each in details if each.get("weight") == weight), None)
+
+
+def summary_of(what: str, odd: list[int], rest: list[int], past: str, synchronised: bool | None) -> str:
+    sides = (describe("rank", to_spans(each)) for each in (odd, rest))
+    summary = f"{what} differs on {' from '.join(sides)}; {past}"
+    if synchronised is False:
+        return f"{summary}. Its gradient was left out of the synchronisation"
+    return summary + ". With no majority, either side may be the wrong one" * (len(rest) <= len(odd))
 
 
 def _stands_for_a_weight(row: Row, split: Split, placed: bool) -> bool:
@@ -68,7 +85,14 @@ def _is_used(flow: Dataflow, node: int, slot: int) -> bool:
 
 
 def _finding(
-    split: Split, step: int, before: int, row: Row, other: Row, flow: Dataflow | None, differing: int
+    split: Split,
+    step: int,
+    before: int,
+    row: Row,
+    other: Row,
+    flow: Dataflow | None,
+    differing: int,
+    synchronised: bool | None,
 ) -> Finding:
     what, frame, producer = row["node"], None, None
     if row["op_type"] not in ("", "Parameter"):
@@ -79,10 +103,7 @@ def _finding(
         if feeds:
             producer = flow.graph.names[feeds[0]]
             what += f" ({producer.rpartition('/')[2]})"
-    odd, rest = (describe("rank", to_spans(each)) for each in (split.odd, split.rest))
-    summary = f"{what} differs on {odd} from {rest}; it was equal at step {before}"
-    if len(split.rest) <= len(split.odd):
-        summary += ". With no majority, either side may be the wrong one"
+    summary = summary_of(what, split.odd, split.rest, f"it was equal at step {before}", synchronised)
     evidence = {
         "side": row["side"],
         "slot": row["slot"],
@@ -92,6 +113,7 @@ def _finding(
         "tensor": statistics_of(row),
         "other": statistics_of(other),
         "last_equal_step": before,
+        "synchronised": synchronised,
         "spread": {"tensors": differing},
     }
     source = str(frame) if frame else None

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import pyarrow as pa
 
 from dumpline.diagnosis.flow import Row
 from dumpline.diagnosis.operators import COLLECTIVE, UPDATES
+from dumpline.diagnosis.weight_names import is_running_statistic, layer_of
 from dumpline.model.tensors import STATE_ROLES, is_float
 from dumpline.results.agreements import ranks_of
 
@@ -28,6 +29,23 @@ class Step:
         self._groups = {"": dict.fromkeys(self._ranks, 0)}
         self._apart: dict[tuple[int, ...], bool] = {}
         self._telling = [row for row in self.rows.values() if _is_telling(row)] or list(self.rows.values())
+
+    @cached_property
+    def weights(self) -> dict[str, Row]:
+        """The weights' own rows."""
+        own = (row for row in self.rows.values() if row["role"] == "weight" and row["op_type"] in ("Parameter", ""))
+        return {row["tensor"]: row for row in own if is_float(row["dtype"]) and row["tensor"].endswith("|0|0")}
+
+    @cached_property
+    def layers(self) -> dict[str, list[Row]]:
+        layers: dict[str, list[Row]] = {}
+        for tensor, row in self.weights.items():
+            layers.setdefault(layer_of(name_of(tensor)), []).append(row)
+        return layers
+
+    @property
+    def differing(self) -> int:
+        return sum(1 for row in self.rows.values() if len(set(self.groups(row["groups"]).values())) > 1)
 
     def groups(self, spelled: str) -> dict[int, int]:
         """From each rank that has a tensor to a number that equal ones share."""
@@ -53,12 +71,18 @@ class Step:
         if ranks not in self._apart:
             weights = [row for row in self.rows.values() if _is_varied_weight(row)]
             weights = [row for row in weights if row["side"] == "output"] or weights
+            weights = [row for row in weights if self.groups(row["groups"]).keys() >= set(ranks)]
             self._apart[ranks] = 2 * sum(self.is_equal(row, ranks) for row in weights) < len(weights)
         return self._apart[ranks]
 
 
+def name_of(tensor: str) -> str:
+    return tensor.rsplit("|", 4)[0]
+
+
 def _is_varied_weight(row: Row) -> bool:
-    return row["role"] == "weight" and is_float(row["dtype"]) and not row["flat"]
+    varied = row["role"] == "weight" and is_float(row["dtype"]) and not row["flat"] and bool(row["count"])
+    return varied and not is_running_statistic(row["tensor"])
 
 
 def _is_telling(row: Row) -> bool:
@@ -89,7 +113,10 @@ def splits(earlier: list[Step], step: Step) -> Iterator[Split]:
             pasts = [past for _, past in history]
             by_chance = _is_barely_trained(row, pasts) and earlier[-1].trained_apart(ranks)
             replicated = _is_replicated(row, pasts, partial(synchronised, ranks))
+            replicated |= _leaves_its_first_value(row, pasts, earlier[-1], ranks) and synchronised(ranks)
             frozen = _is_frozen(row, pasts, len(rest) > len(odd))
+            if row["sharded"] and len({past["signature"] for past in pasts if not past["flat"]}) < 2:
+                continue  # shards that begin as all ones, or all zeros, are equal by chance
             if not agree and (had_agreed or frozen or (replicated and not by_chance)):
                 yield Split(tensor, odd, rest, had_agreed)
 
@@ -117,6 +144,14 @@ def _is_barely_trained(row: Row, history: list[Row]) -> bool:
     if row["side"] == "input" and len(history) == 2:
         return bool(history[0]["signature"] != history[1]["signature"])
     return len(history) == 1 and not COLLECTIVE.match(row["op_type"])
+
+
+def _leaves_its_first_value(row: Row, history: list[Row], before: Step, ranks: tuple[int, ...]) -> bool:
+    """Whether it is a weight that had held one value, as a new bias does, in a layer that is not sharded."""
+    if row["tensor"] not in before.weights or is_running_statistic(row["tensor"]):
+        return False
+    layer = before.layers[layer_of(name_of(row["tensor"]))]
+    return all(past["flat"] for past in history) and all(before.is_equal(each, ranks) for each in layer)
 
 
 def _is_frozen(row: Row, history: list[Row], majority: bool) -> bool:

@@ -14,6 +14,7 @@ SCHEMA = pa.schema(
         ("count", pa.int64()),
         ("flat", pa.bool_()),  # whether all of its values are the same
         ("zero", pa.bool_()),
+        ("sharded", pa.bool_()),  # whether the dump says that ranks hold different parts of it
         ("signature", pa.uint64()),  # of its values on the lowest rank that has it
         ("groups", pa.string()),  # a number per rank, equal where the values are and -1 where unknown; "" if all agree
     ]

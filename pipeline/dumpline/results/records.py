@@ -21,6 +21,27 @@ class RunEntry:
 
 
 @dataclass(frozen=True, slots=True)
+class Vitals:
+    """A part's values in brief, for the warnings. A level is a logarithm to the base 2."""
+
+    peaks: list[float | None]
+    """The levels of the largest weight, activation and gradient."""
+    backward: list[int]
+    """The level of the median gradient norm, in each of up to eight stretches of the backward pass."""
+    silent: list[int]
+    """The CRC-32 of the key of each activation that a rectifier may have left all zero."""
+    weights: int
+    roster: str
+    """Equal for parts whose marks are of the same weights."""
+    marks: str
+    """A hexadecimal number, whose bit `b * weights + w` is bit `b` of a hash of the values of weight `w`."""
+    faint: bool
+    """Whether most float16 gradients are about to underflow."""
+    spoilt: bool
+    """Whether any tensor holds NaN or +Inf."""
+
+
+@dataclass(frozen=True, slots=True)
 class Summary:
     """How measuring one part ended."""
 
@@ -38,6 +59,7 @@ class Summary:
     buried: bool = False
     overflows: list[str] | None = None
     """The nodes that the device's overflow records name. None if it wrote none."""
+    vitals: Vitals | None = None
 
 
 @dataclass(frozen=True, slots=True)

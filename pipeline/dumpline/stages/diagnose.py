@@ -9,10 +9,12 @@ from dumpline.diagnosis import fold
 from dumpline.diagnosis.alerts import Alerts, joined
 from dumpline.diagnosis.completeness import expected_ranks, gaps, is_finished, tally_of
 from dumpline.diagnosis.reading import Reading
+from dumpline.diagnosis.replicas import Replicas
+from dumpline.diagnosis.trends.fold import Trends
 from dumpline.errors import MissingObject, StoreError
 from dumpline.model.codec import encode
 from dumpline.model.jobs import Job
-from dumpline.model.verdict import Problem
+from dumpline.model.verdict import Finding, Problem
 from dumpline.results import documents, inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Manifest, Page, PageRef
@@ -39,6 +41,12 @@ class Checkpoint:
     conclusions: fold.Conclusions = field(default_factory=fold.Conclusions)
     plan: Plan = field(default_factory=Plan)
     alerts: Alerts = field(default_factory=Alerts)
+    trends: Trends = field(default_factory=Trends)
+    replicas: Replicas = field(default_factory=Replicas)
+
+    def findings(self) -> list[Finding]:
+        state = replace(self.state, divergence=self.replicas.finding or self.state.divergence)
+        return joined(self.trends.joined(state.findings()), self.alerts.findings())
 
 
 def diagnose(context: Context, job: Job) -> list[Job]:
@@ -112,7 +120,7 @@ class _Writer:
             finished=is_finished(catalog),
             diagnosis=fold.VERSION,
             indexing=len(wanted - catalog.graphs.keys()),
-            findings=joined(state.findings(), alerts.findings()),
+            findings=folds.findings(),
             problems=problems,
             caveats=state.caveats + alerts.caveats(catalog.active),
             watchpoints={name: total.counts for name, total in sorted(alerts.totals.items())},
@@ -146,6 +154,8 @@ class _Writer:
                 whole.steps |= page.steps
                 whole.checks |= page.checks
                 folds.conclusions = fold.fold_page(folds.state, page, reading, known.conclusions)
+                folds.trends.fold(page, reading, known.trends.looks)
+                folds.replicas.fold(page, reading, known.replicas)
                 folds.alerts.fold(page, catalog, self._snapshot, known.alerts.firsts)
                 key = self._write("page", page) if number in revision.changed or page != found else ref.key
                 pages.append(PageRef(first, key, self._write("checkpoint", folds), tally_of(page, catalog)))

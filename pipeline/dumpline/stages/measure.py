@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from dumpline import kernel
+from dumpline.diagnosis.trends.vitals import vitals_of
 from dumpline.errors import BadFile
 from dumpline.formats.failures import UNREADABLE, problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported, is_float
+from dumpline.model.tensors import NEG_INF, Batch, Caveat, Chunks, Overflows, Record, Reported, is_float
 from dumpline.model.verdict import Problem
 from dumpline.query.objects import read_flows
 from dumpline.results import inbox
@@ -50,7 +51,7 @@ def measure(context: Context, job: Job) -> list[Job]:
         elif isinstance(item, Problem):
             problems.append(item)
 
-    layout, pattern, non_finite = "", "", 0
+    layout, pattern, non_finite, vitals = "", "", 0, None
     tables += [build_segment(job.rank, job.step, rows)] if rows else []
     if count := sum(each.num_rows for each in tables):
         table = pa.concat_tables(tables).combine_chunks()
@@ -59,9 +60,12 @@ def measure(context: Context, job: Job) -> list[Job]:
         if non_finite := int(np.count_nonzero(kinds)):
             pattern = digest(layout, kinds.tobytes())
         problems += _unknown(table, kinds == 0)
+        vitals = vitals_of(table, layout, spoilt=bool(non_finite and kinds.max() > NEG_INF))
     retry = len(flows) < len(artifact.graphs) or any(each.reason.startswith(UNREADABLE) for each in problems)
     listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
-    summary = Summary(count, layout, non_finite, pattern, listed, unlisted, caveats, retry, overflows=overflows)
+    summary = Summary(
+        count, layout, non_finite, pattern, listed, unlisted, caveats, retry, overflows=overflows, vitals=vitals
+    )
     inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary))))
     return [Job(job.run, "diagnose")]
 

@@ -1,0 +1,1 @@
+"""Warnings of how training goes over its steps: dead, frozen, exploding, vanishing and precision."""
