@@ -25,18 +25,16 @@ def run() -> Iterator[Row]:
     msprobe = shutil.which("msprobe", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if not msprobe:
         note("msprobe is not on PATH, and is left out: pip install torch==2.13.0 mindstudio-probe==26.2.0")
-    for threads in (1, 2):
-        ours = _ratios(sys.executable, threads, "dumpline", *MODES)
-        for mode, (what, target) in MODES.items():
-            if msprobe and mode != "unselected":
-                theirs = _ratios(Path(msprobe).with_name("python"), threads, "msprobe", mode)
-                what += f" (msprobe: {theirs[mode]:.2f}x)"
-            yield at_most(f"{what}, on {threads} thread{'s' * (threads > 1)}", ours[mode], target)
+    ours = _ratios(sys.executable, "dumpline", *MODES)
+    for mode, (what, target) in MODES.items():
+        if msprobe and mode != "unselected":
+            what += f" (msprobe: {_ratios(Path(msprobe).with_name('python'), 'msprobe', mode)[mode]:.2f}x)"
+        yield at_most(what, ours[mode], target)
 
 
-def _ratios(python: object, threads: int, tool: str, *modes: str) -> dict[str, float]:
+def _ratios(python: object, tool: str, *modes: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
-        command = map(str, (python, "-P", JOB, f"{folder}/dump", threads, tool, *modes))
+        command = map(str, (python, "-P", JOB, f"{folder}/dump", tool, *modes))
         output = subprocess.run([*command], check=True, stdout=subprocess.PIPE, text=True).stdout
     found = json.loads(next(line for line in reversed(output.splitlines()) if line.startswith("{")))
     medians = {mode: statistics.median(times) for mode, times in found["times"].items()}

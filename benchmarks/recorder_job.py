@@ -1,4 +1,4 @@
-"""Times a small transformer's steps: `python recorder_job.py FOLDER THREADS TOOL MODE...` prints seconds by mode.
+"""Times a small transformer's steps: `python recorder_job.py FOLDER TOOL MODE...` prints seconds by mode.
 
 It imports only the tool that it is given, since msprobe has an environment of its own.
 """
@@ -49,12 +49,12 @@ def train(model, optimizer):
 
 
 def timed(step):
-    """On one thread, processor time, which other work on the machine disturbs less. The first step is left out."""
-    clock, times = time.process_time if torch.get_num_threads() == 1 else time.perf_counter, []
+    """Processor time, which other work on the machine disturbs less. The first step is left out."""
+    times = []
     for _ in range(1 + STEPS):
-        began = clock()
+        began = time.process_time()
         step()
-        times.append(clock() - began)
+        times.append(time.process_time() - began)
     return times[1:]
 
 
@@ -96,9 +96,9 @@ def with_msprobe(model, optimizer, folder, modes):
 
 
 if __name__ == "__main__":
-    folder, threads, tool, *modes = sys.argv[1:]
+    folder, tool, *modes = sys.argv[1:]
     torch.manual_seed(0)
-    torch.set_num_threads(int(threads))
+    torch.set_num_threads(1)
     model = Transformer()
     measure = with_dumpline if tool == "dumpline" else with_msprobe
     times = measure(model, torch.optim.AdamW(model.parameters()), Path(folder), modes)

@@ -186,8 +186,8 @@ class _Turn:
         last = self._ending.get(node)
         if value.role in STATE_ROLES and earlier:
             value.earlier = kinds_in(earlier)
-        if value.row:
-            return
+        if value.row and not (last and value.role == "input" and kinds_in(last) == value.kinds):
+            return  # only a batch's own record says which of its rows is bad
         if last and self._values[node, 0] is value:
             value.show(last)
         elif earlier and value.role in STATE_ROLES and (adjacent or value.earlier):

@@ -76,6 +76,11 @@ def statistics_of(figures: NDArray[np.float64]) -> BoxStatistics | None:
     return BoxStatistics(int(tensors), int(spoilt), int(hits), low, high, abs_mean, std, l2, zeros) if tensors else None
 
 
+def statistics_of_all(figures: NDArray[np.float64]) -> BoxStatistics | None:
+    """From the rows of several boxes."""
+    return statistics_of(np.concatenate([figures[:, :_COUNTS].sum(axis=0), np.fmax.reduce(figures[:, _COUNTS:])]))
+
+
 def _join(figures: NDArray[np.float64], boxes: NDArray[np.int64], own: NDArray[np.float64]) -> None:
     for column in range(own.shape[1]):
         (np.add if column < _COUNTS else np.fmax).at(figures[:, column], boxes, own[:, column])

@@ -14,12 +14,12 @@ from dumpline.graph.links import Linker, Links
 from dumpline.graph.lookup import find_node, find_scopes
 from dumpline.graph.records import Entry, page_of
 from dumpline.graph.view import indexes_of
-from dumpline.query.box_statistics import BoxStatistics, figures_of, statistics_of
+from dumpline.query.box_statistics import BoxStatistics, figures_of, statistics_of, statistics_of_all
 from dumpline.query.cache import Cache
 from dumpline.query.graphs import graph_of
 from dumpline.results.snapshot import Snapshot
 
-MAX_NEIGHBOURS = 200
+MAX_NEIGHBOURS, MAX_GROUPS = 200, 1_000
 _ENTRY_BYTES = 4_096
 
 _LINKERS: WeakKeyDictionary[GraphIndex, Linker] = WeakKeyDictionary()
@@ -48,6 +48,15 @@ class Arrow:
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    """The boxes of one page of a scope or, in a scope of very many, of several."""
+
+    offset: int
+    count: int
+    statistics: BoxStatistics | None
+
+
+@dataclass(frozen=True, slots=True)
 class ScopePage:
     scope: str
     path: list[str]
@@ -61,6 +70,7 @@ class ScopePage:
     """On other pages or outside the scope. Of too many, those with the most edges."""
     arrows: list[Arrow]
     omitted_arrows: int
+    groups: list[Group]
 
 
 def scope_page(
@@ -75,12 +85,19 @@ def scope_page(
     offset: int = 0,
     limit: int,
 ) -> ScopePage:
-    """`focus` is a node, and opens the page that has it. With `step`, the boxes have statistics."""
+    """`focus` is a node, and opens the page that has it. With `step`, the boxes have statistics.
+
+    Unless `graph` names one, it shows the graphs that ran in that step, or else all.
+    """
     every = indexes_of(graph_of(snapshot, rank, stage))
     rank = min(snapshot.catalog.ranks) if rank is None else rank
     names = [index.name for index in every]
     if not (indexes := [index for index in every if graph in (None, index.name)]):
         raise NodeNotFound(f"Rank {rank} has no graph {graph!r}. It has {', '.join(names[:20])}.")
+    ran = {
+        name for each in ([] if step is None else snapshot.ranks_at(step)) if each.rank == rank for name in each.graphs
+    }
+    indexes = [index for index in indexes if index.name in ran] or indexes
     if focus is not None:
         if scope or offset:
             raise BadArgument("A focus chooses the scope and the offset, so give neither with it.")
@@ -106,7 +123,17 @@ def scope_page(
     boxes = [described(index, box, False) for index, box in page]
     others = [described(index, box, box not in opened[index].boxes) for index, box in neighbours]
     path = next(iter(opened)).tree.hierarchy.path(scope)
-    return ScopePage(scope, path, names, rank, page.total, offset, boxes, others, arrows, omitted)
+    known = [each[links.boxes] for index, links in opened.items() if (each := figures[index]) is not None]
+    groups = _groups(page.total, limit, np.concatenate(known) if known else None)
+    return ScopePage(scope, path, names, rank, page.total, offset, boxes, others, arrows, omitted, groups)
+
+
+def _groups(total: int, limit: int, figures: NDArray[np.float64] | None) -> list[Group]:
+    size = limit * (1 + max(total - 1, 0) // (limit * MAX_GROUPS))
+    return [
+        Group(at, min(size, total - at), None if figures is None else statistics_of_all(figures[at : at + size]))
+        for at in range(0, total, size)
+    ]
 
 
 def _box(index: GraphIndex, box: int) -> _Box:

@@ -57,6 +57,8 @@ def answer_for(name, way):
 
 def dump(folder, names):
     """Into `FOLDER/WAY/NAME`, for each way."""
+    if not names:
+        return
     full = Path(folder, "full")
     full.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", Path(__file__).with_name("mindspore_jobs.py"), full, *names]

@@ -24,6 +24,7 @@ export type Scope = Schemas["Scope"];
 export type ServerEvent = Schemas["Event"];
 export type Stage = Schemas["Stage"];
 export type Tensor = Schemas["Tensor"];
+export type Unchecked = Schemas["Unchecked"];
 export type Values = Schemas["Values"];
 export type Verdict = Schemas["Verdict"];
 export type Watchpoint = Schemas["Watchpoint"];

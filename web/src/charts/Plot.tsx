@@ -8,7 +8,8 @@ import "uplot/dist/uPlot.min.css";
 import "./charts.css";
 
 export interface Line {
-  values: (number | null)[];
+  /** Null breaks the line, and undefined is bridged. */
+  values: (number | null | undefined)[];
   /** One of the theme's. */
   colour: string;
   style: "line" | "dashed" | "dots" | "edge";
@@ -66,7 +67,7 @@ export function Plot({ label, data, hint, describe, pick }: Props) {
 function drawn(parent: HTMLElement, data: Lines, width: number, point: (at: number | null) => void): uPlot {
   const { xs, lines, log } = data;
   const scale = scaleOf(
-    lines.flatMap((each) => each.values),
+    lines.flatMap((each) => each.values.map((value) => value ?? null)),
     log,
   );
   const axis: uPlot.Axis = {
@@ -107,7 +108,8 @@ function drawn(parent: HTMLElement, data: Lines, width: number, point: (at: numb
     bands: lines[0]?.style === "edge" ? [{ series: [1, 2], fill: colour("band") }] : [],
     hooks: { drawAxes: [(plot) => annotate(plot, data)], setCursor: [(plot) => point(plot.cursor.idx ?? null)] },
   };
-  return new uPlot(options, [xs, ...lines.map((each) => each.values.map(scale.place))], parent);
+  const placed = lines.map((each) => each.values.map((value) => (value === undefined ? value : scale.place(value))));
+  return new uPlot(options, [xs, ...placed], parent);
 }
 
 /** A point between two gaps has no line to show it. */

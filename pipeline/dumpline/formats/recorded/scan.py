@@ -82,7 +82,8 @@ class _Recording:
             status = _read_status(source, folder)
             rank = status.rank if isinstance(status, Status) else place_of([posixpath.basename(folder)]).rank or 0
             if rank in self._ranks or rank > MAX_RANK:
-                shown = "\n  ".join(sorted({posixpath.dirname(each) for each in folders})[:10])
+                jobs = sorted({posixpath.dirname(each) for each in folders})
+                shown = "\n  ".join((jobs if len(jobs) > 1 else folders)[:10])
                 raise DumpNotFound(f"{root} holds rank {rank} of more than one recording. Name one of them:\n  {shown}")
             self._ranks[rank] = folder, status
 

@@ -66,6 +66,14 @@ class Arrow(Shape):
     """Whether they were all guessed from equal values."""
 
 
+class Group(Shape):
+    """The boxes of one page or, in a scope of over 1,000 pages, of several."""
+
+    offset: int
+    count: int
+    statistics: BoxStatistics | None
+
+
 class Scope(Shape):
     scope: str
     path: list[str]
@@ -80,6 +88,8 @@ class Scope(Shape):
     arrows: list[Arrow]
     omitted_arrows: int
     """Those that lead to further neighbours."""
+    groups: list[Group]
+    """They cover the whole scope."""
 
 
 class TensorType(Shape):
@@ -151,7 +161,7 @@ class ScopeQuery(InGraph):
     focus: Name | None = None
     """In place of a scope and an offset: a node, whose page is opened."""
     graph: Text | None = None
-    """Only this graph."""
+    """Only this graph. By default those that ran in the step, or else all."""
     step: Step | None = None
     """Gives the boxes their statistics at this step."""
 

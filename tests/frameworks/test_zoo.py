@@ -1,0 +1,51 @@
+"""The fault zoo: programs that really train, and the verdict that each must get.
+
+Under msprobe, only the first case of each row runs here, at one level. `benchmarks/zoo.py` runs them all.
+"""
+
+from itertools import cycle
+
+import pytest
+
+import dumpline
+from tests.frameworks.zoo import jobs, mindspore_answers
+from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases, mistake
+
+CASES = all_cases().values()
+
+
+def sample_for_msprobe():
+    chosen, levels = {}, cycle(PROBED)
+    for case in CASES:
+        if case.row not in chosen and set(case.ways) & set(PROBED):
+            chosen[case.row] = next(way for way in levels if way in case.ways), case
+    return list(chosen.values())
+
+
+PAIRS = [(way, case) for case in CASES for way in case.ways if way in RECORDED] + sample_for_msprobe()
+
+
+@pytest.fixture(scope="module")
+def dumps(tmp_path_factory, request):
+    """Of the selected tests only, so that `-k` is quick."""
+    selected = [getattr(item, "callspec", None) for item in request.session.items if item.module is request.module]
+    asked = [each.params for each in selected if each]
+    folder = tmp_path_factory.mktemp("zoo")
+    jobs.dump(folder, [(each["way"], each["case"]) for each in asked if "case" in each])
+    mindspore_answers.dump(folder, list(dict.fromkeys(each["program"] for each in asked if "program" in each)))
+    return folder
+
+
+def verdict_of(dump, store):
+    return dumpline.analyze(dump, store=store, concurrency=1).verdict
+
+
+@pytest.mark.parametrize(("way", "case"), PAIRS, ids=[f"{case.id}-{way}" for way, case in PAIRS])
+def test_a_pytorch_program_gets_the_right_verdict(dumps, tmp_path, way, case):
+    assert mistake(case.answer_for(dumps, way), verdict_of(case.folder(dumps, way), tmp_path)) == ""
+
+
+@pytest.mark.parametrize("way", ["full", "outputs", "no-graph"])
+@pytest.mark.parametrize("program", mindspore_answers.ANSWERS)
+def test_a_mindspore_program_gets_the_right_verdict(dumps, tmp_path, program, way):
+    assert mistake(mindspore_answers.answer_for(program, way), verdict_of(dumps / way / program, tmp_path)) == ""

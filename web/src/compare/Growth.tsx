@@ -1,0 +1,100 @@
+import { useMemo, useState } from "preact/hooks";
+import type { Comparison, Pair } from "../api/types";
+import { type Lines, Plot } from "../charts/Plot";
+import { tensorLink } from "../shell/address";
+import { figure, spans, whole } from "../text/numbers";
+import { slotOf } from "../text/tensors";
+import { split } from "../text/words";
+import { Badge } from "../ui/Badge";
+import { Card } from "../ui/Card";
+import { Toggle } from "../ui/controls";
+import { Legend } from "../ui/Legend";
+import { Name } from "../ui/Name";
+import { Pager, pageOf } from "../ui/Pager";
+import { Table } from "../ui/Table";
+
+/** The error along the order of execution, as a plot and as rows. */
+export function Growth({ found }: { found: Comparison }) {
+  const pairs = found.growth.items;
+  const [[all, offset], setView] = useState<[boolean, number]>([found.status !== "different", 0]);
+  const first = useMemo(() => firstOf(found), [found]);
+  const data = useMemo(() => linesOf(pairs, first), [pairs, first]);
+  const page = pageOf(all ? pairs : pairs.filter((each) => each.agreement === "different" || each === first), offset);
+  const describe = (at: number) => {
+    const pair = pairs[at];
+    if (!pair) return "";
+    const error = [`error ${figure(pair.error)}`, pair.mismatch].filter(Boolean).join("; ");
+    return `Step ${pair.step}, ${split(pair.node)[1]}, ${slotOf(pair)}: ${error}`;
+  };
+  const cut = found.growth.next_offset === null ? "" : `; the first ${whole(pairs.length)} tensors`;
+  const extent = `Rank ${pairs[0]?.rank}, ${spans("step", [...new Set(pairs.map((each) => each.step))])}${cut}`;
+  return (
+    <>
+      <Card title="Error along the order of execution" tools={<span class="muted">{extent}</span>}>
+        <Plot
+          label="Relative error of each tensor"
+          data={data}
+          hint="Click a point for its tensor, or drag to zoom in."
+          describe={describe}
+          pick={(at) => pairs[at] && location.assign(tensorLink(found.run, pairs[at]))}
+        />
+        <Legend
+          keys={[
+            { label: "Within tolerance", paint: "var(--accent)" },
+            { label: "Different", paint: "var(--fault-mark)" },
+            { label: "Shapes or non-finite values differ", paint: "var(--fault-wash)" },
+            { label: "Tolerance", paint: "var(--edge)", shape: "line" },
+          ]}
+        />
+      </Card>
+      <Card
+        title="Tensors"
+        tools={<Toggle label="Those that agree too" value={all} set={(value) => setView([value, 0])} />}
+      >
+        <Table
+          rows={page.items}
+          marked={(each) => each === first}
+          columns={[
+            { title: "Step", kind: "number", cell: (each) => each.step },
+            {
+              title: "Node",
+              kind: "wide",
+              cell: (each) => <Name name={each.node} href={tensorLink(found.run, each)} />,
+            },
+            { title: "Tensor", cell: slotOf },
+            { title: "Agreement", cell: (each) => <Badge kind={each.agreement} /> },
+            { title: "Error", kind: "number", cell: (each) => figure(each.error, 3) },
+            { title: "Tolerance", kind: "number", cell: (each) => figure(each.tolerance, 3) },
+            { title: "Cosine", kind: "number", cell: (each) => figure(each.cosine, 6) },
+            { title: "Mismatch", cell: (each) => <span class="bad">{each.mismatch}</span> },
+          ]}
+        />
+        <Pager page={page} go={(next) => setView([all, next])} />
+      </Card>
+    </>
+  );
+}
+
+function firstOf({ first, growth }: Comparison): Pair | undefined {
+  const order = (first?.evidence.tensor as Partial<Pair> | undefined)?.order;
+  const own = growth.items.filter((each) => each.step === first?.step && each.node === first.node);
+  return own.find((each) => each.order === order) ?? own[0];
+}
+
+function linesOf(pairs: Pair[], first?: Pair): Lines {
+  const errors = (different: boolean) =>
+    pairs.map(({ agreement, error }) =>
+      (agreement === "different") === different && error !== null ? Number(error) : null,
+    );
+  return {
+    xs: pairs.map((_, at) => at),
+    lines: [
+      { style: "dashed", colour: "edge", values: pairs.map(({ tolerance }) => Number(tolerance) || undefined) },
+      { style: "dots", colour: "accent", values: errors(false) },
+      { style: "dots", colour: "fault-mark", values: errors(true) },
+    ],
+    log: true,
+    shaded: pairs.flatMap((each, at) => (each.mismatch ? at : [])),
+    marker: first && { x: pairs.indexOf(first), label: `First divergence: ${split(first.node)[1]}`, colour: "ink" },
+  };
+}

@@ -1,0 +1,29 @@
+import { useState } from "preact/hooks";
+import type { Comparison } from "../api/types";
+import { tensorLink } from "../shell/address";
+import { counted, whole } from "../text/numbers";
+import { slotOf } from "../text/tensors";
+import { Card } from "../ui/Card";
+import { Name } from "../ui/Name";
+import { Pager, pageOf } from "../ui/Pager";
+import { Table } from "../ui/Table";
+
+export function Unmatched({ found: { unmatched } }: { found: Comparison }) {
+  const [offset, setOffset] = useState(0);
+  const page = pageOf(unmatched.items, offset);
+  return (
+    <Card title={`${counted(unmatched.total ?? 0, "tensor")} in only one run`}>
+      <Table
+        rows={page.items}
+        columns={[
+          { title: "Run", cell: (each) => each.run },
+          { title: "Node", kind: "wide", cell: (each) => <Name name={each.node} href={tensorLink(each.run, each)} /> },
+          { title: "Tensor", cell: slotOf },
+          { title: "First step", kind: "number", cell: (each) => each.step },
+          { title: "Times", kind: "number", cell: (each) => whole(each.count) },
+        ]}
+      />
+      <Pager page={page} go={setOffset} />
+    </Card>
+  );
+}

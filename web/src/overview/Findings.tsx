@@ -1,0 +1,47 @@
+import { useState } from "preact/hooks";
+import type { Finding } from "../api/types";
+import { counted } from "../text/numbers";
+import { Badge } from "../ui/Badge";
+import { Card } from "../ui/Card";
+import { Breakable } from "../ui/Name";
+import { Pager, pageOf } from "../ui/Pager";
+import { Table } from "../ui/Table";
+
+interface Props {
+  findings: Finding[];
+  chosen?: Finding;
+  linkOf: (finding: Finding) => string;
+}
+
+export function Findings({ findings, chosen, linkOf }: Props) {
+  const [offset, setOffset] = useState(0);
+  const page = pageOf(findings, offset);
+  return (
+    <Card title={counted(findings.length, "finding")}>
+      <Table
+        rows={page.items}
+        marked={(each) => each === chosen}
+        columns={[
+          { title: "Severity", cell: (each) => <Badge kind={each.severity} /> },
+          { title: "Rank", kind: "number", cell: (each) => each.rank },
+          { title: "Step", kind: "number", cell: (each) => each.step },
+          {
+            title: "Finding",
+            kind: "wide",
+            cell: (each) => (
+              <span class="name">
+                <a href={linkOf(each)} onClick={() => scrollTo(0, 0)}>
+                  {each.summary}
+                </a>
+                <small>
+                  <Breakable text={each.node} />
+                </small>
+              </span>
+            ),
+          },
+        ]}
+      />
+      <Pager page={page} go={setOffset} />
+    </Card>
+  );
+}

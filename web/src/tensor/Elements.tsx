@@ -1,0 +1,113 @@
+import { useMemo, useState } from "preact/hooks";
+import type { Value } from "../api/types";
+import { colour, ramp, rampPaint } from "../charts/colours";
+import { Grid } from "../charts/Grid";
+import type { Cell, Cells } from "../charts/paintGrid";
+import { element, figure } from "../text/numbers";
+import { Legend } from "../ui/Legend";
+import { Empty } from "../ui/States";
+import { type Sheet, sheetOf } from "./sheet";
+
+const [ROWS, COLUMNS] = [10, 8];
+
+const numberOf = (value?: Value) => (Array.isArray(value) ? Math.hypot(...value.map(Number)) : Number(value));
+
+/** A heat map, and a table of the part of it that is picked. */
+export function Elements({ slice, shape, values }: { slice: string; shape: number[]; values: Value[] }) {
+  const sheet = useMemo(() => sheetOf(slice, shape, values), [slice, shape, values]);
+  const { cells, most, spoilt } = useMemo(() => painted(sheet), [sheet]);
+  const [picked, setPicked] = useState<Cell>();
+  if (!values.length) return <Empty title="This slice has no elements" />;
+
+  const flatOf = ({ row, column }: Cell) => row * sheet.columns + column;
+  const first = Math.max(0, spoilt);
+  const centre = picked ?? { row: Math.floor(first / sheet.columns), column: first % sheet.columns };
+  const [rows, columns] = [around(centre.row, ROWS, sheet.rows), around(centre.column, COLUMNS, sheet.columns)];
+  const corner = (at: number) => ({ row: rows.at(at) ?? 0, column: columns.at(at) ?? 0 });
+  const partial = rows.length < sheet.rows || columns.length < sheet.columns;
+  return (
+    <div class="elements">
+      <div class="stack">
+        <Grid
+          label="Heat map of the values"
+          cells={cells}
+          largest={[56, 30]}
+          maxHeight={320}
+          hint={partial ? "Click to move the table." : ""}
+          describe={(cell) =>
+            flatOf(cell) < values.length
+              ? `[${sheet.position(flatOf(cell)).join(", ")}] = ${element(values[flatOf(cell)], 9)}`
+              : ""
+          }
+          pick={setPicked}
+          start={centre}
+          outlined={partial ? [corner(0), corner(-1)] : undefined}
+        />
+        <Legend
+          keys={[
+            {
+              label: `${figure(-most)} to ${figure(most)}`,
+              paint: rampPaint("negative", "zero", "positive"),
+              shape: "ramp",
+            },
+            spoilt >= 0 && { label: "NaN or Inf", paint: "var(--ink)" },
+          ]}
+        />
+      </div>
+      <div class="scroller">
+        <table aria-label="Values">
+          <thead>
+            <tr>
+              <td />
+              {columns.map((column) => (
+                <th key={column} scope="col" class="number">
+                  {sheet.columnLabel(column)}
+                </th>
+              ))}
+            </tr>
+          </thead>
+          <tbody>
+            {rows.map((row) => (
+              <tr key={row}>
+                <th scope="row" class="number">
+                  {sheet.rowLabel(row)}
+                </th>
+                {columns.map((column) => {
+                  const value = values[flatOf({ row, column })];
+                  return (
+                    <td key={column} class={Number.isFinite(numberOf(value)) ? "number" : "number bad"}>
+                      {value !== undefined && element(value)}
+                    </td>
+                  );
+                })}
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </div>
+  );
+}
+
+function around(centre: number, count: number, size: number): number[] {
+  const start = Math.max(0, Math.min(size - count, centre - (count >> 1)));
+  return Array.from({ length: Math.min(count, size) }, (_, at) => start + at);
+}
+
+function painted(sheet: Sheet) {
+  const numbers = sheet.values.map(numberOf);
+  const most = numbers.reduce((size, each) => (Number.isFinite(each) ? Math.max(size, Math.abs(each)) : size), 0);
+  const cells: Cells = {
+    ...sheet,
+    looks: () => {
+      const [shade, ink, surface] = [ramp("negative", "zero", "positive"), colour("ink"), colour("surface")];
+      return ({ row, column }) => {
+        const value = numbers[row * sheet.columns + column];
+        if (value === undefined) return { fill: surface };
+        if (!Number.isFinite(value)) return { fill: ink, ink: surface, salient: true, text: figure(value) };
+        return { fill: shade(0.5 + value / (most || 1) / 2) };
+      };
+    },
+  };
+  return { cells, most, spoilt: numbers.findIndex((each) => !Number.isFinite(each)) };
+}

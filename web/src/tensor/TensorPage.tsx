@@ -1,0 +1,114 @@
+import { useMemo } from "preact/hooks";
+import { useAnswer, useWhole } from "../api/answers";
+import type { Tensor } from "../api/types";
+import { nodeLink, pageLink } from "../shell/address";
+import { momentOf, type PageProps } from "../shell/page";
+import { figure, whole } from "../text/numbers";
+import { nonFiniteOf, STATISTICS, type Statistic, slotOf, typeOf } from "../text/tensors";
+import { split } from "../text/words";
+import { Choice, Stepper } from "../ui/controls";
+import { Facts } from "../ui/Facts";
+import { Hits } from "../ui/Hits";
+import { Breakable } from "../ui/Name";
+import { Empty, Loaded } from "../ui/States";
+import { Histograms } from "./Histograms";
+import { History, POINTS } from "./History";
+import { ValuesCard } from "./ValuesCard";
+import "./tensor.css";
+
+export function TensorPage(props: PageProps) {
+  const { run, verdict, address } = props;
+  const node = address.text("node");
+  const { rank, step } = momentOf(props);
+  const asked = node ? { run: run.run, node: [node], rank, points: POINTS } : null;
+  const history = useWhole("runs/{run}/history", asked, (page) => page);
+  if (!node) {
+    return (
+      <Empty title="No tensor is chosen">
+        <a href={pageLink(run.run, "tensors")}>See all tensors</a>
+      </Empty>
+    );
+  }
+  const [scope, leaf] = split(node);
+  return (
+    <div class="stack">
+      <div class="heading">
+        <div>
+          <h1>{leaf}</h1>
+          <p class="muted scope-name">
+            <Breakable text={scope.slice(0, -1)} />
+          </p>
+        </div>
+        <div class="tools">
+          <Stepper label="Rank" value={rank} among={verdict.ranks} set={(value) => address.set({ rank: value })} />
+          <Stepper label="Step" value={step} among={verdict.steps} set={(value) => address.set({ step: value })} />
+          <div class="actions">
+            <a class="button" href={pageLink(run.run, "watchpoints", { watch: node, side: address.text("side") })}>
+              Add a watchpoint
+            </a>
+            <a class="button" href={nodeLink(run.run, { node, rank, step })}>
+              Show in the graph
+            </a>
+          </div>
+        </div>
+      </div>
+      <Loaded from={history}>{({ items }) => <OfNode {...props} rows={items} step={step} />}</Loaded>
+    </div>
+  );
+}
+
+/** `rows` are of all the node's tensors, and a long history lacks some steps. */
+function OfNode(props: PageProps & { rows: Tensor[]; step?: number }) {
+  const { run, address, rows, step } = props;
+  const slots = useMemo(() => new Map(rows.map((row) => [slotOf(row), row])), [rows]);
+  const side = address.choice("side", ["input", "output"]);
+  const wanted = slotOf({ side, slot: address.whole("slot"), occurrence: address.whole("occurrence") });
+  const slot = slots.has(wanted)
+    ? wanted
+    : ([...slots.keys()].find((each) => each.startsWith("output")) ?? slotOf(rows[0] ?? {}));
+  const series = useMemo(() => rows.filter((row) => slotOf(row) === slot), [rows, slot]);
+  const near = series.findLast((row) => row.step <= (step ?? 0)) ?? series[0];
+  const lacking = near && near.step !== step;
+  const single = useAnswer(
+    "runs/{run}/tensors",
+    lacking ? { run: run.run, rank: near.rank, step, match: near.node.slice(-1000), limit: 5000 } : null,
+  );
+  if (!near) return <Empty title="This node has no tensors" />;
+  const row = lacking ? single.data?.items.find((each) => each.node === near.node && slotOf(each) === slot) : near;
+  const choose = (title: string) => {
+    const { side, slot, occurrence } = slots.get(title) ?? near;
+    address.set({ side, slot, occurrence: occurrence || null, slice: null });
+  };
+  const statistics = (Object.keys(STATISTICS) as Statistic[]).map(
+    (name) => [STATISTICS[name], row && figure(row[name])] as const,
+  );
+  return (
+    <>
+      <section class="card figures" aria-label="Statistics">
+        <Choice label="Tensor" value={slot} among={[...slots.keys()].sort().map((each) => [each, each])} set={choose} />
+        {row ? (
+          <Facts
+            tiles
+            facts={[
+              ["Type", typeOf(row)],
+              ["Role", row.role],
+              ...statistics,
+              ["Zeros", whole(row.zero_count)],
+              ["Non-finite", nonFiniteOf(row) && <span class="bad">{nonFiniteOf(row)}</span>],
+              ["Watchpoints", row.hits.length > 0 && <Hits run={run.run} tensor={row} />],
+            ]}
+          />
+        ) : (
+          <span class="muted">
+            {single.error?.message ?? (single.data ? `It was not dumped at step ${step}.` : "Loading")}
+          </span>
+        )}
+      </section>
+      <div class="pair">
+        <History {...props} series={series} />
+        <Histograms series={series} step={step} pick={(value) => address.set({ step: value })} />
+      </div>
+      {row && <ValuesCard {...props} row={row} />}
+    </>
+  );
+}
