@@ -4,7 +4,10 @@ BIN := $(VENV)/bin
 PROTO := pipeline/dumpline/formats/mindspore
 BUILD_FILES := pyproject.toml setup.py $(wildcard pipeline/dumpline/kernel/native/*)
 
-.PHONY: demo test test-frameworks lint bench proto
+WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
+INTERFACE := pipeline/dumpline/server/static/index.html
+
+.PHONY: demo test test-frameworks lint bench proto web
 
 # The example has a fault, so status 1 is the right one.
 demo: $(VENV)/installed
@@ -12,6 +15,7 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	scripts/install-servers
+	! command -v npm >/dev/null || $(MAKE) web
 	$(BIN)/pytest $(ARGS)
 
 test-frameworks: $(VENV)/installed-dev
@@ -19,11 +23,15 @@ test-frameworks: $(VENV)/installed-dev
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
 	$(BIN)/pytest tests/frameworks $(ARGS)
 
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-dev web/node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m dumpline.server | npm --prefix web run --silent types
+	npm --prefix web run --silent lint
+
+web: $(INTERFACE)
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
@@ -32,6 +40,13 @@ bench: $(VENV)/installed-dev
 
 proto: $(VENV)/installed-dev
 	$(BIN)/python -m grpc_tools.protoc -I $(PROTO) -o $(PROTO)/debug_graph.desc debug_graph.proto
+
+$(INTERFACE): $(WEB_FILES) web/node_modules/installed
+	npm --prefix web run --silent build
+
+web/node_modules/installed: web/package.json web/package-lock.json
+	npm --prefix web ci --silent
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

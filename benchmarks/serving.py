@@ -153,7 +153,7 @@ def _load(folder: Path, store: str, port: int) -> Row:
 
     for step in range(3):
         add_step(step)
-    with _running("watch", dump, "--run", "live", "--store", store, "--concurrency", 1) as watcher:
+    with _running("watch", dump, "--run", "live", "--store", store) as watcher:
         probe = Client(port)
         while probe.get("/runs/live/values", tensor="_0-Block_GeLU", step=0, rank=1)[1] != 200:
             assert watcher.poll() is None

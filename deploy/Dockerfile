@@ -1,13 +1,16 @@
 # From the root of a checkout: docker build -f deploy/Dockerfile -t dumpline .
 FROM python:3.12 AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends npm
 WORKDIR /source
 COPY pyproject.toml setup.py MANIFEST.in README.md ./
 COPY pipeline pipeline
 COPY workers workers
-# The import fails the build if the C kernel did not compile, which pip alone would let pass.
+COPY web web
+# pip alone would let the build pass without the C kernel or the web interface.
 RUN python -m venv /opt/dumpline \
     && /opt/dumpline/bin/pip install --no-cache-dir . \
-    && /opt/dumpline/bin/python -c "import dumpline.kernel._native"
+    && /opt/dumpline/bin/python -c "import dumpline.kernel._native" \
+    && ls /opt/dumpline/lib/*/site-packages/dumpline/server/static/index.html
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --create-home dumpline
