@@ -17,6 +17,8 @@ NAMES = (
     "serving",
     "recorder",
     "msprobe",
+    "zoo",
+    "architectures",
 )
 
 

@@ -1,6 +1,6 @@
 """Changes to a good config that spoil it on the CPU, each with words that its remark must have."""
 
-GONE = object()
+GONE = ...
 
 REFUSED = [
     ({"path": "/data/run.1"}, "has a dot"),

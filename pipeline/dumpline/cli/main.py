@@ -127,13 +127,7 @@ def _root(
     """Find the operator, rank and step at which a training job first went wrong."""
 
 
-def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
-    gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    logging.getLogger("dumpline").addHandler(_Notice())
-    logging.getLogger("dumpline").setLevel(logging.INFO)
+def application() -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         add_completion=False,
@@ -148,7 +142,17 @@ def main() -> None:
     for command in configs.COMMANDS:
         group.command()(_guarded(command))
     app.add_typer(group, name="config")
+    return app
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
+    gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("dumpline").addHandler(_Notice())
+    logging.getLogger("dumpline").setLevel(logging.INFO)
     try:
-        app(prog_name="dumpline")
+        application()(prog_name="dumpline")
     finally:
         gc.freeze()  # spares the interpreter a last search of every object

@@ -2,7 +2,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import { useTheme } from "../shell/theme";
 import { colour } from "./colours";
-import { scaleOf } from "./scale";
+import { labelsOf, scaleOf } from "./scale";
 import { useWidth } from "./width";
 import "uplot/dist/uPlot.min.css";
 import "./charts.css";
@@ -98,10 +98,10 @@ function drawn(parent: HTMLElement, data: Lines, width: number, point: (at: numb
       { ...axis, size: 26, gap: 6, incrs: WHOLE_STEPS, grid: { show: false } },
       {
         ...axis,
-        size: 64,
+        size: (_, labels) => 22 + 7 * Math.max(6, ...(labels ?? []).map((each) => each.length)),
         space: scale.increments ? 8 : 32,
         incrs: scale.increments,
-        values: (_, places) => places.map(scale.label),
+        values: (_, places) => labelsOf(scale, places),
       },
     ],
     series: [{}, ...series],

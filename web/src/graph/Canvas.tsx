@@ -31,7 +31,8 @@ export function Canvas({ scope, paint, linkOf, isChosen, holdsFault, close }: Pr
     .sort((one, other) => one.place.y - other.place.y || one.place.x - other.place.x);
 
   useLayoutEffect(() => {
-    const first = placed.find(({ at }) => at < scope.boxes.items.length);
+    const own = placed.filter(({ at }) => at < scope.boxes.items.length);
+    const first = own.find(({ box }) => holdsFault(box)) ?? own[0];
     fit(READABLE, layout?.boxes[chosen] ?? first?.place);
   }, [layout]);
   useLayoutEffect(() => {

@@ -27,7 +27,7 @@ export function NodePanel({ run, verdict, address, node }: PageProps & { node: N
         <span class="muted">Not in the graph</span>
       ) : (
         <a href={address.with({ node: end, scope: null, offset: null })} title={end}>
-          {split(end)[1]}
+          {split(end)[0] === scope ? split(end)[1] : <Breakable text={end.split("/").slice(-2).join("/")} />}
         </a>
       )}
       <span class="muted">{control ? ", for order only" : inferred ? ", inferred from equal values" : ""}</span>

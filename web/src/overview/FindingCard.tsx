@@ -12,6 +12,7 @@ import { Operands } from "./Operands";
 export function FindingCard({ run, finding }: { run: string; finding: Finding }) {
   const { node, rank, step, source } = finding;
   const evidence = evidenceOf(finding);
+  const [headline, ...more] = finding.summary.split(". ");
   const { side, occurrence, watchpoint, growth } = evidence;
   const found = useAnswer("runs/{run}/node", { run, name: evidence.operator ?? node, rank, step }).data;
   const history = (name: string) => (
@@ -45,7 +46,8 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
           </a>
         </div>
       </header>
-      <h1>{finding.summary}</h1>
+      <h1>{headline}</h1>
+      {more.length > 0 && <p>{more.join(". ")}</p>}
       <Facts
         facts={[
           ["Node", <Breakable key="node" text={node} />],

@@ -45,7 +45,7 @@ export function Elements({ slice, shape, values }: { slice: string; shape: numbe
         />
         <Legend
           keys={[
-            {
+            most > 0 && {
               label: `${figure(-most)} to ${figure(most)}`,
               paint: rampPaint("negative", "zero", "positive"),
               shape: "ramp",

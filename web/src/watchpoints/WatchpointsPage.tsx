@@ -102,7 +102,7 @@ export function WatchpointsPage(props: PageProps) {
           cancel={address.with(CLOSED)}
         />
       )}
-      <section class="card definitions" aria-label="Watchpoints">
+      <section class="card" aria-label="Watchpoints">
         <Loaded from={listed}>
           {({ items }) =>
             items.length ? (

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from dumpline.diagnosis.reasons import TOO_LARGE
 from dumpline.diagnosis.trends.spells import with_spread
 from dumpline.diagnosis.trends.view import MAX_NAMES, listed
 from dumpline.model.verdict import Finding
@@ -29,7 +30,7 @@ def merged(
     if fault := min(faults, key=lambda each: each.step, default=None):
         onset = fault.step
         led = [each.finding for each in growths if each.finding.step < fault.step <= each.until]
-        if led and fault.evidence.get("origin") not in ("input", "constant"):
+        if led and _may_explain(led[0], fault):
             onset = led[0].step
             diagnosed = [_after_growth(each, led[0]) if each is fault else each for each in diagnosed]
 
@@ -45,6 +46,13 @@ def merged(
     warnings += _grouped(still)
     warnings = [each for each in warnings if onset is None or each.step < onset]
     return diagnosed + sorted(warnings, key=lambda each: (each.step, each.rank))[:MAX_WARNINGS]
+
+
+def _may_explain(growth: Finding, fault: Finding) -> bool:
+    """Gradients that grow while weights and activations don't can overflow, but they move no input out of range."""
+    if fault.evidence.get("origin") in ("input", "constant"):
+        return False
+    return growth.evidence["role"] != "gradient" or fault.evidence.get("reason") in (None, *TOO_LARGE)
 
 
 def _after_growth(fault: Finding, growth: Finding) -> Finding:
