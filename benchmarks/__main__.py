@@ -19,6 +19,7 @@ NAMES = (
     "msprobe",
     "zoo",
     "architectures",
+    "soak",
 )
 
 

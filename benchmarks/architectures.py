@@ -1,4 +1,4 @@
-"""Healthy training of GPT-2, BERT and a ResNet from `transformers`, under the recorder. No verdict may raise an alarm."""
+"""Healthy training of GPT-2, BERT and a ResNet from `transformers`, under the recorder."""
 
 import itertools
 import tempfile

@@ -2,7 +2,7 @@
 FROM python:3.12 AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends npm
 WORKDIR /source
-COPY pyproject.toml setup.py MANIFEST.in README.md ./
+COPY pyproject.toml setup.py MANIFEST.in README.md LICENSE ./
 COPY pipeline pipeline
 COPY workers workers
 COPY web web

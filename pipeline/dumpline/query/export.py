@@ -12,6 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from dumpline.blobs.contract import Blobs
+from dumpline.blobs.whole_files import whole_file
 from dumpline.errors import BadArgument, MissingObject
 from dumpline.query.json_text import json_lines, json_text
 from dumpline.query.narrowing import Request
@@ -33,7 +34,8 @@ def export_table(blobs: Blobs, keys: Keys, table: str, format: str | None, targe
     suffix = Path(target).suffix[1:] if isinstance(target, str | os.PathLike) else ""
     format, count = _chosen("format", format or suffix or "csv", list(_WRITERS)), 0
     groups = _grouped(_in_order(blobs, keys, table), GROUP_ROWS if format == "parquet" else TEXT_ROWS)
-    with _opened(target) as file, _WRITERS[format](file, SCHEMAS[table]) as write:
+    opened = whole_file(target) if isinstance(target, str | os.PathLike) else contextlib.nullcontext(target)
+    with opened as file, _WRITERS[format](file, SCHEMAS[table]) as write:
         for rows in groups:
             write(rows)
             count += rows.num_rows
@@ -72,24 +74,6 @@ def _grouped(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:
             held, count = [], 0
     if count:
         yield pa.concat_tables(held)
-
-
-@contextlib.contextmanager
-def _opened(target: Target) -> Iterator[BinaryIO]:
-    """A named file appears whole or not at all."""
-    if not isinstance(target, str | os.PathLike):
-        yield target
-        return
-    path = Path(os.path.realpath(os.path.expanduser(target)))
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise BadArgument(f"Cannot write to {os.fspath(target)}. Name a file in a folder that exists.")
-    draft = path.with_name(f".dumpline-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class _Valve:

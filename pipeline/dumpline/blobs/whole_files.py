@@ -1,0 +1,23 @@
+"""Files that users ask for, which appear whole or not at all."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from dumpline.errors import BadArgument
+
+
+@contextlib.contextmanager
+def whole_file(name: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    path = Path(os.path.realpath(os.path.expanduser(name)))
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise BadArgument(f"Cannot write to {os.fspath(name)}. Name a file in a folder that exists.")
+    draft = path.with_name(f".dumpline-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
