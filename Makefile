@@ -7,6 +7,9 @@ BUILD_FILES := pyproject.toml setup.py $(wildcard pipeline/dumpline/kernel/nativ
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html
 
+# The tests start hundreds of processes, each of which would compile the library again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-frameworks lint bench proto web
 
 # The example has a fault, so status 1 is the right one.
@@ -16,12 +19,12 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	scripts/install-servers
 	! command -v npm >/dev/null || $(MAKE) web
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-frameworks: $(VENV)/installed-dev
 	scripts/install-servers
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
-	$(BIN)/pytest tests/frameworks $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile tests/frameworks $(ARGS)
 
 lint: $(VENV)/installed-dev web/node_modules/installed
 	$(BIN)/ruff check .
@@ -35,7 +38,7 @@ web: $(INTERFACE)
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch==2.13.0 mindstudio-probe==26.2.0
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 transformers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 proto: $(VENV)/installed-dev

@@ -1,4 +1,4 @@
-"""A job trains for 15 minutes while workers, watchers, Redis and MinIO are killed at random. `SOAK_SECONDS` shortens it."""
+"""A job trains for 15 minutes while workers, watchers, Redis and MinIO are killed at random."""
 
 import contextlib
 import os

@@ -35,7 +35,7 @@ def test_nothing_is_written_into_a_dump(tmp_path):
         path.chmod(0o500 if path.is_dir() else 0o400)
     before = state()
     run = dumpline.analyze(dump, store=tmp_path / "store", watchpoints="recommended")
-    assert (run.verdict.findings[0].node, run.verdict.problems, state()) == (shell.CULPRIT, (), before)
+    assert (run.verdict.findings[0].node, run.verdict.problems, state()) == (shell.CULPRIT, [], before)
 
 
 @pytest.mark.parametrize("when", ["listed", "half read"])

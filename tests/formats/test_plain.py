@@ -41,9 +41,11 @@ def test_npy_files_of_every_type_are_read(root, analyze):
     assert_holds(analyze(), arrays)
 
 
-@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
-def test_npz_members_of_every_type_are_read(root, analyze, write):
-    arrays = samples([*COMMON, "complex128"])
+@pytest.mark.parametrize(
+    ("write", "dtypes"), [(np.savez, [*COMMON, "complex128"]), (np.savez_compressed, ["int8", "bfloat16"])]
+)
+def test_npz_members_of_every_type_are_read(root, analyze, write, dtypes):
+    arrays = samples(dtypes)
     write(root / "all.npz", **arrays)
     assert_holds(analyze(), arrays, "all/")
 

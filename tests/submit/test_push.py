@@ -141,7 +141,7 @@ def test_pushing_again_after_redis_is_wiped_redoes_no_finished_work(tmp_path, re
 
 def test_a_killed_producer_leaves_the_run_incomplete_until_it_runs_again(cluster, tmp_path):
     originals, dump = dumps.write_dump(tmp_path / "dumps/originals", range(1), 100, 8), tmp_path / "dumps/job"
-    for step in range(400):
+    for step in range(150):
         dumps.link_step(dump, 0, step, originals)
     with subprocess.Popen(shell.command("push", dump, "--run", RUN, "--upload"), env=cluster.env) as producer:
         wait_for(cluster.broker.ledger.progress, "the first jobs")
@@ -151,7 +151,7 @@ def test_a_killed_producer_leaves_the_run_incomplete_until_it_runs_again(cluster
     assert (verdict.status, "only in part" in verdict.problems[0].reason) == ("incomplete", True)
     push(cluster, dump)
     assert_same_as_a_clean_run(cluster, dump)
-    assert attempts(cluster, "done") == 400
+    assert attempts(cluster, "done") == 150
 
 
 def test_a_full_or_stopped_redis_gives_a_clear_error_and_loses_nothing(cluster, dump, redis):

@@ -180,7 +180,7 @@ def test_finishing_a_run_whose_watcher_died_leaves_it_incomplete(cluster, job):
     rank = Rank(job).settings()
     rank.train(range(2))
     with watching(cluster, job):
-        assert reaches(cluster, 1).status == "healthy"
+        wait_for(lambda: reaches(cluster, 1).status == "healthy", "both steps to be measured")
     rank.train([2])
     cluster.dumpline("finish", RUN)
     cluster.wait_until_idle()
