@@ -68,7 +68,7 @@ def test_the_graph_is_searched_opened_closed_and_zoomed_by_keyboard(open_page):
     page.keyboard.press("Enter")
     crumb = page.locator(".crumbs [aria-current]")
     expect(crumb).to_have_text("scale-Standardize")
-    page.get_by_role("application").press("Escape")
+    page.keyboard.press("Escape")
     expect(crumb).to_have_text("_backbone-Classifier")
     page.locator(".box.scope", has_text="head-Dense").first.press("Enter")
     expect(crumb).to_have_text("head-Dense")

@@ -1,7 +1,7 @@
 """Whether a step's non-finite values did harm, and in which calls they began."""
 
 from dumpline.capture.tape import Call, Tape, Value
-from dumpline.model.tensors import NEG_INF
+from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS
 
 
 def harmed(tape: Tape) -> list[Call]:
@@ -11,6 +11,7 @@ def harmed(tape: Tape) -> list[Call]:
         call
         for call in tape.calls
         if (call.result and any(each.kinds > NEG_INF * (call.op_type != "Loss") for each in call.outputs))
+        or (call.op_type == RUNNING_STATISTICS and any(each.kinds for each in call.outputs))
         or (call.role == "optimizer" and not spoilt.isdisjoint(each.call for each in call.inputs))
     ]
 

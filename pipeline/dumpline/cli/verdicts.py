@@ -114,7 +114,8 @@ def _spread(spread: dict[str, Any] | None) -> str:
     if spread and "hits" in spread:
         reached = counted(spread["hits"], "hit")
     elif spread and "operators" in spread:
-        reached = f"{counted(spread['operators'], 'operator')} and {counted(spread['weights'], 'weight')} in that step"
+        noun = "operator" if spread["operators"] else "tensor"
+        reached = f"{counted(spread[f'{noun}s'], noun)} and {counted(spread['weights'], 'weight')} in that step"
     else:
         return ""
     return f"{reached}; seen on {describe('rank', to_spans(spread['ranks']))} up to step {spread['last_step']}"

@@ -50,6 +50,8 @@ def to_settle(origin: Origin, flow: Flow, step: int, previous: int | None) -> st
         if previous is None or origin.value.earlier:
             first = step if previous is None else previous
             return _rerun(flow, 0, first) if first else None
+        if flow.maker == "recorder" and previous == step - 1 and not any(each.is_module for each in flow.calls):
+            return "Look for code that writes to it through .data, or between two steps"
         return _rerun(flow, previous + (flow.maker != "msprobe"), step)
     if origin.how in ("input", "constant") or not call:
         return None

@@ -148,10 +148,10 @@ def _cause(
     if own and value.row and value.row["occurrence"] and micro_batch is None:
         evidence["occurrence"] = value.row["occurrence"]
     if origin.harm:
-        weights = list(dict.fromkeys(weight for each in origins for weight in each.weights))
-        operators = len({reached.node for each in origins for reached in each.operators})
-        evidence["spread"] = {"tensors": spoilt, "operators": operators, "weights": len(weights)}
-        evidence["weights"] = weights[:MAX_NAMES]
+        state = {name: role for each in origins for name, role in each.weights.items()}
+        operators = len({reached.node for each in origins for reached in each.operators if reached.op_type})
+        evidence["spread"] = {"tensors": spoilt, "operators": operators, "weights": [*state.values()].count("weight")}
+        evidence["weights"] = list(state)[:MAX_NAMES]
         evidence["chain"] = chain_of(origin, flow)
     else:
         summary = note_of(origin, len(others))

@@ -118,6 +118,8 @@ class NonFinite:
             return cause.id
         firm = [each.cause for each in self.faults.values() if not each.cause.like_mask]
         if kept is self.faults and firm:
+            if same := next((each for each in firm if _is_same_mistake(cause, each)), None):
+                return same.id
             if cause.why == "overflow" and (ongoing := self._ongoing_overflow(cause)):
                 return ongoing
             may_follow = not cause.certain and not cause.like_mask and not all(_precedes(cause, each) for each in firm)
@@ -141,6 +143,12 @@ def _was_sent(cause: Cause, found: list[Cause]) -> bool:
         return False
     others = (each for each in found if each.finding.rank != cause.finding.rank)
     return any(cause.passed[0] in each.passed and each.finding.evidence["origin"] != "input" for each in others)
+
+
+def _is_same_mistake(cause: Cause, other: Cause) -> bool:
+    """Whether they are turns of one line in one scope that fail for one reason."""
+    one, two = ((each.finding.source, each.finding.node.rpartition("-op")[0], each.why) for each in (cause, other))
+    return all(one) and one == two
 
 
 def _precedes(cause: Cause, other: Cause) -> bool:

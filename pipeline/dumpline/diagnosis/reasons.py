@@ -16,6 +16,7 @@ _LOWEST_INPUT = {"log": 0, "log2": 0, "log10": 0, "rsqrt": 0, "sqrt": 0, "pow": 
 _DIVISOR = {"div": 1, "floordiv": 1, "mod": 1, "rdiv": 0, "reciprocal": 0, "addcdiv": 2}
 _DIVISOR |= {"sqrtgrad": 0}  # MindSpore's reads the root, and divides by it
 _BOUNDED = {"acos", "asin", "atanh", "erfinv"}
+_CLASSIFYING, _IGNORED_LABEL = ("nllloss", "crossentropy"), -100
 _GROWING = {"exp", "expm1", "exp2", "cosh", "sinh"}
 
 
@@ -67,6 +68,10 @@ def _of_domain(call: Call) -> Reason | None:
         return Reason("division", "its divisor is zero")
     if any(at == 0 and value.row and not value.row["count"] for at, value in call.inputs):
         return Reason("empty", "its input is empty")
+    if any(plain_name(each).startswith(_CLASSIFYING) for each in (call.op_type, *call.operators)) and any(
+        row["min"] == row["max"] == _IGNORED_LABEL for row in rows.values()
+    ):
+        return Reason("empty", f"every label is {_IGNORED_LABEL}, which it ignores, so it takes the mean of nothing")
     first = rows.get(0)
     if not first or first["max"] is None or (name == "pow" and _has_whole_exponent(call)):
         return None

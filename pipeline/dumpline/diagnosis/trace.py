@@ -54,8 +54,8 @@ class Origin:
     follows: "Origin | None" = None
     """One that decided, through a comparison or an index, what the call was given."""
     operators: set[Call] = field(default_factory=set)
-    weights: dict[str, None] = field(default_factory=dict)
-    """The state that it reached, in order."""
+    weights: dict[str, str] = field(default_factory=dict)
+    """The state that it reached, in order, with the role of each."""
 
     @property
     def kinds(self) -> int:
@@ -102,7 +102,7 @@ class _Trace:
                     origin.returned |= (value.end, end) == ("result", "unseen")
                     origin.harm = end if origin.harm in ("", "unseen") or end == "state" else origin.harm
                     if end == "state" and value.kinds:
-                        origin.weights[value.name] = None
+                        origin.weights[value.name] = value.role
         for origin in self.origins:
             if (
                 origin.harm == "unseen"
@@ -240,7 +240,9 @@ class _Trace:
             self._carried[value] = self._carried[value.follows]
         elif value.kinds:
             how: How = "state" if value.role in STATE_ROLES else "gap"
-            if value.role in ("input", "constant"):
+            if value.role == "constant" and value.earlier == 0:
+                how = "state"  # a buffer, which something has written since it was first read
+            elif value.role in ("input", "constant"):
                 how = "input" if value.role == "input" else "constant"
             # With no graph, an input that matches no output comes from an operator that was not dumped.
             explained = how != "input" and reader and not reader.wired and value.kinds != NEG_INF

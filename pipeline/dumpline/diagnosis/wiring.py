@@ -9,11 +9,11 @@ from dumpline.diagnosis.operators import is_hooked
 from dumpline.diagnosis.twins import pair_twins
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
-from dumpline.model.tensors import STATE_ROLES, is_float
+from dumpline.model.tensors import RUNNING_STATISTICS, STATE_ROLES, is_float
 
 _Slots = dict[tuple[int, str, int], Row]
 """One turn's rows by node, side and slot."""
-_BOOKKEEPING = ("AddN", "Assemble", "Rescale", "Seed")
+_BOOKKEEPING = ("AddN", "Assemble", "Rescale", "Seed", RUNNING_STATISTICS)
 """The types of the Recorder's nodes that are neither an operator nor a module."""
 
 
@@ -139,7 +139,7 @@ class _Turn:
         slot = 0
         while slot < max(1, len(graph.outputs[node])) or (node, "output", slot) in self._slots:
             value = self._values[node, slot] = self._new(node, slot)
-            value.produced = True
+            value.produced, value.end = True, "state" if call.op_type == RUNNING_STATISTICS else ""
             if row := self._slots.get((node, "output", slot)):
                 value.show(row)
             call.outputs.append(value)
@@ -165,15 +165,15 @@ class _Turn:
             call.outputs.append(value)
         self._flow.calls.append(call)
 
-    @staticmethod
-    def _as_read(value: Value | None, row: Row, call: Call) -> Value:
+    def _as_read(self, value: Value | None, row: Row, call: Call) -> Value:
         """The value as its reader's own record shows it."""
         if value and value.row is None:
             value.show(row)
         if value and kinds_in(row) in (value.kinds, None):
             return value
-        if value and any(each.row and signature(each.row) == signature(row) for each in call.outputs):
-            return value  # the call wrote its output over its input
+        overwritten = any(each.row and signature(each.row) == signature(row) for each in call.outputs)
+        if value and overwritten and not self._graph.roles:
+            return value  # MindSpore saves inputs after the call, and the Recorder before it
         differing = Value(
             value.name if value else call.node, "activation" if not value or value.produced else value.role
         )

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 Role = Literal["activation", "gradient", "weight", "optimizer", "input", "constant"]
 STATE_ROLES = ("weight", "optimizer")
 """Roles of tensors that last from one step to the next."""
+RUNNING_STATISTICS = "RunningStatistics"
+"""The type of the Recorder's node whose outputs a normalisation keeps for evaluation."""
 
 NEG_INF, POS_INF, NAN = 1, 2, 4
 """The kinds of non-finite value, as bits. A higher one is the more telling."""

@@ -147,7 +147,55 @@ _UNSEEN_UPDATE = {
 }
 _UNSEEN_CAST = {"L1 mix": {"node": forward("mul"), "code": "torch.mul(narrow", "words": "cast.*float16 ends at 65504"}}
 
+
+def normalised(job, value):
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 8), nn.BatchNorm1d(8))
+    optimizer, batches = SGD(model.parameters()), torch.randn(4, 6, 4)
+    batches[2, 3, 1] = value
+    for step in job.steps(model, optimizer, 4):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(batches[step]), torch.arange(6)).backward()
+        optimizer.step()
+
+
+def ignored_labels(job):
+    model = nn.Linear(4, 3)
+    optimizer, labels = SGD(model.parameters()), [torch.full((5,), each) for each in (0, 1, -100)]
+    for step in job.steps(model, optimizer, 3):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(torch.randn(5, 4)), labels[step]).backward()
+        optimizer.step()
+
+
+def two_optimizers(job):
+    """The first spoils a weight from which a buffer is then computed, all in one step."""
+    first, second = nn.Linear(4, 4), nn.utils.spectral_norm(nn.Linear(4, 1))
+    optimizers = [SGD(second.parameters()), SGD(first.parameters())]
+    for step in job.steps(nn.ModuleList([first, second]), optimizers, 3):
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+            scores = second(first(torch.randn(5, 4))).abs() + (-9 if step == 2 else 1)
+            torch.log(scores).square().mean().backward()
+            optimizer.step()
+
+
 CASES = [
+    Case(
+        "F1",
+        "ignored-labels",
+        ignored_labels,
+        fault("nll_?loss|cross_entropy", "Loss", "cross_entropy(", "every label"),
+        ways=(*RECORDED, "L1", "mix"),
+    ),
+    Case("F1", "two-optimizers", two_optimizers, fault("log-op", "Loss", "torch.log(", "minimum of -"), ways=RECORDED),
+    Case("F3", "batch-norm", partial(normalised, value=torch.nan), fault("", "", words="input.*NaN", origin="input")),
+    Case(
+        "F3",
+        "running-variance",
+        partial(normalised, value=1e25),
+        fault("^1/RunningStatistics", "", words="overflowed"),
+        ways=RECORDED,
+    ),
     Case("F1", "log", LOG, fault(forward("log"), site(1), "torch.log(", "minimum of -0", rank=1), 2),
     Case(
         "F1",

@@ -20,9 +20,9 @@ export function ComparePage({ run, verdict, address }: PageProps) {
   const shown = (found: Comparison) => (
     <>
       <Departure found={found} />
+      <Problems problems={found.problems} caveats={found.caveats} />
       {found.growth.items.length > 0 && <Growth found={found} />}
       {found.unmatched.items.length > 0 && <Unmatched found={found} />}
-      <Problems problems={found.problems} caveats={found.caveats} />
     </>
   );
   return (

@@ -16,7 +16,8 @@ export function Departure({ found }: { found: Comparison }) {
         <Breakable text={node} />
       </a>
     );
-  const agree = status === "same" ? "The runs agree" : "No difference was found, but not everything could be compared";
+  const partly = found.pairs ? "No difference was found, but not everything" : "Nothing";
+  const agree = status === "same" ? "The runs agree" : `${partly} could be compared`;
   const extent = `${counted(found.pairs, "pair")} of tensors, ${whole(found.identical)} identical`;
   return (
     <section class={`card answer ${toneOf(status)}`} aria-label="Answer">

@@ -19,6 +19,10 @@ export function SearchBox({ moment: { run, rank, stage }, address }: Props) {
     "runs/{run}/search",
     text.trim() ? { run, rank, stage, text: text.trim(), limit: LISTED } : null,
   );
+  const chosen = () => {
+    setText("");
+    document.querySelector<HTMLElement>(".viewport")?.focus();
+  };
   const pressed = (event: KeyboardEvent & { currentTarget: HTMLElement }) => {
     const stops = [...event.currentTarget.querySelectorAll<HTMLElement>("input, a")];
     const at = stops.indexOf(event.target as HTMLElement);
@@ -33,7 +37,7 @@ export function SearchBox({ moment: { run, rank, stage }, address }: Props) {
     <search
       class="finder"
       onKeyDown={pressed}
-      onClick={(event) => (event.target as Element).closest("a") && setText("")}
+      onClick={(event) => (event.target as Element).closest("a") && chosen()}
     >
       <Search label="Find a node" value={text} set={setText} />
       {text.trim() && (

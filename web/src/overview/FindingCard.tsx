@@ -41,9 +41,11 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
           <a class="button" href={tensorLink(run, place)}>
             See the tensor
           </a>
-          <a class="button primary" href={nodeLink(run, finding)}>
-            Show in the graph
-          </a>
+          {found?.definition !== null && (
+            <a class="button primary" href={nodeLink(run, finding)}>
+              Show in the graph
+            </a>
+          )}
         </div>
       </header>
       <h1>{headline}</h1>

@@ -46,9 +46,11 @@ export function TensorPage(props: PageProps) {
             <a class="button" href={pageLink(run.run, "watchpoints", { watch: node, side: address.text("side") })}>
               Add a watchpoint
             </a>
-            <a class="button" href={nodeLink(run.run, { node, rank, step })}>
-              Show in the graph
-            </a>
+            {history.data?.items[0]?.graph !== "" && (
+              <a class="button" href={nodeLink(run.run, { node, rank, step })}>
+                Show in the graph
+              </a>
+            )}
           </div>
         </div>
       </div>

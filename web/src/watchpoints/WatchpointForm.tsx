@@ -6,6 +6,7 @@ import { Card } from "../ui/Card";
 import { Loaded } from "../ui/States";
 import { type Definition, type Field, formOf, textOf, valuesOf } from "./conditions";
 
+const PLACE_IN_BODY = /body:\d+: watchpoints\[0\](\.?)/g;
 const MAIN_KEYS = ["scope", "role", "side"];
 
 interface Props {
@@ -46,7 +47,9 @@ function Fields({ run, start, taken, done, cancel, conditions, selection }: Prop
       select: valuesOf(selection, form, select),
       ...valuesOf(parameters, form, start),
     };
-    setWatchpoints(run, { watchpoints: [watchpoint] }).then(done, (failure: Failure) => setError(failure.message));
+    setWatchpoints(run, { watchpoints: [watchpoint] }).then(done, ({ message }: Failure) =>
+      setError(message.replace(PLACE_IN_BODY, (_, dot) => (dot ? "" : "It"))),
+    );
   };
   const inputs = (fields: Field[], values: Definition) =>
     fields.map((field) => <Input key={field.name} field={field} value={textOf(values[field.name])} />);

@@ -54,6 +54,8 @@ class ModuleLevel:
                 self._scene.gauge.measure(value, tensor)
             if not (tensor.requires_grad and torch.is_grad_enabled()):
                 visit.loose.append(value)
+        for value, tensor in visit.buffers if wanted else ():
+            self._scene.gauge.measure(value, tensor)
 
     def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[Value]:
         scene, place = self._scene, visit.place
@@ -65,7 +67,8 @@ class ModuleLevel:
         for value in visit.arguments:
             call.read(value, "control" if visit.has_children else None)
         for each in [place] if visit.has_children else place.walk():
-            self._read_own(call, each, "inferred" if visit.has_children else None)
+            buffers = visit.buffers if each is place else self._sources.buffers(each)
+            self._read_own(call, each, buffers, "inferred" if visit.has_children else None)
         call.quiet = len(call.inputs)
         spots = [scene.gauge.spot(tensor) for tensor in tensors]
         given = [spot[1].values.get(spot[2]) if spot else None for spot in spots]
@@ -119,10 +122,10 @@ class ModuleLevel:
         scene.examine(call)
         return call
 
-    def _read_own(self, call: Call, place: Place, link: Any) -> None:
+    def _read_own(self, call: Call, place: Place, buffers: list[tuple[Value, Tensor]], link: Any) -> None:
         gauge, sources = self._scene.gauge, self._sources
         weights = [(sources.as_read(weight, tensor), tensor) for weight, tensor in sources.inventory.of(place)]
-        for value, tensor in (*weights, *sources.buffers(place)):
+        for value, tensor in (*weights, *buffers):
             call.read(value, link)
             self._bind(tensor, value)
             if call.wanted:

@@ -114,7 +114,6 @@ class OperatorLevel:
             if tensor.grad_fn is not None and not self._gauge.find(tensor):  # a view of FSDP's flat parameter
                 tensor.register_hook(partial(self._guard, self.note_arrival, weight))
             self._sources.as_read(weight, tensor)
-        self._sources.buffers(visit.place)
         if visit.module is not visit.place.module:
             visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
 

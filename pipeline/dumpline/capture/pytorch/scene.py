@@ -30,6 +30,8 @@ class Visit:
     ignored: bool = False
     has_children: bool = False
     arguments: list[Value] = field(default_factory=list)
+    buffers: list[tuple[Value, Tensor]] = field(default_factory=list)
+    """The module's own, as the call began."""
     loose: list[Value] = field(default_factory=list)
     """Values in reach whose readers autograd doesn't track."""
     original: Call | None = None

@@ -17,6 +17,7 @@ from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.tape import Value
 from dumpline.kernel import record
+from dumpline.model.tensors import RUNNING_STATISTICS
 
 _NO_MODULES = (
     "Some recorded steps saw no module run, and hold only the loss, the weights and their gradients. "
@@ -59,6 +60,7 @@ class Step:
                 made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
                 if not made and not self._sources.inventory.find(tensor):
                     scene.model_input(name, visit.site, place.mark, tensor)
+        visit.buffers = self._sources.buffers(place)
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
 
     def leave(self, place: Place, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None) -> None:
@@ -79,6 +81,8 @@ class Step:
             outputs = self.level.leave(visit, visits[-1], tensors_in(output))
         if len(visits) == 1:
             self._outputs += outputs
+        if vars(module).get("track_running_stats") and module.training and not self.scene.in_backward:
+            self._note_running_statistics(visit, tensors_in((*args, *kwargs.values())))
 
     def note_loss(self, losses: Any, *, scaled: bool = False) -> None:
         """`scaled` says that backward will be called on a multiple of it."""
@@ -157,6 +161,16 @@ class Step:
         for scale, flags, stepped in self._scales:
             found = any(each.reading and record.unpack(each.reading.packed)[0]["max"] != 0 for each in flags)
             scale.details = {"loss_scale": True, "skipped": found or not stepped}
+
+    def _note_running_statistics(self, visit: Visit, arguments: list[Tensor]) -> None:
+        """A normalisation updates them in place, which neither its operator's schema nor their versions show."""
+        scene, kept = self.scene, [each for each in visit.buffers if each[1].is_floating_point()]
+        read = [self.level.value_of(each, scene.visits[-1], visit.site) for each in arguments]
+        call = scene.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, visit.site)
+        call.inputs, call.quiet = [*read, *(value for value, _ in kept)], 0
+        for _, tensor in kept:
+            scene.gauge.output(call, tensor, written=True)
+        scene.examine(scene.tape.place(call))
 
     def _final(self, weights: list[Weight]) -> dict[Weight, Value]:
         self.end_backward()

@@ -50,6 +50,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 def local(tensor: Tensor) -> Tensor | None:
     """This rank's elements as a strided tensor: a distributed tensor's shard, or a sparse or nested one's values."""
     if type(tensor) not in _PLAIN:
+        if hasattr(tensor, "trigger_wait"):  # a collective's result, which holds nothing until it is waited for
+            return local(tensor.trigger_wait())
         for name in ("_local_tensor", "_values"):
             if isinstance(inner := getattr(tensor, name, None), Tensor):
                 return local(inner)

@@ -9,10 +9,10 @@ from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Call, Value
+from dumpline.formats.recorded.layout import SETTINGS
 
 COPIED_BYTES = 256 << 20
 """Measuring a change takes a copy of the weights. Of a larger model, evenly spaced elements are copied."""
-_SETTINGS = ("lr", "eps", "weight_decay")
 
 
 def weights_of(optimizer: Any, inventory: Inventory) -> dict[Weight, dict[str, Any]]:
@@ -67,7 +67,8 @@ class Update:
                 continue
             difference = self._sampled(plain.detach()) - before
             change, group = gauge.output(call, difference), self._groups[weight]
-            change.details = {key: group[key] for key in _SETTINGS if isinstance(group.get(key), int | float)}
+            given = group | dict(zip(("beta1", "beta2"), group.get("betas") or (), strict=False))
+            change.details = {key: given[key] for key in SETTINGS if isinstance(given.get(key), int | float)}
             if self._every > 1:
                 change.details["every"] = self._every
             scene.examine(call)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dumpline.diagnosis.flow import PHASES, Row
+from dumpline.formats.recorded.layout import SETTINGS
 from dumpline.model.tensors import STATE_ROLES
 
 Name = tuple[str, str, int]
@@ -13,7 +14,6 @@ Name = tuple[str, str, int]
 
 SCALAR = -1
 """Stands for the place in a tuple of an argument that is a plain number."""
-SETTINGS = ("lr", "eps", "weight_decay")
 
 
 @dataclass(eq=False, slots=True)

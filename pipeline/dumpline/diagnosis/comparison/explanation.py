@@ -7,10 +7,11 @@ from typing import Any
 
 from dumpline.diagnosis.comparison.alignment import PASSING, Partners, maker
 from dumpline.diagnosis.comparison.answer import Departure, Kind
-from dumpline.diagnosis.comparison.calls import SETTINGS, Call, Input
+from dumpline.diagnosis.comparison.calls import Call, Input
 from dumpline.diagnosis.comparison.judging import Judge, Pair
 from dumpline.diagnosis.comparison.tolerances import rounding_of
 from dumpline.diagnosis.flow import Row
+from dumpline.formats.recorded.layout import SETTINGS
 from dumpline.graph.stacks import user_frame
 
 _NOUNS = {"weight": "the weight ", "optimizer": "the optimizer's ", "input": "the input "}
@@ -111,7 +112,7 @@ class Explainer:
     def onset(self, meeting: Meeting, pair: Pair) -> Departure:
         tensor = f"{'' if pair in meeting.outputs else 'an input of '}{_title(meeting.call)}"
         types = "" if pair.a["dtype"] == pair.b["dtype"] else f" ({self._each(pair.a['dtype'], pair.b['dtype'])})"
-        summary = f"{tensor} differs by only {pair.error:.2g}{types}{self._attributes(meeting)}"
+        summary = f"{tensor} has a relative error of only {pair.error:.2g}{types}{self._attributes(meeting)}"
         return self._at("drift", meeting, pair, summary)
 
     def drifted(self, onset: Departure, pair: Pair) -> Departure:
@@ -210,7 +211,9 @@ class Explainer:
             return f"differs{share}"
         if pair.error <= pair.tolerance and distance.max_abs_error:
             return f"differs by up to {distance.max_abs_error:.3g} in a few elements"
-        how = f"differs by {pair.error:.2g}" + " in its statistics" * (distance.basis == "statistics")
+        how = f"differs by a relative error of {pair.error:.2g}" + " in its statistics" * (
+            distance.basis == "statistics"
+        )
         if (
             distance.ratio
             and abs(distance.ratio - 1) > max(pair.tolerance, 1e-3)

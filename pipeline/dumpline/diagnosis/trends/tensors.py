@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dumpline.diagnosis.operators import ALLOCATES, FILLS, Family
-from dumpline.model.tensors import is_float
+from dumpline.model.tensors import RUNNING_STATISTICS, is_float
 
 Rows = NDArray[np.intp]
 
@@ -50,7 +50,7 @@ def select(table: pa.Table) -> Selection:
         return np.fromiter(map(chosen.__contains__, column), bool, len(column))
 
     floats, output = among(dtype, set(filter(is_float, set(dtype)))), side == "output"
-    floats &= ~among(op_type, set(filter(ALLOCATES.match, types)))
+    floats &= ~among(op_type, {*filter(ALLOCATES.match, types), RUNNING_STATISTICS})
     activations = np.flatnonzero(floats & (role == "activation"))
     gradients = floats & (role == "gradient")
     if (gradients & output).any():

@@ -19,6 +19,8 @@ VALUES_FILE = re.compile(r"step_(\d{1,15})\.values_(\d{1,9})\.safetensors", re.A
 STEPS_PER_SHELF = 1_000
 """A watcher lists again only the folder that is growing."""
 
+SETTINGS = ("lr", "eps", "weight_decay", "momentum", "beta1", "beta2")
+"""The optimizer's, in an update's details."""
 MAX_ROWS = 1_000_000
 MAX_DOCUMENT_BYTES = 1 << 30
 
