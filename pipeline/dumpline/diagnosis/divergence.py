@@ -25,7 +25,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
     step = Step(reading.agreement(now.step, now.digest))
     by_rank = {entry.rank: entry for entry in entries}
     rows: dict[int, dict[str, Row]] = {}
-    found = []
+    found, sharded = [], any(row["sharded"] for row in step.weights.values())
     for split in splits(earlier, step):
         for rank in {split.odd[0], split.rest[0]} - rows.keys():
             table = reading.table(by_rank[rank])
@@ -40,7 +40,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
         if node is None and row["side"] == "output" and (row["slot"] or _is_scratch(row, split.tensor, step)):
             continue
         found.append((split, row, flow))
-        if not _stands_for_a_weight(row, split, placed=node is not None):
+        if not _stands_for_a_weight(row, split, placed=node is not None and not sharded):
             del found[:-1]
             break
     if not found:
@@ -65,7 +65,7 @@ def summary_of(what: str, odd: list[int], rest: list[int], past: str, synchronis
 
 
 def _stands_for_a_weight(row: Row, split: Split, placed: bool) -> bool:
-    """Whether a weight's own record, if one differs too, would say more."""
+    """Whether a weight's own record, if one differs too, would say more. `placed` is whether a reader shows it."""
     if row["op_type"] in ("Parameter", ""):
         return False
     if row["side"] == "input":

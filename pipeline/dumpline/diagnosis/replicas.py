@@ -106,7 +106,7 @@ class _Start:
         for name, row in began.items():
             layers.setdefault(layer_of(name_of(name)), []).append(row)
         for name in (each for each in unequal if each in began):
-            if self._weights[name]["sharded"] and began[name]["flat"]:
+            if self._weights[name]["sharded"]:  # its readers may have been given all shards together
                 continue
             for ranks in _meet(peers, [self._step.groups(row["groups"]) for row in layers[layer_of(name_of(name))]]):
                 pieces = self._pieces(self._weights[name], ranks)

@@ -26,7 +26,7 @@ def fault(node, code="", words="", step=2):
 
 ANSWERS = {
     "F1-log": fault("^Default.*Log-op", "ops.log(", "minimum of -0"),
-    "F2-sqrt": fault("^Gradients.*Sqrt", "ops.sqrt(", "divisor holds"),
+    "F2-sqrt": fault("^Gradients.*Sqrt", "ops.sqrt(", "forward input has a minimum of 0"),
     "F3-nan": fault("inputs0", words="input.*NaN", step=1),
     "F4-added": fault("^Default.*Softmax-op", "ops.softmax(", "mask"),
     "F5-half": fault("^Default.*Half.Cast-op", "ms.float16", "float16 ends at 65504"),
@@ -51,7 +51,7 @@ def answer_for(name, way):
     if not answer.kind or "no-graph" not in way:
         return answer
     if way == "no-graph":
-        return replace(answer, code="")
+        return replace(answer, code="", words="cause may lie before it" if "loop" in name else answer.words)
     return replace(answer, code="", words="", node=answer.node if way == "outputs-no-graph" else "")
 
 

@@ -34,11 +34,7 @@ export function SearchBox({ moment: { run, rank, stage }, address }: Props) {
     event.preventDefault();
   };
   return (
-    <search
-      class="finder"
-      onKeyDown={pressed}
-      onClick={(event) => (event.target as Element).closest("a") && chosen()}
-    >
+    <search class="finder" onKeyDown={pressed} onClick={(event) => (event.target as Element).closest("a") && chosen()}>
       <Search label="Find a node" value={text} set={setText} />
       {text.trim() && (
         <div class="found">

@@ -50,9 +50,13 @@ def _follows_another(view: View, at: int, fed: int | None, silenced: list[tuple[
     if fed is None:
         return silenced[0][0] < at
     # A module and the call inside it, or a producer and its reader, show the same zeros.
-    twins = [each for each, source in silenced if source == fed]
+    twins = [each for each, source in silenced if source is not None and _look(view, source) == _look(view, fed)]
     named = [each for each in twins if view.selection.rectifiers[view.selection.activations == each].any()]
     return bool(view.rows[(named or twins)[0]]["key"] != view.rows[at]["key"])
+
+
+def _look(view: View, at: int) -> list[object]:
+    return [view.rows[at][name] for name in ("count", "min", "max")]
 
 
 def _starves(view: View) -> bool:

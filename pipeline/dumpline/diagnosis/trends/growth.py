@@ -17,6 +17,8 @@ MEMORY = 8
 CALM = 0.25
 """A level no further above the recent median is not growing."""
 RISE = 0.5
+GENTLE = 2.0
+"""A smaller climb that ends in a leap was ordinary learning, and the leap is where the growth began."""
 ALARMING = {"weight": 6.6, "activation": 10.0, "gradient": 6.6}
 """Above the highest level from before the climb."""
 TELLING = 3.3
@@ -45,6 +47,10 @@ class Climb:
             self.record = max(self.record, self.mark, level) if self.recent else level
             self.base, self.mark, self.rises, self.entries, self.judged = level, level, 0, [entry], 0
         else:
+            climbed = self.recent[-1] - self.base
+            if climbed < GENTLE and level - self.recent[-1] > 2 * max(climbed, RISE):
+                self.record = max(self.record, self.recent[-1])
+                self.base, self.mark, self.rises, self.entries = self.recent[-1], self.recent[-1], 0, self.entries[-1:]
             if len(self.entries) == 1:
                 self.entries += [entry] * 3
             if self.mark < self.base + 1:

@@ -132,6 +132,8 @@ class _Reader:
                 self.calls.append((number, node))
             graph.names[node] = f"{graph.scopes[node]}/{graph.op_types[node]}-op{number}".removeprefix("/")
         for node, name in separate_names(graph.names):
+            if graph.kinds[node] == PARAMETER:
+                continue  # the elements of a tuple argument all have its name
             self.problems.add(
                 f"has several nodes named {quote(name)}: a later one is shown as {quote(graph.names[node])}"
             )
@@ -141,7 +143,7 @@ class _Reader:
         positions = dict(zip(graph.ids, range(len(graph)), strict=True))
         if len(positions) < len(graph):
             for node, name in enumerate(graph.ids):
-                if name and positions[name] != node:
+                if name and positions[name] != node and graph.kinds[positions[name]] != PARAMETER:
                     self.problems.add(f"has several nodes with the id {quote(name)}: inputs refer to the last one")
         positions.pop("", None)
         for number, node in self.calls:
