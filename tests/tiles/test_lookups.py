@@ -71,6 +71,11 @@ def test_what_cannot_be_answered_is_refused_by_name(world, monkeypatch):
     monkeypatch.setattr("dumpline.query.lanes.MAX_ROWS", 500)
     with pytest.raises(dumpline.BadArgument, match="limit of 500 rows"):
         run.history("stem", scope=True)
+    monkeypatch.setattr("dumpline.query.tensors.MAX_SORTED", 500)
+    assert run.tensors().num_rows > 500
+    assert run.tensors(sort="node", limit=500).num_rows == 500
+    with pytest.raises(dumpline.BadArgument, match="sort more than the limit of 500 rows"):
+        run.tensors(sort="max")
 
 
 def test_the_cache_stays_within_its_limit_and_drops_what_was_used_longest_ago():

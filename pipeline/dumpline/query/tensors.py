@@ -23,6 +23,8 @@ from dumpline.results.snapshot import Snapshot
 _SORTABLE = [name for name in COLUMNS if name not in ("shape", "histogram")]
 _FEW_NAMES = 1 / 8
 """A match of up to this share of the names is read from tiles, and a broader one from segments."""
+MAX_SORTED = 2_000_000
+"""To reorder a column of text, Arrow joins it into one array, which holds 2 GiB at most."""
 Ordering = tuple[str, str]
 
 
@@ -52,8 +54,10 @@ def select_tensors(
         return marked_by_key(snapshot, public(rows.slice(offset)), keys, wanted.rank)
     if tiled and end and ordering and ordering[0] in tiles.BOUNDED:
         rows = _top(snapshot, lanes, wanted, ordering, end).slice(offset)
-    elif ordering or end is None:
+    elif ordering:
         rows = _first(_read(snapshot, wanted, _entries(snapshot, wanted)), ordering, end).slice(offset)
+    elif end is None:
+        rows = joined(_read(snapshot, wanted, _entries(snapshot, wanted))).slice(offset)
     else:
         rows = _page(snapshot, wanted, offset, end - offset)
     return marked(snapshot, public(rows))
@@ -133,8 +137,11 @@ def _first(tables: Iterable[pa.Table], ordering: Ordering | None, count: int | N
     held, size = [], 0
     for table in tables:
         held.append(table if count is None or table.num_rows <= count else chosen([table]))
-        if count is not None and (size := size + held[-1].num_rows) > count + 10_000:
-            held, size = [chosen(held)], 0
+        size += held[-1].num_rows
+        if count is not None and size > 2 * count + 10_000:
+            held, size = [chosen(held)], count
+        if min(size, count or size) > MAX_SORTED:
+            raise BadArgument(f"That would sort more than the limit of {MAX_SORTED:,} rows. Give a limit, or use sql.")
     return chosen(held)
 
 

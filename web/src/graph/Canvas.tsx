@@ -36,7 +36,10 @@ export function Canvas({ scope, paint, linkOf, isChosen, holdsFault, close }: Pr
     fit(READABLE, layout?.boxes[chosen] ?? first?.place);
   }, [layout]);
   useLayoutEffect(() => {
-    if (layout?.boxes[chosen]) reveal(layout.boxes[chosen]);
+    if (!layout?.boxes[chosen]) return;
+    reveal(layout.boxes[chosen]);
+    // The drawing that had the focus went while this one was loading.
+    if (document.activeElement === document.body) frame.current?.focus({ preventScroll: true });
   }, [layout, chosen]);
 
   const pressed = (event: KeyboardEvent) => {
