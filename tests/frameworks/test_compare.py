@@ -88,7 +88,9 @@ def test_adams_steps_on_rounding_error_are_noise_but_another_beta_is_not(run):
     rows = dumpline.compare(base, run("recorder-module-tensor-reentrant"), step=1).growth.to_pylist()
     assert "Optimizer/first.mix.bias/AdamW-op0" in {row["node"] for row in rows if row["agreement"] == "noise"}
     first = dumpline.compare(base, run(BETA)).first
-    assert (first.kind, first.step, first.node) == ("operator", 1, "Optimizer/embed.weight/AdamW-op0")
+    assert (first.kind, first.step, first.node) == ("constant", 0, "Optimizer/shared.norm.weight/AdamW-op0")
+    rows = dumpline.compare(base, run(BETA), step=1).growth.to_pylist()
+    assert "Optimizer/embed.weight/AdamW-op0" in {row["node"] for row in rows if row["agreement"] == "different"}
 
 
 @ways

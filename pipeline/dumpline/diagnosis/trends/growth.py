@@ -1,5 +1,6 @@
 """Values that grow from step to step, and where that began."""
 
+import math
 import re
 import statistics
 from dataclasses import dataclass, field
@@ -75,7 +76,9 @@ def exploding(calm: View, early: View, late: View, since: int) -> Finding | None
         old[role] = {key: (max(size, floor), row) for key, (size, row) in old[role].items()}
 
     def grown(role: str, soon: float, in_all: float) -> list[tuple[float, tuple[object, ...]]]:
-        keys = (key for key, (size, _) in new[role].items() if key in old[role] and size >= in_all * old[role][key][0])
+        # What led the growth may have no finite value left.
+        ends = {**dict.fromkeys(middle[role] if soon else (), (math.inf, None)), **new[role]}
+        keys = (key for key, (size, _) in ends.items() if key in old[role] and size >= in_all * old[role][key][0])
         factors = ((middle[role].get(key, (0.0,))[0] / old[role][key][0], key) for key in keys)
         return [each for each in factors if each[0] >= soon]
 
@@ -88,13 +91,14 @@ def exploding(calm: View, early: View, late: View, since: int) -> Finding | None
     ):
         if found := grown(role, soon, in_all):
             _, key = max(found, key=lambda each: each[0]) if role == "weight" else found[0]
-            (_, row), (_, first) = new[role][key], old[role][key]
+            view, sizes = (late, new) if key in new[role] else (early, middle)
+            (_, row), (_, first) = sizes[role][key], old[role][key]
             start, end = _largest(first), _largest(row)
             summary = f"{row['node']} began to grow at step {since}: its largest value went from {start:.3g}"
-            summary += f" to {end:.3g} by step {late.entry.step}"
+            summary += f" to {end:.3g} by step {view.entry.step}"
             layer = layer_of(row["node"]) if role == "weight" else row["node"].rpartition("/")[0] or row["node"]
             evidence = {"layer": layer, "role": role, "from": start, "to": end, "tensor": statistics_of(row)}
-            return late.warning("exploding", since, row, summary, evidence)
+            return view.warning("exploding", since, row, summary, evidence)
     return None
 
 
