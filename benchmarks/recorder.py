@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -37,7 +36,6 @@ def _ratios(python: object, tool: str, *modes: str) -> dict[str, float]:
         command = map(str, (python, "-P", JOB, f"{folder}/dump", tool, *modes))
         output = subprocess.run([*command], check=True, stdout=subprocess.PIPE, text=True).stdout
     found = json.loads(next(line for line in reversed(output.splitlines()) if line.startswith("{")))
-    medians = {mode: statistics.median(times) for mode, times in found["times"].items()}
     if tool == "dumpline":
-        note(f"{found['parameters']:,} parameters; a plain step takes {medians['plain'] * 1e3:.0f} ms")
-    return {mode: medians[mode] / medians["plain"] for mode in modes}
+        note(f"{found['parameters']:,} parameters; a plain step takes {found['plain'] * 1e3:.0f} ms")
+    return found["ratios"]

@@ -1,11 +1,11 @@
-"""Times a small transformer's steps: `python recorder_job.py FOLDER TOOL MODE...` prints seconds by mode.
+"""Times a small transformer's steps: `python recorder_job.py FOLDER TOOL MODE...` prints each mode's cost.
 
 It imports only the tool that it is given, since msprobe has an environment of its own.
 """
 
-import contextlib
 import json
 import shutil
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 WIDTH, LAYERS, HEADS, WORDS, BATCH, LENGTH = 256, 3, 4, 512, 4, 128
-ROUNDS, STEPS = 6, 5
+ROUNDS, STEPS = 16, 3
 
 
 class Block(nn.Module):
@@ -48,17 +48,18 @@ def train(model, optimizer):
     optimizer.step()
 
 
-def timed(step):
-    """Processor time, which other work on the machine disturbs less. The first step is left out."""
+def timed(step, steps=STEPS):
+    """Median processor time, which other work on the machine disturbs less. The first step is left out."""
     times = []
-    for _ in range(1 + STEPS):
+    for _ in range(1 + steps):
         began = time.process_time()
         step()
         times.append(time.process_time() - began)
-    return times[1:]
+    return statistics.median(times[1:])
 
 
 def with_dumpline(model, optimizer, folder, modes):
+    """The machine's speed drifts, so recorded steps are set against the plain ones just before and after them."""
     import dumpline
 
     options = {
@@ -67,20 +68,20 @@ def with_dumpline(model, optimizer, folder, modes):
         "tensors": {"config": dumpline.DumpConfig.preset("sync")},
         "unselected": {"config": dumpline.DumpConfig.preset("statistics", iteration="1000")},
     }
-    times = {}
-    for _ in range(ROUNDS):
-        for mode in ["plain", *modes]:
-            recorder = dumpline.Recorder(model, optimizer, path=folder, **options[mode]) if mode in options else None
-            with recorder or contextlib.nullcontext():
-                times.setdefault(mode, []).extend(timed(lambda: train(model, optimizer)))
-            shutil.rmtree(folder, ignore_errors=True)
-    return times
+    plain, ratios = [timed(lambda: train(model, optimizer))], {mode: [] for mode in modes}
+    for mode in modes * ROUNDS:
+        with dumpline.Recorder(model, optimizer, path=folder, **options[mode]):
+            recorded = timed(lambda: train(model, optimizer))
+        shutil.rmtree(folder, ignore_errors=True)
+        plain.append(timed(lambda: train(model, optimizer)))
+        ratios[mode].append(recorded / statistics.mean(plain[-2:]))
+    return statistics.median(plain), {mode: statistics.median(each) for mode, each in ratios.items()}
 
 
 def with_msprobe(model, optimizer, folder, modes):
     """It changes PyTorch for good, so the plain steps come first."""
     [mode] = modes
-    plain = [each for _ in range(2) for each in timed(lambda: train(model, optimizer))]
+    plain = timed(lambda: train(model, optimizer), 10)
     from msprobe.pytorch import PrecisionDebugger
 
     task, level = "tensor" if mode == "tensors" else "statistics", "L1" if mode == "operator" else "L0"
@@ -92,7 +93,7 @@ def with_msprobe(model, optimizer, folder, modes):
         debugger.stop()
         debugger.step()
 
-    return {"plain": plain, mode: [each for _ in range(2) for each in timed(step)]}
+    return plain, {mode: timed(step, 10) / plain}
 
 
 if __name__ == "__main__":
@@ -101,5 +102,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     model = Transformer()
     measure = with_dumpline if tool == "dumpline" else with_msprobe
-    times = measure(model, torch.optim.AdamW(model.parameters()), Path(folder), modes)
-    print(json.dumps({"parameters": sum(each.numel() for each in model.parameters()), "times": times}))
+    plain, ratios = measure(model, torch.optim.AdamW(model.parameters()), Path(folder), modes)
+    parameters = sum(each.numel() for each in model.parameters())
+    print(json.dumps({"parameters": parameters, "plain": plain, "ratios": ratios}))
