@@ -1,9 +1,10 @@
 """The fault zoo: programs that really train, and the verdict that each must get.
 
-Under msprobe, only the first case of each row runs here, at one level. `benchmarks/zoo.py` runs them all.
+Under msprobe, only the first case of each row runs here, at one level, and those that need a rule of their own.
+`benchmarks/zoo.py` runs them all.
 """
 
-from itertools import cycle
+from itertools import cycle, product
 
 import pytest
 
@@ -12,6 +13,13 @@ from tests.frameworks.zoo import jobs, mindspore_answers
 from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases, mistake
 
 CASES = all_cases().values()
+OWN_RULES = {
+    "L0": ("F8-pipeline", "F12-small-weights"),
+    "L1": ("F13-same-operator", "Q2-growing", "Q5-pipeline"),
+    "mix": ("F14-backward",),
+}
+CANNOT_SHOW = {("F10-loop", "inputs"), ("I4-late", "outputs-no-graph")}
+"""Dumps that lack the tensor at fault."""
 
 
 def sample_for_msprobe():
@@ -19,7 +27,7 @@ def sample_for_msprobe():
     for case in CASES:
         if case.row not in chosen and set(case.ways) & set(PROBED):
             chosen[case.row] = next(way for way in levels if way in case.ways), case
-    return list(chosen.values())
+    return [*chosen.values(), *((way, all_cases()[name]) for way, names in OWN_RULES.items() for name in names)]
 
 
 PAIRS = [(way, case) for case in CASES for way in case.ways if way in RECORDED] + sample_for_msprobe()
@@ -45,7 +53,16 @@ def test_a_pytorch_program_gets_the_right_verdict(dumps, tmp_path, way, case):
     assert mistake(case.answer_for(dumps, way), verdict_of(case.folder(dumps, way), tmp_path)) == ""
 
 
-@pytest.mark.parametrize("way", ["full", "outputs", "no-graph"])
-@pytest.mark.parametrize("program", mindspore_answers.ANSWERS)
+@pytest.mark.parametrize(("program", "way"), sorted(CANNOT_SHOW))
+def test_a_dump_that_lacks_the_cause_gets_an_uncertain_fault(dumps, tmp_path, program, way):
+    found = verdict_of(dumps / way / program, tmp_path).findings[0]
+    assert (found.severity, found.step) == ("fault", mindspore_answers.ANSWERS[program].step)
+    assert found.evidence["certain"] is False
+
+
+@pytest.mark.parametrize(
+    ("program", "way"),
+    [each for each in product(mindspore_answers.ANSWERS, mindspore_answers.WAYS) if each not in CANNOT_SHOW],
+)
 def test_a_mindspore_program_gets_the_right_verdict(dumps, tmp_path, program, way):
     assert mistake(mindspore_answers.answer_for(program, way), verdict_of(dumps / way / program, tmp_path)) == ""

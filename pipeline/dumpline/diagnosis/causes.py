@@ -61,7 +61,8 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
     spoilt = sum(1 for row in rows if kinds_in(row))
 
     found = trace(flow, {row["node"] for row in earlier if kinds_in(row)})
-    reaching = [each for each in found if _reaches_gradients(each)]
+    backward = next((row["order"] for row in rows if row["role"] == "gradient"), len(rows))
+    reaching = [each for each in found if _reaches_gradients(each) or _may_be_gradient(each, backward)]
     scaling = scaling_in(rows) if reaching and not any(each.weights for each in reaching) else None
     for origin in reaching if scaling else ():
         origin.harm = origin.harm or "unseen"
@@ -71,6 +72,9 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
             groups.setdefault(_id(origin), []).append(origin)
     chosen = sorted(groups.items(), key=lambda group: not group[1][0].harm)[:MAX_CAUSES]
     causes = [(_cause(name, origins, flow, entry, previous, spoilt), origins[0]) for name, origins in chosen]
+    # A comparison with NaN is false, so what it selects is empty. Indexing is not always recorded.
+    first_nan = min((cause.position for cause, each in causes if each.harm and each.kinds & NAN), default=None)
+    causes = [each for each in causes if not (each[0].why == "empty" and first_nan and first_nan < each[0].position)]
     return [_scaled(cause, each, scaling) if scaling and each in reaching else cause for cause, each in causes]
 
 
@@ -79,6 +83,12 @@ def _reaches_gradients(origin: Origin) -> bool:
         return False
     calls = [*origin.operators, *filter(None, [origin.call] * (origin.how == "gap" and bool(origin.harm)))]
     return origin.value.role == "gradient" or any(call.role == "gradient" for call in calls)
+
+
+def _may_be_gradient(origin: Origin, backward: int) -> bool:
+    """With neither edges nor outputs, what is first read once the backward pass has begun may be its result."""
+    unplaced = origin.how == "gap" and origin.call and not origin.call.wired and not origin.call.outputs
+    return bool(unplaced and origin.harm and origin.value.row and origin.value.row["order"] > backward)
 
 
 def _scaled(cause: Cause, origin: Origin, scaling: Scaling) -> Cause:

@@ -42,6 +42,8 @@ class _Wiring:
         self._opened: dict[Hooked, tuple[_Inputs, int]] = {}
         self._saved: dict[Hooked, Call] = {}
         self._readers: dict[tuple[object, ...], list[Hooked]] = {}
+        read = (row for each in calls for row in (*each.parameters, *each.inputs))
+        self._weight_sizes = {row["count"] for row in read if row["role"] == "weight"}
 
         for row in (row for each in calls for row in each.parameters):
             self._weight(row)
@@ -184,6 +186,8 @@ class _Wiring:
             source = self._absorbed(row)
         if not source and self._modules_only and reader.parent:
             source = self._call(reader.parent, self._opened[reader.parent][0], [row]).outputs[0]
+        if self._in_backward and row["count"] in self._weight_sizes:
+            value.role = "gradient"  # as DDP's all-reduce left it, for clipping or the optimizer to read
         self._by_look[_look(row)] = source or self._note(value, row)
         return source or value
 

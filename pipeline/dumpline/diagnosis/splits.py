@@ -54,6 +54,15 @@ class Step:
             self._groups[spelled] = {rank: number for rank, number in numbers if number >= 0}
         return self._groups[spelled]
 
+    def layer_groups(self, tensor: str) -> str:
+        """The ranks that hold the same layer as a weight, going by its layer's other weights. Else all ranks.
+
+        The stages of a pipeline may have layers of one name, whose biases all begin as zeros.
+        """
+        layer = self.layers[layer_of(name_of(tensor))] if tensor in self.weights else []
+        others = (row["groups"] for row in layer if row["tensor"] != tensor and _is_varied_weight(row))
+        return next((each for each in others if 2 * len(set(self.groups(each).values())) <= len(self._ranks)), "")
+
     def agree(self, ranks: tuple[int, ...]) -> bool:
         patterns = map(self.groups, {row["groups"] for row in self._telling})
         return all(len({groups[rank] for rank in ranks if rank in groups}) < 2 for groups in patterns)
@@ -99,18 +108,18 @@ def splits(earlier: list[Step], step: Step) -> Iterator[Split]:
         if not row["groups"] or tensor not in earlier[-1].rows:
             continue
         history = [(each, each.rows[tensor]) for each in earlier if tensor in each.rows]
-        course = (row["groups"], *(each.rows.get(tensor, {}).get("groups") for each in earlier))
+        pasts = [past for _, past in history]
+        peers = step.layer_groups(tensor) if all(past["flat"] for past in pasts) else ""
+        course = (row["groups"], peers, *(each.rows.get(tensor, {}).get("groups") for each in earlier))
         if course not in broken:
-            broken[course] = _broken(
-                [each.groups(past["groups"]) for each, past in history], step.groups(row["groups"])
-            )
+            partitions = [step.groups(peers), *(each.groups(past["groups"]) for each, past in history)]
+            broken[course] = _broken(partitions, step.groups(row["groups"]))
         for rest, *others in broken[course]:
             odd = sorted(rank for each in others for rank in each)
             ranks = (*rest, *odd)
             if ranks not in lockstep:
                 lockstep[ranks] = all(each.in_lockstep(ranks) for each in earlier), step.agree(ranks)
             had_agreed, agree = lockstep[ranks]
-            pasts = [past for _, past in history]
             by_chance = _is_barely_trained(row, pasts) and earlier[-1].trained_apart(ranks)
             replicated = _is_replicated(row, pasts, partial(synchronised, ranks))
             replicated |= _leaves_its_first_value(row, pasts, earlier[-1], ranks) and synchronised(ranks)
@@ -172,5 +181,6 @@ def _is_replicated(row: Row, history: list[Row], synchronised: Callable[[], bool
     if row["role"] in STATE_ROLES:
         # An operator's input shows a weight before its first update, when ranks that never synchronise agree too.
         varied = not all(past["flat"] for past in history)
-        return values > 1 or (varied and (row["side"] == "output" or len(history) > 1 or synchronised()))
+        changing = values > 1 and (varied or row["count"] == 1)  # weight decay alone keeps all ones equal
+        return changing or (varied and (row["side"] == "output" or len(history) > 1 or synchronised()))
     return bool(row["count"] > 1 and values >= (2 if row["role"] == "gradient" else 3))

@@ -96,7 +96,7 @@ class _Trace:
                     origin.spared = True
             elif value.end and not (value in handed and value.kinds == NEG_INF):
                 end = "unseen" if value.end == "state" and _is_mask(value) else value.end
-                if end == "result" and value.kinds == NEG_INF and value.role == "activation" and _width(value):
+                if end == "result" and value.role == "activation" and _is_masked_matrix(value, origins):
                     end = "unseen"
                 for origin in origins:
                     origin.returned |= (value.end, end) == ("result", "unseen")
@@ -329,6 +329,14 @@ def _is_mask(value: Value) -> bool:
     named = "mask" in name.replace("unmask", "") and "loss" not in name.rpartition("/")[2]
     # A dump with no counts gives -Inf for the minimum, which is then null.
     return named or (_width(value) > 0 and value.row["max"] == 0 and not value.row["min"])
+
+
+def _is_masked_matrix(value: Value, origins: list[Origin]) -> bool:
+    """Whether it is a matrix with only -Inf or, if it was not dumped, comes straight from adding a mask."""
+    if value.kinds is not None:
+        return value.kinds == NEG_INF and _width(value) > 0
+    readers = [each.call if _is_mask(each.value) else None for each in origins]
+    return all(each and value in each.outputs and plain_name(each.op_type) == "add" for each in readers)
 
 
 def _width(value: Value) -> int:

@@ -55,7 +55,8 @@ def select(table: pa.Table) -> Selection:
     gradients = floats & (role == "gradient")
     if (gradients & output).any():
         gradients &= output
-    backward = np.flatnonzero(gradients & first & ~among(op_type, set(filter(_COPIES.match, types))))
+    aside = {each for each in types if _COPIES.match(each) or each.endswith(".parameters_grad")}
+    backward = np.flatnonzero(gradients & first & ~among(op_type, aside))
     rectifiers = output & among(op_type, set(filter(RECTIFIERS.match, types)))
     if plain := types == {""}:
         names = table["node"].to_pylist()
