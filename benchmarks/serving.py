@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import random
-import signal
 import statistics
 import subprocess
 import tempfile
@@ -70,7 +69,7 @@ def _running(*arguments: object) -> Iterator[subprocess.Popen[str]]:
         try:
             yield process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
             process.communicate()
 
 
