@@ -36,10 +36,9 @@ export function Canvas({ scope, paint, linkOf, isChosen, holdsFault, close }: Pr
     fit(READABLE, layout?.boxes[chosen] ?? first?.place);
   }, [layout]);
   useLayoutEffect(() => {
-    if (!layout?.boxes[chosen]) return;
-    reveal(layout.boxes[chosen]);
-    // The drawing that had the focus went while this one was loading.
-    if (document.activeElement === document.body) frame.current?.focus({ preventScroll: true });
+    // The drawing that had the focus went while this one was loading. Keys must work before it is laid out.
+    if (chosen >= 0 && document.activeElement === document.body) frame.current?.focus({ preventScroll: true });
+    if (layout?.boxes[chosen]) reveal(layout.boxes[chosen]);
   }, [layout, chosen]);
 
   const pressed = (event: KeyboardEvent) => {
