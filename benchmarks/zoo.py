@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dumpline
-from benchmarks.measuring import Row, at_least, at_most, note
+from benchmarks.measuring import Row, at_most, note
 from tests.frameworks.zoo import jobs, mindspore_answers
 from tests.frameworks.zoo.cases import PROBED, Answer, all_cases, mistake
 
@@ -51,8 +51,8 @@ def run() -> Iterator[Row]:
         cells = (f"{sum(each)} of {len(each)}" if (each := scores[row][column]) else "" for column in COLUMNS)
         note(" | ".join([row, *cells]))
     ours = [each for column in COLUMNS[:3] for each in scores["All"][column]]
-    yield at_least(f"Share of right answers on {len(ours)} dumps", sum(ours) / len(ours), 1)
-    yield at_most("Share of false faults", false_faults / len(ours), 0)
+    yield at_most(f"Wrong answers on {len(ours)} dumps", ours.count(False), 0)
+    yield at_most("False faults", false_faults, 0)
 
 
 def _overflow_check(folder: Path, dumps: list[Path]) -> Blamed:
