@@ -12,6 +12,7 @@ from dumpline.errors import (
     StoreError,
     Unavailable,
     UnsupportedDtype,
+    ValuesUnavailable,
 )
 
 if TYPE_CHECKING:
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from dumpline.config.dump import DumpConfig
     from dumpline.kernel.summary import Stats, stats
     from dumpline.model.verdict import Finding, Problem, Verdict
-    from dumpline.query.raw_values import ValuesUnavailable
     from dumpline.query.values import Value
 
 __version__ = "0.1.0"
@@ -86,7 +86,6 @@ _HOMES = {
     "config.dump": ("DumpConfig",),
     "kernel.summary": ("Stats", "stats"),
     "model.verdict": ("Finding", "Problem", "Verdict"),
-    "query.raw_values": ("ValuesUnavailable",),
     "query.values": ("Value",),
 }
 

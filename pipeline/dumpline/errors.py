@@ -29,6 +29,10 @@ class NodeNotFound(DumplineError, LookupError):
     """A name matches no node, or several where one is needed."""
 
 
+class ValuesUnavailable(DumplineError):
+    """A tensor's file is gone, has changed or cannot be read, or the dump holds only its statistics."""
+
+
 class StoreError(DumplineError):
     """The store is damaged, or was written by a newer release."""
 

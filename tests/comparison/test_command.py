@@ -29,7 +29,7 @@ def test_a_file_that_could_not_be_read_is_never_the_same(tmp_path, trained, stor
     damaged = next((tmp_path / "b/rank_0/Net/0/1").glob("Tanh.*"))
     damaged.write_bytes(damaged.read_bytes()[:-4])
     b = stored(tmp_path / "b")
-    text = shell.dumpline("compare", "a", "b", "--store", tmp_path / "store", status=2).stdout
+    text = shell.dumpline("compare", "a", "b", "--store", tmp_path / "store", status=3).stdout
     assert text.startswith("a and b: incomplete\n")
     assert f"{damaged} is cut short" in text
     assert [dumpline.compare(a, b, step=step).status for step in range(3)] == ["same", "incomplete", "same"]

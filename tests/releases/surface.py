@@ -2,27 +2,74 @@
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import pydantic
 import typer.main
 
 import dumpline
+from dumpline.api import cluster, configs, housekeeping
 from dumpline.cli.main import application
 from dumpline.compat import mindinsight
-from dumpline.graph.view import GraphView
-from dumpline.query.passes import Passes
+from dumpline.config.review import Remark
+from dumpline.diagnosis.comparison import answer
+from dumpline.graph import diff, records, view
+from dumpline.housekeeping.pruning import Pruning
+from dumpline.query import difference, forecast, hits, nodes, passes, tables, values, verdicts
+from dumpline.results.hits import UNCHECKED
+from dumpline.results.tiles import ROLLUP
 from dumpline.server.app import bare_app
+from dumpline.watchpoints.schema import json_schema
+from tests.shell import ROOT
 
 RECORD = Path(__file__).with_name("surface.txt")
 MADE_BY_USERS = {"Dumper", "Recorder", "GraphHandler", "WatchpointHitHandler"}
+
+# These have no public name, so each goes by the call or the command that gives it.
+ANSWERS = {
+    "runs()[]": verdicts.RunSummary,
+    "verify()": housekeeping.Verification,
+    "Comparison.first": answer.Departure,
+    "Comparison.unmatched[]": answer.Unmatched,
+    "Run.graph()": view.GraphView,
+    "Run.graph().node()": records.Node,
+    "Run.graph().node().inputs[]": records.Edge,
+    "Run.graph().search()": records.Page,
+    "Run.graph().search()[]": records.Entry,
+    "Run.node()": nodes.NodeReport,
+    "Run.passes()": passes.Passes,
+    "Run.passes().diff()": diff.Diff,
+    "Run.passes().diff().changed[]": diff.Change,
+    "Run.passes().stages[]": passes.Stage,
+    "Run.passes().trace()[]": passes.Sighting,
+    "Run.prune()": Pruning,
+    "Run.watchpoints()[]": hits.WatchpointSummary,
+    "Value.diff()": difference.Difference,
+    "Value.non_finite()": values.NonFinite,
+}
+DOCUMENTS = {
+    "config check": configs.ConfigReport,
+    "config check remarks[]": Remark,
+    "config check forecast": forecast.Forecast,
+    "config check forecast.operators[]": forecast.Chosen,
+    "retry": cluster.Retried,
+    "status": cluster.Status,
+    "status runs[]": cluster.RunStatus,
+}
+TABLES = tables.SCHEMAS | {"rollup": ROLLUP, "unchecked": UNCHECKED, "growth": answer.PAIRS}
 
 
 def surface():
     lines = [*_command("dumpline", typer.main.get_command(application())), *_http(bare_app().openapi())]
     for module in (dumpline, mindinsight):
         lines += [line for name in module.__all__ for line in _python(name, getattr(module, name))]
-    return {*lines, *_python("Run.graph()", GraphView), *_python("Run.passes()", Passes)}
+    lines += [line for name, kind in ANSWERS.items() for line in _python(name, kind)]
+    lines += [f"json {name} {each.name}" for name, kind in DOCUMENTS.items() for each in dataclasses.fields(kind)]
+    lines += [f"table {name} {each.name} {each.type}" for name, table in TABLES.items() for each in table]
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    lines += [f"variable {name}" for name in re.findall(r"DUMPLINE_[A-Z_0-9]+", manual)]
+    return {line for line in (*lines, *_watchpoints(json_schema())) if not re.match(r"table \w+ key ", line)}
 
 
 def _python(name, thing):
@@ -56,6 +103,14 @@ def _command(name, command):
             yield f"command {name} {flag if flag.startswith('-') else f'argument {position}'}"
     for word, inner in getattr(command, "commands", {}).items():
         yield from _command(f"{name} {word}", inner)
+
+
+def _watchpoints(schema):
+    for name, shape in {"file": schema, **schema["$defs"]}.items():
+        keys = shape.get("properties", {})
+        condition = keys.get("condition", {})
+        for each in condition.get("enum") or [condition.get("const", name.lower())]:
+            yield from (f"watchpoint {each} {key}" for key in keys)
 
 
 def _http(document):

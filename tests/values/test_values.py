@@ -204,9 +204,9 @@ def test_the_command_compares_ranks_and_runs_and_limits_its_output(tmp_path):
     for name in "ab":
         dumpline.analyze(tmp_path / name, store=tmp_path / "store")
     arguments = ("value", "a", "x", "--step", 0, "--store", tmp_path / "store")
-    document = strict_json(shell(*arguments, "--diff-run", "b", "--slice", "0, :2", "--json").stdout)
+    document = strict_json(shell(*arguments, "--other-run", "b", "--slice", "0, :2", "--json").stdout)
     assert (document["other"]["run"], document["difference"]["values"]) == ("b", [-255, -255])
-    assert "Changed: 160,000 of 160,000" in shell(*arguments, "--diff-rank", 1).stdout
+    assert "Changed: 160,000 of 160,000" in shell(*arguments, "--other-rank", 1).stdout
     assert "of 160,000 elements" in shell(*arguments).stderr
     assert "at most 100,000" in shell(*arguments, "--json", status=2).stderr
     shell(*arguments, "--rank", 1, "--slice", "0", "--save", tmp_path / "row.npy")

@@ -11,7 +11,7 @@ from tests.watchpoints.tables import cells
 def test_hits_are_filtered_by_watchpoint_node_rank_and_step(watched):
     run = watched[2]
     assert places(run.hits(watchpoint="odd")) == {"odd": PLACES["odd"]}
-    assert places(run.hits(node="FC.W*")) == {"jump": PLACES["jump"]}
+    assert places(run.hits(match="FC.W*")) == {"jump": PLACES["jump"]}
     assert places(run.hits(rank=2, step=2)) == {"still": [(2, 2, "fc.bias")], "tiny": PLACES["tiny"]}
     assert run.hits(step=4).num_rows == run.hits(rank=0, watchpoint="odd").num_rows == 0
     with pytest.raises(dumpline.BadArgument, match="spike"):

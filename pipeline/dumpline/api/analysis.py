@@ -68,7 +68,7 @@ def analyze(
 def _selected(dump: Dump, config: "DumpConfig | Location | None") -> Dump:
     if config is None:
         return dump
-    from dumpline.config.dump import DumpConfig  # slow to import
+    from dumpline.config.dump import as_config  # slow to import
     from dumpline.formats.selected import select_dump
 
-    return select_dump(dump, config if isinstance(config, DumpConfig) else DumpConfig.load(config))
+    return select_dump(dump, as_config(config))

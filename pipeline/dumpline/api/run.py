@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from dumpline.compat.mindinsight import GraphHandler
     from dumpline.graph.view import GraphView
     from dumpline.housekeeping.pruning import Pruning
-    from dumpline.query.graphs import NodeReport
     from dumpline.query.hits import WatchpointSummary
+    from dumpline.query.nodes import NodeReport
     from dumpline.query.passes import Passes
     from dumpline.query.values import Value
 
@@ -92,7 +92,7 @@ class Run:
         self,
         *,
         watchpoint: str | None = None,
-        node: str | None = None,
+        match: str | None = None,
         rank: int | None = None,
         step: int | None = None,
         group: bool = False,
@@ -100,14 +100,14 @@ class Run:
         offset: int = 0,
         limit: int | None = None,
     ) -> "pa.Table":
-        """Watchpoint hits by step, rank and execution order. `node` is matched as in `tensors`.
+        """Watchpoint hits by step, rank and execution order. `match` is as for `tensors`.
 
         `group` gives a repeated hit once, with its `last_step` and `count`. `unchecked` gives, in place of hits, the
         tensors that could not be checked, with the reason.
         """
         from dumpline.query.hits import Wanted, select_hits
 
-        wanted = Wanted(watchpoint, node, rank, step, unchecked)
+        wanted = Wanted(watchpoint, match, rank, step, unchecked)
         return self._read(lambda snapshot: select_hits(snapshot, wanted, group, offset, limit))
 
     def watchpoints(self) -> "list[WatchpointSummary]":
@@ -140,7 +140,7 @@ class Run:
 
         By default they are those at the rank and step of a finding on the node, else at the first that has any.
         """
-        from dumpline.query.graphs import node_report
+        from dumpline.query.nodes import node_report
 
         return self._read(lambda snapshot: node_report(snapshot, name, rank, step, stage))
 

@@ -8,14 +8,13 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Json, Rank, Step, Store
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import MAX_LISTED, counted, say, say_gaps, say_json, say_some, say_table
 from dumpline.model.spans import describe, to_spans
 
 if TYPE_CHECKING:
     from dumpline.diagnosis.comparison.answer import Comparison, Departure
 
-EXIT_STATUS = {"same": 0, "different": 1, "incomplete": 2}
-MAX_LISTED = 10
+EXIT_STATUS = {"same": 0, "different": 1, "incomplete": 3}
 _COLORS = {"same": "green", "different": "red", "incomplete": "yellow"}
 _MEASURES = ("error", "tolerance", "max_abs_error", "max_rel_error", "cosine")
 _HEADER = ("error", "tolerance", "max abs", "max rel", "cosine")
@@ -36,7 +35,7 @@ def compare(
 ) -> None:
     """Find the first operator at which two runs part, and show how the error grows.
 
-    Exits with 0 if they are the same, 1 if they differ, and 2 if it could not run or some data could not be read.
+    Exits with 0 if they are the same, 1 if they differ, 2 if it could not run, and 3 if the data is incomplete.
     """
     found = dumpline.compare(run, other, store=store, step=step, rank=rank, tolerance=tolerance, statistics=statistics)
     if as_json:
@@ -58,11 +57,7 @@ def _say_comparison(found: "Comparison") -> None:
         lines = ([row["step"], *_measures(row), _remarked(row)] for row in _landmarks(rows))
         say_table(("step", *_HEADER, "tensor"), lines, indent="  ")
     _say_unmatched(found)
-    if found.problems:
-        say(f"\n{counted(len(found.problems), 'problem')} with the data", color="yellow", bold=True)
-        _say_some([f"{problem.path} {problem.reason}" for problem in found.problems])
-    for caveat in found.caveats:
-        say(f"\nNote: {caveat}")
+    say_gaps(found.problems, found.caveats)
 
 
 def _say_departure(first: "Departure") -> None:
@@ -116,11 +111,4 @@ def _say_unmatched(found: "Comparison") -> None:
             again = sum(each.recomputed for each in lone)
             say(f"\nOnly in {run}: {counted(len(lone), 'tensor')}{f', {again:,} recomputed' * bool(again)}", bold=True)
             ordered = sorted(lone, key=lambda each: (each.recomputed, each.side == "input"))
-            _say_some([_tensor({"node": each.node, "side": each.side, "slot": each.slot}) for each in ordered])
-
-
-def _say_some(lines: list[str]) -> None:
-    for line in lines[:MAX_LISTED]:
-        say(f"  {line}")
-    if unlisted := len(lines[MAX_LISTED:]):
-        say(f"  and {unlisted:,} more, which --json lists")
+            say_some([_tensor({"node": each.node, "side": each.side, "slot": each.slot}) for each in ordered])

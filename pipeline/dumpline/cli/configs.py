@@ -59,7 +59,8 @@ def new(
     _list(remarks, err=True)
     if output:
         config.save(output)
-        say(f"Wrote {output}. Set MINDSPORE_DUMP_CONFIG={os.path.abspath(output)} for the job.", err=True)
+        by_hand = f"MINDSPORE_DUMP_CONFIG={os.path.abspath(output)}"
+        say(f"Wrote {output}. Give it as config to a Recorder or a Dumper, or for MindSpore set {by_hand}", err=True)
     if as_json or not output:
         sys.stdout.write(config.to_json())
 

@@ -1,24 +1,19 @@
 """`graph`, `search` and `node`."""
 
-import json
 import sys
-from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import dumpline
-from dumpline.cli import statistics
+from dumpline.cli.node_views import say_node
 from dumpline.cli.options import Json, NodeName, Offset, RunName, Step, Store
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.errors import BadArgument
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from dumpline.graph.records import Edge, Entry, Node, Page
+    from dumpline.graph.records import Entry, Page
     from dumpline.graph.view import GraphView
-    from dumpline.query.graphs import NodeReport
 
 SHOWN = 100
 WALKS = ("neighbours", "ancestors", "descendants", "next", "previous")
@@ -108,13 +103,7 @@ def node(
         _answer(view, _walk(view, node, walk or "neighbours", depth, offset, _limit(limit, as_json)), as_json)
         return
     report = dumpline.open_run(run, store=store).node(node, rank=rank, step=step, stage=stage)
-    if as_json:
-        say_json(_document(report))
-        return
-    say(report.name, bold=True)
-    if report.node:
-        _say_facts(report.node)
-    _say_tensors(report)
+    say_node(report, as_json)
 
 
 def _view(run: str, store: str | None, rank: int | None, stage: str | None) -> "GraphView":
@@ -156,72 +145,3 @@ def _answer(view: "GraphView", page: "Page[Entry]", as_json: bool) -> None:
         say("Nothing was found.", err=True)
     elif len(page) < page.total:
         say(f"{len(page):,} of {page.total:,}. For others, use --offset or --limit.", err=True)
-
-
-def _document(report: "NodeReport") -> dict[str, Any]:
-    def edges(ends: "tuple[Edge, ...]", tables: "tuple[pa.Table, ...]") -> list[dict[str, Any]]:
-        return [{**asdict(edge), "tensors": rows.to_pylist()} for edge, rows in zip(ends, tables, strict=True)]
-
-    document: dict[str, Any] = {"name": report.name}
-    if found := report.node:
-        document |= {field.name: getattr(found, field.name) for field in fields(found)}
-        document |= {
-            "inputs": edges(found.inputs, report.inputs),
-            "consumers": edges(found.consumers, report.consumers),
-        }
-        for edge, origins in zip(document["inputs"], report.origins, strict=True):
-            edge["origins"] = origins
-        document["path"] = [each.name for each in report.path]
-    return document | {"rank": report.rank, "step": report.step, "tensors": report.tensors.to_pylist()}
-
-
-def _say_facts(found: "Node") -> None:
-    from dumpline.graph.export import printable, spell_types
-
-    facts = [("type", found.type), ("graph", found.graph), ("subgraph", found.subgraph)]
-    facts += [
-        ("outputs", spell_types(found.outputs)),
-        ("source", found.source),
-        *(("stack", f"{frame}  {frame.code}") for frame in found.stack),
-    ]
-    facts += [
-        ("attribute", f"{key} = {json.dumps(each, ensure_ascii=False)}") for key, each in found.attributes.items()
-    ]
-    for name, fact in facts:
-        if fact:
-            say(f"  {name:<9}  {printable(fact)}")
-
-
-def _say_tensors(report: "NodeReport") -> None:
-    found, own = report.node, report.tensors.to_pylist()
-    lines: list[tuple[str, str, dict[str, Any] | None]] = []
-
-    def add(title: str, edge: "Edge", table: "pa.Table", origins: tuple[str, ...] = ()) -> None:
-        name = (edge.name or "(not in the file)") + " (control)" * edge.control + " (inferred)" * edge.inferred
-        if len(origins) == 1 and origins[0] != edge.name:
-            name = f"{origins[0]} (through {edge.type})"
-        lines.extend((title, name, row) for row in table.to_pylist() or [None])
-
-    if found:
-        for edge, table, origins in zip(found.inputs, report.inputs, report.origins, strict=True):
-            add(f"input {edge.position}", edge, table, origins)
-    lines += [(statistics.tensor_of(row), "", row) for row in own if not found or row["side"] != "input"]
-    if found:
-        for edge, table in zip(found.consumers, report.consumers, strict=True):
-            add("feeds", edge, table)
-
-    say()
-    if any(row for _, _, row in lines):
-        say(f"Rank {report.rank}, step {report.step}")
-        blank = [""] + [None] * (len(statistics.HEADER) - 2) + [""]
-        rows = (
-            [title, *(statistics.cells_of(row) if row else blank), f"{name} {statistics.hits_of(row or {})}".strip()]
-            for title, name, row in lines[:SHOWN]
-        )
-        say_table(("tensor", *statistics.HEADER, "node"), rows, "  ")
-    elif lines:
-        say_table(("edge", "node"), (line[:2] for line in lines[:SHOWN]), "  ")
-    if unlisted := len(lines[SHOWN:]):
-        say(f"  and {unlisted:,} more, which --json lists")
-    if not own and report.step is not None:
-        say(f"Rank {report.rank} has no tensors of it at step {report.step}.")

@@ -30,6 +30,9 @@ Watchpoints = Annotated[
 Concurrency = Annotated[
     int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
 ]
+Match = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Part of the node's name, in any case; * and ? are wildcards.")
+]
 Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many results.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Rank = Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")]

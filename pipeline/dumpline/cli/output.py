@@ -13,6 +13,9 @@ import typer
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from dumpline.model.verdict import Problem
+
+MAX_LISTED = 10
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -34,6 +37,22 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: s
     for number, row in enumerate(cells):
         fitted = (c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, right, strict=True))
         say((indent + "  ".join(fitted)).rstrip(), bold=not number)
+
+
+def say_some(lines: Sequence[str]) -> None:
+    for line in lines[:MAX_LISTED]:
+        say(f"  {line}")
+    if unlisted := len(lines[MAX_LISTED:]):
+        say(f"  and {unlisted:,} more, which --json lists")
+
+
+def say_gaps(problems: Sequence["Problem"], caveats: Sequence[str]) -> None:
+    """What an answer could not take into account."""
+    if problems:
+        say(f"\n{counted(len(problems), 'problem')} with the data", color="yellow", bold=True)
+        say_some([f"{problem.path} {problem.reason}" for problem in problems])
+    for caveat in caveats:
+        say(f"\nNote: {caveat}")
 
 
 def cell_of(value: object) -> str:

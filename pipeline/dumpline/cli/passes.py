@@ -28,7 +28,7 @@ def passes(
     against: Annotated[
         str | None, typer.Option(metavar="STAGE", help="[default: the last earlier stage of the same graph]")
     ] = None,
-    match: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of an operator's name, in any case.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="TEXT", help="Part of an operator's name, in any case.")] = None,
     op_type: OperatorType = None,
     source: SourceLine = None,
     rank: OneRank = None,
@@ -37,18 +37,18 @@ def passes(
 ) -> None:
     """List the compiler's saved stages, or show what one changed.
 
-    With --match, --type or --source, show the stages at which such operators appear and vanish.
+    With --text, --type or --source, show the stages at which such operators appear and vanish.
     """
-    tracing = (match, op_type, source) != (None, None, None)
+    tracing = (text, op_type, source) != (None, None, None)
     if tracing and stage is not None:
-        raise BadArgument("--match, --type and --source look at every stage, so leave out STAGE.")
+        raise BadArgument("--text, --type and --source look at every stage, so leave out STAGE.")
     if against is not None and stage is None:
         raise BadArgument("--against needs a STAGE to compare.")
     saved = dumpline.open_run(run, store=store).passes(rank=rank)
     if stage is not None:
         (say_json if as_json else _say_diff)(saved.diff(stage, against))
     elif tracing:
-        (say_json if as_json else _say_sightings)(saved.trace(match or "", type=op_type, source=source))
+        (say_json if as_json else _say_sightings)(saved.trace(text or "", type=op_type, source=source))
     elif as_json:
         say_json({"stages": saved.stages, "files": _total(saved), "skipped": saved.skipped})
     else:

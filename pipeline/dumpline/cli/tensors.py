@@ -1,4 +1,4 @@
-"""`tensors` and `history`."""
+"""`tensors`."""
 
 from typing import Annotated
 
@@ -6,24 +6,18 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Json, Offset, Rank, RunName, Step, Store
-from dumpline.cli.output import cell_of, counted, say, say_json_rows, say_table
-from dumpline.cli.statistics import Row
-from dumpline.model.phrases import non_finite_of, type_of
+from dumpline.cli.options import Json, Match, Offset, Rank, RunName, Step, Store
+from dumpline.cli.output import say, say_json_rows, say_table
 from dumpline.model.spans import describe, to_spans
 
 SHOWN_ROWS = 50
-SHOWN_SERIES = 16
-SHOWN_STEPS = 12
 
 
 def tensors(
     run: RunName,
     step: Step = None,
     rank: Rank = None,
-    match: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Part of the node's name, in any case; * and ? are wildcards.")
-    ] = None,
+    match: Match = None,
     non_finite: Annotated[bool, typer.Option("--non-finite", help="Only tensors that hold NaN or Inf.")] = False,
     sort: Annotated[
         str | None,
@@ -72,80 +66,3 @@ def tensors(
         say_table(("rank", "step", *statistics.HEADER, *extra, "tensor", "node"), rows)
         if len(rows) < table.num_rows:
             say(f"These are {SHOWN_ROWS} rows. For others, use --offset, --limit, --step, --rank or --match.", err=True)
-
-
-def history(
-    run: RunName,
-    nodes: Annotated[
-        list[str], typer.Argument(metavar="NODE...", help="Each in full, or any part that fits no other.")
-    ],
-    rank: Rank = None,
-    scope: Annotated[bool, typer.Option("--scope", help="Take each name as a scope, and show all below it.")] = False,
-    rollup: Annotated[bool, typer.Option("--rollup", help="One row for all ranks of a step.")] = False,
-    points: Annotated[
-        int | None, typer.Option(metavar="N", help="The most rows for a tensor. Spikes and NaN steps are kept.")
-    ] = None,
-    store: Store = None,
-    as_json: Json = False,
-) -> None:
-    """Show nodes' tensors over the steps."""
-    table = dumpline.open_run(run, store=store).history(nodes, rank=rank, scope=scope, rollup=rollup, points=points)
-    if as_json:
-        say_json_rows(table)
-        return
-    one = len(nodes) == 1 and not scope  # though a recompile may have renamed it
-    named: dict[str, dict[tuple[int, str], list[Row]]] = {}
-    for row in (table if rollup else table.drop_columns("histogram")).to_pylist():
-        series = named.setdefault(next(iter(named), row["node"]) if one else row["node"], {})
-        series.setdefault((row.get("rank", 0), f"{row['side']} {row['slot']}"), []).append(row)
-    listed = [(name, *each) for name, series in named.items() for each in sorted(series.items())]
-    for at, (name, (number, tensor), rows) in enumerate(listed[:SHOWN_SERIES]):
-        if not at or name != listed[at - 1][0]:
-            say("\n" * bool(at) + name, bold=True)
-        if rollup:
-            say(f"\nAll ranks, {tensor}: {rows[0]['dtype']}")
-            _say_rollup(rows)
-        else:
-            say(f"\nRank {number}, {tensor}: {type_of(rows[0]['dtype'], rows[0]['shape'])}")
-            _say_series(rows)
-    if hidden := len(listed[SHOWN_SERIES:]):
-        say(f"\n{counted(hidden, 'more tensor')}: use --rank, --rollup or --json.")
-
-
-def _say_series(rows: list[Row]) -> None:
-    spoilt = [bool(non_finite_of(row)) for row in rows]
-    _say_sparklines(rows, ("max", "mean", "min"), spoilt)
-    shown = _landmarks(rows, [bad or bool(row["hits"]) for bad, row in zip(spoilt, rows, strict=True)])
-    columns = ("step", "min", "max", "mean", "std", "zero_count")
-    cells = ([*map(row.get, columns), non_finite_of(row), ", ".join(row["hits"])] for row in shown)
-    say_table((*columns[:-1], "zeros", "non-finite", "hits" * any(row["hits"] for row in rows)), cells, indent="  ")
-    _say_omitted(shown, rows)
-
-
-def _say_rollup(rows: list[Row]) -> None:
-    spoilt = [row["non_finite_ranks"] > 0 for row in rows]
-    _say_sparklines(rows, ("max_high", "mean_mean", "min_low"), spoilt)
-    shown = _landmarks(rows, spoilt)
-    columns = ("step", "ranks", "min_low", "max_high", "mean_mean", "l2_low", "l2_high", "non_finite_ranks")
-    header = ("step", "ranks", "min", "max", "mean", "least l2", "most l2", "ranks with NaN or Inf")
-    say_table(header, (list(map(row.get, columns)) for row in shown), indent="  ")
-    _say_omitted(shown, rows)
-
-
-def _say_sparklines(rows: list[Row], columns: tuple[str, ...], spoilt: list[bool]) -> None:
-    for column in columns:
-        values, name = [row[column] for row in rows], column.partition("_")[0]
-        if known := [each for each in values if each is not None]:
-            say(f"  {name:<4}  {statistics.sparkline(values, spoilt)}  {cell_of(min(known))} to {cell_of(max(known))}")
-
-
-def _landmarks(rows: list[Row], wrong: list[bool]) -> list[Row]:
-    """A long series shows its ends, and where it first goes wrong."""
-    turn, ends, places = wrong.index(True) if any(wrong) else 0, SHOWN_STEPS // 3, range(len(rows))
-    chosen = {*places[:ends], *places[max(0, turn - 2) : turn + 2], *places[-ends:]}
-    return [rows[at] for at in sorted(chosen)] if len(rows) > SHOWN_STEPS else rows
-
-
-def _say_omitted(shown: list[Row], rows: list[Row]) -> None:
-    if len(shown) < len(rows):
-        say(f"  {len(shown)} of {len(rows):,} rows; --json has them all")

@@ -11,7 +11,7 @@ from dumpline.errors import BadArgument
 from dumpline.model.phrases import type_of
 from dumpline.query.difference import MAX_ELEMENTS
 from dumpline.query.selection import select
-from dumpline.query.values import Value
+from dumpline.query.values import Value, json_number
 
 SHOWN_ELEMENTS = 1_000
 CORNER_ELEMENTS = 64
@@ -53,7 +53,7 @@ class View:
     def non_finite(self, limit: int) -> None:
         found = self._value.non_finite(self._index, limit=limit)
         if self._as_json:
-            first = [{"position": position, "value": _number(value)} for position, value in found.first]
+            first = [{"position": position, "value": json_number(value)} for position, value in found.first]
             self._say_json(non_finite={"count": found.count, "first": first})
             return
         self._say_heading()
@@ -68,7 +68,8 @@ class View:
         if self._as_json:
             document = {name: getattr(found, name) for name in (*_COUNTS, *_FIGURES)}
             document["largest"] = [
-                {"position": at, "value": _number(ours), "other": _number(theirs)} for at, ours, theirs in found.largest
+                {"position": at, "value": json_number(ours), "other": json_number(theirs)}
+                for at, ours, theirs in found.largest
             ]
             document["values"] = None if found.values is None else _nested(found.values)
             self._say_json(other=_place(other), difference=document)
@@ -131,12 +132,8 @@ def _nested(values: NDArray[Any]) -> object:
     if not values.size:  # its other dimensions can have any length
         return []
     if values.dtype.kind == "c":
-        return np.array([_number(each) for each in values.ravel().tolist()]).reshape(*values.shape, 2).tolist()
+        return np.array([json_number(each) for each in values.ravel().tolist()]).reshape(*values.shape, 2).tolist()
     return _in_numpy_types(values).tolist()
-
-
-def _number(value: complex) -> object:
-    return [value.real, value.imag] if isinstance(value, complex) else value
 
 
 def _text(value: complex) -> str:

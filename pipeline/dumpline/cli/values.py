@@ -25,9 +25,9 @@ def value(
         str | None, typer.Option("--slice", metavar="TEXT", help="Only these elements, such as '[0, 2:5, :]'.")
     ] = None,
     non_finite: Annotated[bool, typer.Option("--non-finite", help="List where it holds NaN or Inf.")] = False,
-    diff_step: Annotated[int | None, _number("Subtract the same tensor at this step.")] = None,
-    diff_rank: Annotated[int | None, _number("Subtract the same tensor on this rank.")] = None,
-    diff_run: Annotated[str | None, typer.Option(metavar="RUN", help="Subtract the same tensor of this run.")] = None,
+    other_step: Annotated[int | None, _number("Subtract the same tensor at this step.")] = None,
+    other_rank: Annotated[int | None, _number("Subtract the same tensor on this rank.")] = None,
+    other_run: Annotated[str | None, typer.Option(metavar="RUN", help="Subtract the same tensor of this run.")] = None,
     rtol: Annotated[float, typer.Option(metavar="X", help="The relative tolerance of a difference.")] = 1e-5,
     atol: Annotated[float, typer.Option(metavar="X", help="The absolute tolerance of a difference.")] = 1e-8,
     limit: Annotated[int, _number("The most non-finite or differing elements to list.")] = 20,
@@ -38,17 +38,17 @@ def value(
     """Show a tensor's values, its non-finite elements or its difference from another, or save it."""
     from dumpline.cli.value_views import View  # NumPy is slow to import, and most commands don't need it
 
-    diff = (diff_step, diff_rank, diff_run) != (None, None, None)
+    diff = (other_step, other_rank, other_run) != (None, None, None)
     if non_finite + diff + (save is not None) > 1:
-        raise BadArgument("Give only one of --non-finite, --save and the --diff options.")
+        raise BadArgument("Give only one of --non-finite, --save and the --other options.")
     opened = dumpline.open_run(run, store=store)
     found = opened.value(tensor, step=step, rank=rank, occurrence=occurrence)
     view = View(found, index, as_json)
     if non_finite:
         view.non_finite(limit)
     elif diff:
-        other_run = opened if diff_run is None else dumpline.open_run(diff_run, store=store)
-        other = other_run.value(found, step=step if diff_step is None else diff_step, rank=diff_rank)
+        second = opened if other_run is None else dumpline.open_run(other_run, store=store)
+        other = second.value(found, step=step if other_step is None else other_step, rank=other_rank)
         view.difference(other, rtol, atol, limit)
     elif save is not None:
         view.save(save)

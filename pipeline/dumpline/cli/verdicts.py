@@ -8,14 +8,13 @@ import typer
 import dumpline
 from dumpline.cli import statistics
 from dumpline.cli.options import Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import counted, say, say_gaps, say_json, say_table
 from dumpline.model.spans import describe, to_spans
 
 if TYPE_CHECKING:
     from dumpline.model.verdict import Finding, Verdict
 
 EXIT_STATUS = {"healthy": 0, "fault": 1, "incomplete": 3}
-MAX_PROBLEMS = 10
 MAX_INPUTS = 8
 _COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning": "yellow"}
 
@@ -73,15 +72,7 @@ def _say_verdict(verdict: "Verdict") -> None:
     for finding in verdict.findings:
         say()
         _say_finding(finding)
-    if verdict.problems:
-        say()
-        say(f"{counted(len(verdict.problems), 'problem')} with the data", color="yellow", bold=True)
-        for problem in verdict.problems[:MAX_PROBLEMS]:
-            say(f"  {problem.path} {problem.reason}")
-        if unlisted := len(verdict.problems[MAX_PROBLEMS:]):
-            say(f"  and {unlisted:,} more, which --json lists")
-    for caveat in verdict.caveats:
-        say(f"\nNote: {caveat}")
+    say_gaps(verdict.problems, verdict.caveats)
     if verdict.status == "fault":
         first = verdict.findings[0]
         names = [verdict.run, first.node]

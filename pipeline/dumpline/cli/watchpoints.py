@@ -6,7 +6,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Broker, Concurrency, Json, Offset, Rank, RunName, Step, Store, Watchpoints
+from dumpline.cli.options import Broker, Concurrency, Json, Match, Offset, Rank, RunName, Step, Store, Watchpoints
 from dumpline.cli.output import counted, say, say_json, say_json_rows, say_table
 from dumpline.cli.verdicts import answer
 from dumpline.errors import BadArgument
@@ -52,9 +52,7 @@ def watchpoints(run: RunName, store: Store = None, as_json: Json = False) -> Non
 def hits(
     run: RunName,
     watchpoint: Annotated[str | None, typer.Option(metavar="NAME", help="Only this watchpoint.")] = None,
-    node: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Part of the node's name, in any case; * and ? are wildcards.")
-    ] = None,
+    match: Match = None,
     rank: Rank = None,
     step: Step = None,
     group: Annotated[
@@ -73,7 +71,7 @@ def hits(
     opened, cut = dumpline.open_run(run, store=store), limit is None and not as_json
     table = opened.hits(
         watchpoint=watchpoint,
-        node=node,
+        match=match,
         rank=rank,
         step=step,
         group=not as_json if group is None else group,

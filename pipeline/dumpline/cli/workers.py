@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dumpline.cli.options import Broker, Json, Store
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import counted, say, say_json, say_some, say_table
 from dumpline.errors import BadArgument
 
 if TYPE_CHECKING:
     from dumpline.api.cluster import RunStatus
-
-MAX_LETTERS = 10
 
 
 def worker(
@@ -86,10 +84,7 @@ def _say_trouble(run: "RunStatus", store: str) -> None:
         say(f"\n{name} has unfinished work that is not queued. Queue it with: dumpline retry", color="yellow")
     if letters:
         say(f"\n{name} has {counted(len(letters), 'dead letter')}. Mend the cause, then: dumpline retry", color="red")
-        for letter in letters[:MAX_LETTERS]:
-            say(f"  {letter.job}: {letter.cause}")
-        if more := len(letters[MAX_LETTERS:]):
-            say(f"  and {more:,} more, which --json lists")
+        say_some([f"{letter.job}: {letter.cause}" for letter in letters])
 
 
 def retry(

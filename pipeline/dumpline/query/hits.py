@@ -39,7 +39,7 @@ class WatchpointSummary:
 @dataclass(frozen=True, slots=True)
 class Wanted:
     watchpoint: str | None = None
-    node: str | None = None
+    match: str | None = None
     rank: int | None = None
     step: int | None = None
     unchecked: bool = False
@@ -93,7 +93,7 @@ def rows_of(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted
     table = read_hits(snapshot.blobs, snapshot.keys, check)
     keep = pc.field("watchpoint").isin(names) & (pc.field("code").is_valid() == wanted.unchecked)
     table = table.filter(keep if wanted.rank is None else keep & (pc.field("rank") == wanted.rank))
-    table = table.filter(matching(table["node"], wanted.node)) if wanted.node else table
+    table = table.filter(matching(table["node"], wanted.match)) if wanted.match else table
     return table.select((UNCHECKED if wanted.unchecked else HITS).names)
 
 

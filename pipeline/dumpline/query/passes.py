@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeVar
@@ -17,6 +16,7 @@ from dumpline.graph.view import GraphView
 from dumpline.model.names import choose
 from dumpline.model.verdict import Problem
 from dumpline.query.opened import Opened, open_graph
+from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.results.graphs import decode_graph, decode_outline
 from dumpline.results.records import Rank
 from dumpline.results.snapshot import Snapshot
@@ -155,9 +155,8 @@ class Passes:
         """Many stages change nothing, and share one stored graph."""
         keys = {name: self._keys.graph(self._hashes[name]) for name in stages}
         distinct = list(dict.fromkeys(keys.values()))
-        with ThreadPoolExecutor(8 if "://" in self._blobs.url else 1) as pool:
-            results = pool.map(lambda key: decode(self._blobs.get(key), key), distinct)
-            decoded = dict(zip(distinct, results, strict=True))
+        results = in_parallel_if_remote(self._blobs, lambda key: decode(self._blobs.get(key), key), distinct)
+        decoded = dict(zip(distinct, results, strict=True))
         return {name: decoded[key] for name, key in keys.items()}
 
 

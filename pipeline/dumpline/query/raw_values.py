@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dumpline import kernel
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import Pruned
-from dumpline.errors import BadFile, DumplineError, MissingObject
+from dumpline.errors import BadFile, MissingObject, ValuesUnavailable
 from dumpline.formats.gather import MAX_READ_BYTES, gather
 from dumpline.formats.payload import from_stream
 from dumpline.formats.placement import Measured, Placement, stream_of
@@ -29,10 +29,6 @@ SMALL_BYTES = 64 << 10
 
 Block = tuple[Selection, NDArray[Any]]
 """Some elements, and their values as a flat array."""
-
-
-class ValuesUnavailable(DumplineError):
-    """A tensor's file is gone, has changed or cannot be read, or the dump holds only its statistics."""
 
 
 @dataclass(frozen=True, slots=True)

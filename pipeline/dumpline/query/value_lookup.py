@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dumpline.errors import NodeNotFound
+from dumpline.errors import NodeNotFound, ValuesUnavailable
 from dumpline.model.names import choose_one
 from dumpline.model.spans import describe, to_numbers, to_spans
 from dumpline.query.objects import read_rows
-from dumpline.query.raw_values import RawValues, ValuesUnavailable
+from dumpline.query.raw_values import RawValues
 from dumpline.query.values import Value
 from dumpline.results import documents
 from dumpline.results.descriptors import Descriptor

@@ -106,6 +106,11 @@ class Value:
         save_npy(path, self.dtype, selection.shape, (values for _, values in self._raw.blocks(selection)))
 
 
+def json_number(value: complex) -> object:
+    """A complex one is its real and its imaginary part."""
+    return [value.real, value.imag] if isinstance(value, complex) else value
+
+
 def _check_limit(limit: int) -> None:
     if not 0 <= limit <= MAX_ELEMENTS:
         raise BadArgument(f"The limit must be from 0 to {MAX_ELEMENTS:,}, not {limit:,}.")

@@ -14,13 +14,24 @@ from dumpline.server import failures, interface
 from dumpline.server.backend import Backend
 from dumpline.server.guard import API, Guard
 from dumpline.server.metrics import Metered
-from dumpline.server.routes import comparison, events, graphs, passes, runs, service, tensors, values, watchpoints
+from dumpline.server.routes import (
+    comparison,
+    events,
+    graphs,
+    passes,
+    runs,
+    service,
+    status,
+    tensors,
+    values,
+    watchpoints,
+)
 from dumpline.server.settings import Settings
 
 THREADS = 8
 """Queries that run at once, which bounds their memory. Others wait."""
 
-_ROUTES = (service, runs, events, graphs, tensors, values, watchpoints, comparison, passes)
+_ROUTES = (service, status, runs, events, graphs, tensors, values, watchpoints, comparison, passes)
 _FAILURE = {"model": failures.Failure, "description": "An error"}
 
 

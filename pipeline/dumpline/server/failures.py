@@ -9,8 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from dumpline.errors import BadArgument, NodeNotFound, RunNotFound, StoreError, Unavailable
-from dumpline.query.raw_values import ValuesUnavailable
+from dumpline.errors import BadArgument, NodeNotFound, RunNotFound, StoreError, Unavailable, ValuesUnavailable
 from dumpline.server.shapes import Shape
 
 Code = Literal[

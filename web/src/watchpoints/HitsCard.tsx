@@ -17,7 +17,7 @@ type Row = Hit | Unchecked;
 export function HitsCard({ run, verdict, address, names }: PageProps & { names: string[] }) {
   const [watchpoint, match, unchecked] = [address.text("watchpoint"), address.text("match"), address.flag("unchecked")];
   const [rank, step, offset] = ["rank", "step", "offset"].map((each) => address.whole(each));
-  const asked = { run: run.run, watchpoint, node: match, rank, step, group: true, offset, limit: PAGE_ROWS };
+  const asked = { run: run.run, watchpoint, match, rank, step, group: true, offset, limit: PAGE_ROWS };
   const hits = useAnswer("runs/{run}/hits", unchecked ? null : asked);
   const skipped = useAnswer("runs/{run}/hits/unchecked", unchecked ? asked : null);
   const set = (changes: Parameters) => address.set({ ...changes, offset: null });

@@ -10,9 +10,9 @@ from dumpline.diagnosis.comparison.answer import Agreement, Departure
 from dumpline.diagnosis.comparison.distance import EQUAL, Distance, by_statistics, by_values, peak
 from dumpline.diagnosis.comparison.sides import Side
 from dumpline.diagnosis.flow import Row
+from dumpline.errors import ValuesUnavailable
 from dumpline.model.tensors import is_float
 from dumpline.model.verdict import Problem
-from dumpline.query.raw_values import ValuesUnavailable
 
 _PARALLEL = 0.99
 """The cosine above which two tiny tensors hold a signal, and not noise."""

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 
 from dumpline.query import scopes
-from dumpline.query.graphs import graph_of, node_report
+from dumpline.query.graphs import graph_of
+from dumpline.query.nodes import node_report
 from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.rows import Tensor

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import Field
 
-from dumpline.api import cluster
 from dumpline.model import verdict as verdicts
 from dumpline.query.overview import heat_map_of
-from dumpline.query.parallel import in_parallel
+from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.query.progress import progress_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.records import RunEntry
@@ -49,48 +48,6 @@ class Run(Shape):
     error: str | None
     """Why its results cannot be read."""
     progress: Progress
-
-
-class Worker(Shape):
-    name: str
-    concurrency: int
-    store: str
-    source_roots: list[str]
-    version: str
-
-
-class DeadLetter(Shape):
-    job: str
-    cause: str
-
-
-class Jobs(Shape):
-    run: str | None
-    """Null if the store has no such run."""
-    id: str
-    waiting: int
-    running: int
-    done: int
-    lag_seconds: float
-    stranded: bool
-    """Whether the store shows unfinished work for which the broker has no job."""
-    dead_letters: list[DeadLetter]
-
-
-class Queues(Shape):
-    broker: str
-    queue_depth: int
-    workers: list[Worker]
-    runs: list[Jobs]
-    warnings: list[str]
-
-
-class Status(Shape):
-    store: str
-    active: Page[Run]
-    """The runs that are unfinished or busy."""
-    queues: Queues | None
-    """Null if the server has no broker."""
 
 
 class Problem(Shape):
@@ -161,17 +118,7 @@ def all_described(backend: Backend, names: list[str]) -> list[Run]:
         entry = backend.store.lookup(name)
         return described(backend, entry) if entry else None
 
-    remote = "://" in backend.store.blobs.url
-    return list(filter(None, in_parallel(read, names) if remote else map(read, names)))
-
-
-@router.answers("/status", Status)
-def status(backend: Served, query: Annotated[Paged, Query()]) -> object:
-    """The runs that are under way and, if the server has a broker, its workers and queues."""
-    active = [each for each in all_described(backend, backend.store.names()) if each.progress.busy or not each.finished]
-    settings = backend.settings
-    queues = cluster.status(broker=settings.broker, store=settings.store) if settings.broker else None
-    return {"store": backend.store.blobs.url, "active": query.cut(active), "queues": queues}
+    return list(filter(None, in_parallel_if_remote(backend.store.blobs, read, names)))
 
 
 @router.answers("/runs", Page[Run])

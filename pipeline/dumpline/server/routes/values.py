@@ -10,7 +10,7 @@ from pydantic import Field
 from dumpline.errors import BadArgument
 from dumpline.query.difference import MAX_ELEMENTS
 from dumpline.query.selection import select
-from dumpline.query.values import LISTED, Value
+from dumpline.query.values import LISTED, Value, json_number
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
 from dumpline.server.rows import Side
@@ -124,7 +124,7 @@ def non_finite(backend: Served, run: RunName, query: Annotated[ListingQuery, Que
     """How many elements are NaN or infinite, and where the first are."""
     value = _found(backend, run, query)
     found = value.non_finite(query.slice, limit=query.limit)
-    first = [{"position": position, "value": _number(each)} for position, each in found.first]
+    first = [{"position": position, "value": json_number(each)} for position, each in found.first]
     return _sliced(value, query) | {"count": found.count, "first": first}
 
 
@@ -138,7 +138,9 @@ def difference(backend: Served, run: RunName, query: Annotated[DifferenceQuery, 
         value, step=step, rank=query.other_rank
     )
     found = value.diff(other, query.slice, rtol=query.rtol, atol=query.atol, limit=query.limit)
-    largest = [{"position": at, "value": _number(ours), "other": _number(theirs)} for at, ours, theirs in found.largest]
+    largest = [
+        {"position": at, "value": json_number(ours), "other": json_number(theirs)} for at, ours, theirs in found.largest
+    ]
     elements = None if found.values is None else _flat(found.values)
     return Difference.of(found, **_sliced(value, query), other=other, largest=largest, values=elements)
 
@@ -154,8 +156,4 @@ def _sliced(value: Value, query: ValuesQuery) -> dict[str, object]:
 
 def _flat(elements: NDArray[Any]) -> list[object]:
     with np.errstate(invalid="ignore"):
-        return list(map(_number, elements.ravel().tolist()))
-
-
-def _number(value: complex) -> object:
-    return [value.real, value.imag] if isinstance(value, complex) else value
+        return list(map(json_number, elements.ravel().tolist()))

@@ -87,8 +87,8 @@ class Unchecked(Repeated):
 
 class HitsQuery(Paged):
     watchpoint: Text | None = None
-    node: Text | None = None
-    """Any part of the name, in any letter case, with * and ? as wildcards."""
+    match: Text | None = None
+    """Any part of the node's name, in any letter case, with * and ? as wildcards."""
     rank: Rank | None = None
     step: Step | None = None
     group: bool = False
