@@ -6,13 +6,14 @@ from dumpline.diagnosis.causes import Cause, causes_at
 from dumpline.diagnosis.device_overflows import with_overflows
 from dumpline.diagnosis.divergence import WINDOW, first_divergence
 from dumpline.diagnosis.non_finite import NonFinite
+from dumpline.diagnosis.optimizer_only import OptimizerOnly
 from dumpline.diagnosis.reading import Reading
 from dumpline.model.codec import digest
 from dumpline.model.verdict import Finding, Problem
 from dumpline.results.records import Closed, Page, RankStep
 from dumpline.results.revision import closing_digest
 
-VERSION = 1
+VERSION = 2
 """Raise it when the rules change: checkpoints of another version are made again."""
 MAX_PROBLEMS = 1_000
 MAX_CAVEATS = 20
@@ -26,7 +27,13 @@ class State:
     overflow: Finding | None = None
     problems: list[Problem] = field(default_factory=list)
     unlisted_problems: int = 0
-    caveats: list[str] = field(default_factory=list)
+    noted: list[str] = field(default_factory=list)
+    """The caveats that came with the steps."""
+    optimizer_only: OptimizerOnly = field(default_factory=OptimizerOnly)
+
+    @property
+    def caveats(self) -> list[str]:
+        return self.optimizer_only.caveats() + self.noted
 
     def findings(self) -> list[Finding]:
         """Most important first."""
@@ -62,6 +69,7 @@ def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) ->
         _note_problems(state, [each for _, each in sorted(ranks.items())])
         state.non_finite.fold(entries, look)
         state.overflow = with_overflows(state.overflow, entries, reading)
+        state.optimizer_only.fold(entries, reading)
         closed = page.closed.get(step)
         if state.divergence or not closed or closed.digest != closing_digest(ranks):
             continue
@@ -82,5 +90,5 @@ def _note_problems(state: State, entries: list[RankStep]) -> None:
         room = max(0, MAX_PROBLEMS - len(state.problems))
         state.problems += summary.problems[:room]
         state.unlisted_problems += len(summary.problems[room:]) + summary.unlisted_problems
-        state.caveats += [each for each in summary.caveats if each not in state.caveats]
-        del state.caveats[MAX_CAVEATS:]
+        state.noted += [each for each in summary.caveats if each not in state.noted]
+        del state.noted[MAX_CAVEATS:]
