@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dumpline.capture.pytorch.scene import Scene
@@ -65,7 +66,7 @@ class Update:
             if (before := self._before.pop(weight, None)) is None or plain is None:
                 call.give(source.shown.dtype, source.shown.shape)
                 continue
-            difference = self._sampled(plain.detach()) - before
+            difference = torch.sub(self._sampled(plain.detach()), before, out=before)
             change, group = gauge.output(call, difference), self._groups[weight]
             given = group | dict(zip(("beta1", "beta2"), group.get("betas") or (), strict=False))
             change.details = {key: given[key] for key in SETTINGS if isinstance(given.get(key), int | float)}
