@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from dumpline.capture.mindspore_marks import CONFIG_VARIABLE
@@ -89,7 +90,7 @@ class Dumper:
             log.warning("%s already holds a dump, so this job's steps are numbered after that one's", self._path)
         with tempfile.NamedTemporaryFile("w", prefix="dumpline-", suffix=".json", delete=False) as file:
             file.write(config.to_json())
-        self._undo.callback(_remove, file.name)
+        self._undo.callback(Path(file.name).unlink, missing_ok=True)
         self._export(CONFIG_VARIABLE, file.name)
         if self._graphs:
             self._export("MS_DEV_SAVE_GRAPHS", os.environ.get("MS_DEV_SAVE_GRAPHS", "0").strip("0") or "1")
@@ -237,8 +238,3 @@ def _group() -> tuple[int, int] | None:
         return None
     assert module
     return module.get_rank(), module.get_group_size()
-
-
-def _remove(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(path)

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
@@ -25,7 +24,7 @@ from dumpline.errors import BadArgument
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.recorded import layout
 from dumpline.kernel.arrays import chunks_of
-from dumpline.model.tensors import Role
+from dumpline.model.tensors import NEG_INF, Role
 
 if TYPE_CHECKING:
     from dumpline.capture.pytorch.job import Job
@@ -65,11 +64,7 @@ class Recorder:
             raise BadArgument("Give the recorder a path, or a config that has one.")
         if level not in ("module", "operator"):
             raise BadArgument(f"level must be 'module' or 'operator', not {level!r}.")
-        for name, number in {
-            "first_step": first_step,
-            "max_bytes": max_bytes,
-            "evidence_bytes": evidence_bytes,
-        }.items():
+        for name, number in ("first_step", first_step), ("max_bytes", max_bytes), ("evidence_bytes", evidence_bytes):
             if not 0 <= number < 10**15:
                 raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
         rank, ranks = _place(rank, ranks)
@@ -202,7 +197,7 @@ class Recorder:
         if not tape:
             return
         try:
-            for_good = self._job.finish() if self._job else any(each.kinds > 1 for each in tape.logged)
+            for_good = self._job.finish() if self._job else any(each.kinds > NEG_INF for each in tape.logged)
             self._writer.write(tape, self._values, for_good=for_good)
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) else f"the recorder failed with {error!r:.200}"
@@ -224,12 +219,12 @@ class Recorder:
 def _place(rank: int | None, ranks: int | None) -> tuple[int, int]:
     """From the arguments, else the process group, else the variables that torchrun sets."""
     group = sys.modules.get("torch.distributed")
-    asked: list[Callable[[], Any]] = [lambda: os.environ.get("RANK", 0), lambda: os.environ.get("WORLD_SIZE", 1)]
+    told = os.environ.get("RANK", 0), os.environ.get("WORLD_SIZE", 1)
     if group and group.is_available() and group.is_initialized():
-        asked = [group.get_rank, group.get_world_size]
+        told = group.get_rank(), group.get_world_size()
     try:
-        rank = int(asked[0]()) if rank is None else rank
-        ranks = max(rank + 1, int(asked[1]())) if ranks is None else ranks
+        rank = int(told[0]) if rank is None else rank
+        ranks = max(rank + 1, int(told[1])) if ranks is None else ranks
     except ValueError:
         raise BadArgument("RANK or WORLD_SIZE is not a number. Give the recorder rank and ranks.") from None
     if not 0 <= rank < ranks <= MAX_RANK + 1:

@@ -167,12 +167,9 @@ class Job:
     def _unhook(self) -> None:
         self._listen(False)
         if self._module_hooks:
-            for each in [
-                *self._while_recording,
-                *(hook for _, *hooks in self._weight_hooks.values() for hook in hooks),
-            ]:
+            on_weights = [hook for _, *hooks in self._weight_hooks.values() for hook in hooks]
+            for each in (*self._while_recording, *on_weights, self._module_hooks):
                 each.remove()
-            self._module_hooks.remove()
             self._module_hooks, self._while_recording, self._weight_hooks = None, [], {}
 
     def _listen(self, listens: bool) -> None:

@@ -19,7 +19,6 @@ class Weight:
     """The one that the optimizer updates."""
     stand_in: Parameter | None = None
     """What FSDP puts in its place while the module runs."""
-
     sharded: bool = False
 
 
