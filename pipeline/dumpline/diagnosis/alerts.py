@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field, replace
 
-from dumpline.graph.stacks import user_frame
+from dumpline.diagnosis.evidence import source_of
 from dumpline.model.verdict import Finding, Problem
 from dumpline.query.objects import read_flows, read_hits
 from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
@@ -117,16 +117,14 @@ def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Findi
     hit, ranks = table.slice(0, 1).to_pylist()[0], table["rank"].unique().to_pylist()
     flow = read_flows(snapshot.blobs, snapshot.keys, page.steps[check.step][hit["rank"]].graphs).get(hit["graph"])
     node = flow.graph.positions.get(hit["node"]) if flow else None
-    frame = user_frame(flow.graph.stacks[node]) if flow and node is not None else None
+    source = source_of(flow.graph.stacks[node]) if flow and node is not None else None
     tensor = f" {hit['side']} {hit['slot']}" * ((hit["side"], hit["slot"]) != ("output", 0))
     found = _comparison(hit["condition"], hit["parameter"], hit["threshold"], hit["actual"])
     summary = f"Watchpoint {name!r} hit{tensor}: {found}"
     if hit["previous_step"] is not None:
         summary += f", against step {hit['previous_step']}"
     evidence = {key: _in_json(hit[key]) for key in (*_EVIDENCE, "order")} | {"spread": {"ranks": ranks}}
-    return Finding(
-        "watchpoint", hit["severity"], hit["rank"], hit["step"], hit["node"], frame and str(frame), summary, evidence
-    )
+    return Finding("watchpoint", hit["severity"], hit["rank"], hit["step"], hit["node"], source, summary, evidence)
 
 
 def _comparison(condition: str, parameter: str, threshold: float | None, actual: float | None) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from dumpline.diagnosis.advice import advice_for, to_settle
 from dumpline.diagnosis.chain import chain_of
-from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, details_of, is_read_weight, kinds_in
+from dumpline.diagnosis.evidence import MAX_NAMES, source_of, statistics_of
+from dumpline.diagnosis.flow import PHASES, Call, Flow, Value, details_of, is_read_weight, kinds_in
 from dumpline.diagnosis.operators import DROPS, UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.reasons import TOO_LARGE, is_unrecorded_cast
@@ -14,15 +15,12 @@ from dumpline.diagnosis.scaling import Scaling, scaling_in
 from dumpline.diagnosis.trace import Origin, trace
 from dumpline.diagnosis.wiring import wire
 from dumpline.diagnosis.wording import fate_of, note_of, reason_of, summary_of
-from dumpline.graph.stacks import user_frame
 from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
 
 MAX_CAUSES = 50
-MAX_NAMES = 20
 MAX_PASSED = 8
-_SHOWN = ("dtype", "shape", "count", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "min", "max", "mean")
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,13 +165,13 @@ def _cause(
         summary = note_of(origin, len(others))
         evidence["absorbed_by"] = origin.absorbed_by.node if origin.absorbed_by else None
 
-    frame = user_frame(call.stack) if call else None
+    source = source_of(call.stack) if call else None
     node = own.node if own else value.name
     only_neg_inf = origin.kinds == NEG_INF and not origin.worsened and origin.how != "masked"
     severity: Any = "fault" if origin.harm else "note"
     return Cause(
         name,
-        Finding("non_finite", severity, entry.rank, entry.step, node, str(frame) if frame else None, summary, evidence),
+        Finding("non_finite", severity, entry.rank, entry.step, node, source, summary, evidence),
         (PHASES[own.role] if own else 3 * value.produced, value.row["order"] if value.row else 0),
         like_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
         second_hand=origin.how in ("received", "state"),
@@ -197,10 +195,6 @@ def _look(value: Value) -> str:
 
 def describe(value: Value) -> dict[str, Any]:
     return {"node": value.name, "slot": value.slot, "role": value.role} | statistics_of(value.row)
-
-
-def statistics_of(row: Row | None) -> dict[str, Any]:
-    return {name: row[name] if row else None for name in (*_SHOWN, "has_nan", "has_pos_inf", "has_neg_inf")}
 
 
 def _weight_of(call: Call, flow: Flow) -> str | None:

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from dumpline.diagnosis.causes import MAX_NAMES, statistics_of
+from dumpline.diagnosis.evidence import MAX_NAMES, source_of, statistics_of
 from dumpline.diagnosis.flow import extreme_of
 from dumpline.diagnosis.reading import Reading
-from dumpline.graph.stacks import user_frame
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
 
@@ -28,7 +27,7 @@ def _finding(entry: RankStep, nodes: list[str], reading: Reading) -> Finding:
     rows = [row for row in reading.rows(entry) if row["node"] in named]
     node = rows[0]["node"] if rows else nodes[0]
     graph = next((each.graph for each in reading.graphs(entry).values() if node in each.graph.positions), None)
-    frame = user_frame(graph.stacks[graph.positions[node]]) if graph else None
+    source = source_of(graph.stacks[graph.positions[node]]) if graph else None
     summary = f"The device recorded an overflow in {rows[0]['op_type'] if rows else node}"
     evidence: dict[str, Any] = {"origin": "device", "certain": True, "operator": node, "advice": _ADVICE}
     evidence["spread"] = {"ranks": []}
@@ -38,4 +37,4 @@ def _finding(entry: RankStep, nodes: list[str], reading: Reading) -> Finding:
         evidence["tensor"] = {"node": node, "slot": largest["slot"], "role": largest["role"]} | statistics_of(largest)
     if others := [each for each in dict.fromkeys(nodes) if each != node]:
         evidence["also"] = others[:MAX_NAMES]
-    return Finding("non_finite", "fault", entry.rank, entry.step, node, frame and str(frame), summary, evidence)
+    return Finding("non_finite", "fault", entry.rank, entry.step, node, source, summary, evidence)

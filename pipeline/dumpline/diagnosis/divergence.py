@@ -1,16 +1,15 @@
 """The first difference between ranks in a tensor that had been equal on them."""
 
-import json
 from collections.abc import Iterable
+from typing import Any
 
 from dumpline.diagnosis.agreement import tensor_ids
-from dumpline.diagnosis.causes import statistics_of
-from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.evidence import source_of, statistics_of
+from dumpline.diagnosis.flow import Row, details_of
 from dumpline.diagnosis.operators import ALLOCATES, COLLECTIVE, UPDATES
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.splits import Split, Step, splits
 from dumpline.graph.dataflow import Dataflow
-from dumpline.graph.stacks import user_frame
 from dumpline.model.spans import describe, to_spans
 from dumpline.model.tensors import STATE_ROLES
 from dumpline.model.verdict import Finding
@@ -46,22 +45,42 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
     if not found:
         return None
     split, row, flow = found[0]
-    other, synchronised = rows[split.rest[0]][split.tensor], was_synchronised(rows[split.odd[0]].values(), row["node"])
-    return _finding(split, now.step, window[-1].step, row, other, flow, step.differing, synchronised)
+    what, source, producer = _place_of(row, flow)
+    other, before = rows[split.rest[0]][split.tensor], window[-1].step
+    remark, evidence = sides_of(split.odd, split.rest, row, other, synchronisation(rows[split.odd[0]].values()))
+    evidence |= {"producer": producer, "last_equal_step": before, "spread": {"tensors": step.differing}}
+    summary = f"{differs(what, split.odd, split.rest)}; it was equal at step {before}{remark}"
+    return Finding("divergence", "fault", split.odd[0], now.step, row["node"], source, summary, evidence)
 
 
-def was_synchronised(rows: Iterable[Row], weight: str) -> bool | None:
-    """What the recorder says of a weight's gradient."""
-    details = (json.loads(row["details"]) for row in rows if row["op_type"] == "Gradient" and row["details"])
-    return next((each.get("synchronised") for each in details if each.get("weight") == weight), None)
+def synchronisation(rows: Iterable[Row]) -> dict[str, bool | None]:
+    """What the recorder says of each weight's gradient."""
+    details = (details_of(row) for row in rows if row["op_type"] == "Gradient")
+    return {each["weight"]: each.get("synchronised") for each in details if "weight" in each}
 
 
-def summary_of(what: str, odd: list[int], rest: list[int], past: str, synchronised: bool | None) -> str:
-    sides = (describe("rank", to_spans(each)) for each in (odd, rest))
-    summary = f"{what} differs on {' from '.join(sides)}; {past}"
-    if synchronised is False:
-        return f"{summary}. Its gradient was left out of the synchronisation"
-    return summary + ". With no majority, either side may be the wrong one" * (len(rest) <= len(odd))
+def differs(what: str, odd: list[int], rest: list[int]) -> str:
+    return f"{what} differs on {describe('rank', to_spans(odd))} from {describe('rank', to_spans(rest))}"
+
+
+def sides_of(
+    odd: list[int], rest: list[int], row: Row, other: Row, synchronised: dict[str, bool | None]
+) -> tuple[str, dict[str, Any]]:
+    """The end of a divergence's summary, and its evidence of the two sides."""
+    remark = ". With no majority, either side may be the wrong one" * (len(rest) <= len(odd))
+    if set(synchronised.values()) == {False}:
+        remark = ". No gradient was synchronised. Call the model through its DDP wrapper, and outside no_sync"
+    elif synchronised.get(row["node"]) is False:
+        remark = ". Its gradient was left out of the synchronisation"
+    return remark, {
+        "side": row["side"],
+        "slot": row["slot"],
+        "odd_ranks": odd,
+        "other_ranks": rest,
+        "tensor": statistics_of(row),
+        "other": statistics_of(other),
+        "synchronised": synchronised.get(row["node"]),
+    }
 
 
 def _stands_for_a_weight(row: Row, split: Split, placed: bool) -> bool:
@@ -84,37 +103,14 @@ def _is_used(flow: Dataflow, node: int, slot: int) -> bool:
     return any(output == slot for output, _, _ in flow.consumers.get(node, ()))
 
 
-def _finding(
-    split: Split,
-    step: int,
-    before: int,
-    row: Row,
-    other: Row,
-    flow: Dataflow | None,
-    differing: int,
-    synchronised: bool | None,
-) -> Finding:
-    what, frame, producer = row["node"], None, None
+def _place_of(row: Row, flow: Dataflow | None) -> tuple[str, str | None, str | None]:
+    """The tensor in words, its source line, and for an input, the node that it comes from."""
+    what = row["node"]
     if row["op_type"] not in ("", "Parameter"):
         what = f"{row['side'].capitalize()} {row['slot']} of {row['op_type']}"
-    if flow and (node := flow.graph.positions.get(row["node"])) is not None:
-        frame = user_frame(flow.graph.stacks[node])
-        feeds = [each for slot, (each, _) in flow.feeds(node) if slot == row["slot"] and row["side"] == "input"]
-        if feeds:
-            producer = flow.graph.names[feeds[0]]
-            what += f" ({producer.rpartition('/')[2]})"
-    summary = summary_of(what, split.odd, split.rest, f"it was equal at step {before}", synchronised)
-    evidence = {
-        "side": row["side"],
-        "slot": row["slot"],
-        "producer": producer,
-        "odd_ranks": split.odd,
-        "other_ranks": split.rest,
-        "tensor": statistics_of(row),
-        "other": statistics_of(other),
-        "last_equal_step": before,
-        "synchronised": synchronised,
-        "spread": {"tensors": differing},
-    }
-    source = str(frame) if frame else None
-    return Finding("divergence", "fault", split.odd[0], step, row["node"], source, summary, evidence)
+    if not flow or (node := flow.graph.positions.get(row["node"])) is None:
+        return what, None, None
+    feeds = (each for slot, (each, _) in flow.feeds(node) if slot == row["slot"] and row["side"] == "input")
+    if producer := next((flow.graph.names[each] for each in feeds), None):
+        what += f" ({producer.rpartition('/')[2]})"
+    return what, source_of(flow.graph.stacks[node]), producer

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dumpline.diagnosis.agreement import tensor_ids
-from dumpline.diagnosis.causes import statistics_of
-from dumpline.diagnosis.divergence import summary_of, was_synchronised
+from dumpline.diagnosis.divergence import differs, sides_of, synchronisation
+from dumpline.diagnosis.evidence import MAX_NAMES
 from dumpline.diagnosis.flow import Row
 from dumpline.diagnosis.operators import COLLECTIVE, plain_name
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.splits import Step, name_of
-from dumpline.diagnosis.trends.view import MAX_NAMES, View, slim
+from dumpline.diagnosis.trends.view import View, slim
 from dumpline.diagnosis.weight_names import is_running_statistic, layer_of
 from dumpline.model.codec import digest
 from dumpline.model.verdict import Finding
@@ -75,7 +75,7 @@ class _Start:
         self._beginnings: dict[tuple[str, ...], tuple[dict[str, Row], set[str]]] = {}
 
     def finding(self) -> Finding | None:
-        for peers in self._peers():
+        for peers in self._peers() or self._unsynchronised():
             unequal = [name for name, row in self._weights.items() if len(self._pieces(row, peers)) > 1]
             unequal = [name for name in unequal if not is_running_statistic(name) and self._is_trained(name, peers[0])]
             if found := unequal and (self._parted(unequal, peers) or self._drifted(unequal, peers)):
@@ -95,6 +95,11 @@ class _Start:
                 joined = frozenset().union(*{sets[rank] for rank in ranks})
                 sets.update(dict.fromkeys(joined, joined))
         return sorted(sorted(each) for each in set(sets.values()) if len(each) > 1)
+
+    def _unsynchronised(self) -> list[list[int]]:
+        """All ranks, if they were meant to train together and the recorder saw no gradient reduced."""
+        said = synchronisation(self._view(self._entries[min(self._entries)])[0].rows)
+        return [sorted(self._entries)] if set(said.values()) == {False} else []
 
     def _pieces(self, row: Row, ranks: list[int]) -> list[list[int]]:
         return sorted(_meet(ranks, [self._step.groups(row["groups"])]), key=len, reverse=True)
@@ -131,8 +136,8 @@ class _Start:
     def _is_left_out(self, tensor: str, ranks: list[int]) -> bool:
         """Whether the recorder says so, or else whether the job exchanges nothing but gradients."""
         view, rows = self._view(self._entries[ranks[0]])
-        if any(row["op_type"] == "Gradient" for row in view.rows):
-            return was_synchronised(view.rows, rows[tensor]["node"]) is False
+        if said := synchronisation(view.rows):
+            return said.get(rows[tensor]["node"]) is False
         return self._reduces_only_gradients
 
     @cached_property
@@ -196,24 +201,13 @@ class _Start:
         view, rows = self._view(self._entries[odd[0]])
         row, other = rows[first.tensor], self._view(self._entries[rest[0]])[1][first.tensor]
         names = list(dict.fromkeys(rows[each.tensor]["node"] for each in suspects if each.tensor in rows))
-        synchronised = was_synchronised(view.rows, row["node"])
         past = "it was equal as this step began"
         if not first.began_equal:
             past = "no earlier step was dumped, but the other weights are equal"
-        evidence = {
-            "side": row["side"],
-            "slot": row["slot"],
-            "producer": None,
-            "odd_ranks": odd,
-            "other_ranks": rest,
-            "tensor": statistics_of(row),
-            "other": statistics_of(other),
-            "last_equal_step": None,
-            "synchronised": synchronised,
-            "also": names[1:MAX_NAMES],
-            "spread": {"tensors": self._step.differing},
-        }
-        summary = summary_of(row["node"], odd, rest, past, synchronised)
+        remark, evidence = sides_of(odd, rest, row, other, synchronisation(view.rows))
+        evidence |= {"producer": None, "last_equal_step": None, "also": names[1:MAX_NAMES]}
+        evidence["spread"] = {"tensors": self._step.differing}
+        summary = f"{differs(row['node'], odd, rest)}; {past}{remark}"
         return Finding("divergence", "fault", odd[0], self._number, row["node"], view.source(row), summary, evidence)
 
 

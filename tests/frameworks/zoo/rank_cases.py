@@ -72,6 +72,13 @@ def ddp(job, ignored=()):
     return Layout(net, job.rank, DistributedDataParallel(net))
 
 
+def bypassed(job):
+    """The loop calls the module inside the wrapper."""
+    layout = ddp(job)
+    layout.passes = lambda x, y: nn.functional.mse_loss(layout.net(x), y).backward()
+    return layout
+
+
 def by_hand(job):
     return Layout(Net(), job.rank, averaged_over=distributed.group.WORLD)
 
@@ -171,8 +178,12 @@ def flipped(name, layout, flip, named, ranks=4, words="", ways=WITH_WEIGHTS):
 
 SGD = partial(torch.optim.SGD, lr=0.02)
 EITHER = "either side may be the wrong one"
+NOT_SYNCHRONISED = Answer(
+    "fault", "divergence", 1, 0, words="No gradient was synchronised", evidence={"synchronised": False}
+)
 CASES = [
     left_out("ddp", Parallel(partial(ddp, ignored=["head.weight"])), "head.weight", 0, ranks=2),
+    Case("F8", "bypassed", Parallel(bypassed), NOT_SYNCHRONISED, 2, RECORDED),
     left_out("zero-bias", Parallel(by_hand, "up.bias", optimizer=SGD), "up.bias", 0),
     left_out("norm-warm-up", Parallel(by_hand, "norm.weight", warm_up=True), "norm.weight", 1, ranks=2),
     left_out("later", Parallel(by_hand, "stem.weight", since=2), "stem.weight", 2, ranks=3),

@@ -7,6 +7,7 @@ from functools import cached_property
 from types import CodeType
 
 from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
 
 from dumpline.capture.marks import mark_of
 
@@ -30,6 +31,8 @@ class Place:
     children: list["Place"] = field(default_factory=list)
     compiled: list[Module] = field(default_factory=list)
     """The wrappers that `torch.compile` put round it."""
+    parallel: bool = False
+    """Whether it is in a DDP wrapper that is not compiled, and so shows when it is running."""
 
     @cached_property
     def label(self) -> str:
@@ -63,18 +66,23 @@ class Place:
         return f"{self.path}.{name}" if self.path else name
 
 
-def place_of(module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None) -> Place:
+def place_of(
+    module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None, *, parallel: bool = False
+) -> Place:
     """A module that is registered twice has its first name."""
-    seen, compiled = set() if seen is None else seen, []
+    seen, compiled = set() if seen is None else seen, list[Module]()
     while inner := _inner_name(module):
+        if isinstance(module, DistributedDataParallel):
+            parallel = not (compiled or getattr(module, "_use_python_reducer", False))
         compiled += [module] * (inner == "_orig_mod")
         module = module._modules[inner]
     seen.add(module)
-    place = Place(module, path, scope, compiled=compiled)
+    place = Place(module, path, scope, compiled=compiled, parallel=parallel)
     place.scope = scope or place.label
     for name, child in module._modules.items():
         if child is not None and seen.isdisjoint(_unwrapped(child)):
-            place.children.append(place_of(child, place.qualified(name), f"{place.scope}/{name}", seen))
+            names = place.qualified(name), f"{place.scope}/{name}"
+            place.children.append(place_of(child, *names, seen, parallel=parallel))
     return place
 
 

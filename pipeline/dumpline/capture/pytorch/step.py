@@ -185,4 +185,4 @@ class Step:
             self._called.clear()
         self._went_back = False
         self._called.add(place)
-        self.gradients.note_forward()
+        self.gradients.note_forward(place)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.scene import Scene
 from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Sources, Weight
@@ -25,7 +26,8 @@ class WeightGradients:
         self._parallel, self._largest_unknown = False, -1
         self._by_storage: dict[int, list[Weight]] = {}
 
-    def note_forward(self) -> None:
+    def note_forward(self, place: Place) -> None:
+        self._parallel |= place.parallel  # even if the job goes round the wrapper, which then reduces nothing
         if (ddp := DistributedDataParallel._get_active_ddp_module()) is not None:
             self._parallel = True
             if ddp.require_backward_grad_sync and torch.is_grad_enabled():

@@ -10,9 +10,9 @@ from dumpline.diagnosis.comparison.answer import Departure, Kind
 from dumpline.diagnosis.comparison.calls import Call, Input
 from dumpline.diagnosis.comparison.judging import Judge, Pair
 from dumpline.diagnosis.comparison.tolerances import rounding_of
+from dumpline.diagnosis.evidence import source_of
 from dumpline.diagnosis.flow import Row
 from dumpline.formats.recorded.layout import SETTINGS
-from dumpline.graph.stacks import user_frame
 
 _NOUNS = {"weight": "the weight ", "optimizer": "the optimizer's ", "input": "the input "}
 _MAX_ATTRIBUTES = 3
@@ -181,7 +181,7 @@ class Explainer:
             summary = f"Only {self._runs[number]} runs {_title(call)} here"
         nodes = (call.node, rival.node if rival else None)[:: -1 if number else 1]
         departure = self._at("structure", meeting, result, f"{summary}, and {after}")
-        return replace(departure, node=nodes[0], other_node=nodes[1], source=_source(call))
+        return replace(departure, node=nodes[0], other_node=nodes[1], source=source_of(call.stack))
 
     def _unseen_weight(self, meeting: Meeting, result: Pair) -> Pair | None:
         """A weight that the call may have read, and that ends the step too far apart for one update to explain."""
@@ -211,27 +211,18 @@ class Explainer:
             return f"differs{share}"
         if pair.error <= pair.tolerance and distance.max_abs_error:
             return f"differs by up to {distance.max_abs_error:.3g} in a few elements"
-        how = f"differs by a relative error of {pair.error:.2g}" + " in its statistics" * (
-            distance.basis == "statistics"
-        )
-        if (
-            distance.ratio
-            and abs(distance.ratio - 1) > max(pair.tolerance, 1e-3)
-            and abs(distance.cosine or 0.0) > _SCALED
-        ):
-            how += (
-                f": it is {math.copysign(distance.ratio, distance.cosine or 1):.4g} times as large in {self._runs[1]}"
-            )
+        how = f"differs by a relative error of {pair.error:.2g}"
+        how += " in its statistics" * (distance.basis == "statistics")
+        ratio, cosine = distance.ratio or 1.0, distance.cosine or 0.0
+        if abs(ratio - 1) > max(pair.tolerance, 1e-3) and abs(cosine) > _SCALED:
+            how += f": it is {math.copysign(ratio, cosine):.4g} times as large in {self._runs[1]}"
         return how
 
     def _attributes(self, meeting: Meeting) -> str:
         ours, theirs = json.loads(meeting.call.attributes), json.loads(meeting.other.attributes)
-        changed = [name for name in ours if name not in _NAMING and theirs.get(name, ours[name]) != ours[name]][
-            :_MAX_ATTRIBUTES
-        ]
-        return "".join(
-            f"; its {name} is {self._each(f'{ours[name]!s:.60}', f'{theirs[name]!s:.60}')}" for name in changed
-        )
+        changed = [name for name in ours if name not in _NAMING and theirs.get(name, ours[name]) != ours[name]]
+        values = {name: self._each(f"{ours[name]!s:.60}", f"{theirs[name]!s:.60}") for name in changed}
+        return "".join(f"; its {name} is {values[name]}" for name in changed[:_MAX_ATTRIBUTES])
 
     def _each(self, ours: str, theirs: str) -> str:
         return f"{ours} in {self._runs[0]} and {theirs} in {self._runs[1]}"
@@ -244,17 +235,12 @@ class Explainer:
             if each.pair
         ]
         evidence = {"tensor": pair.to_row(), "inputs": inputs, "statistics": [_brief(pair.a), _brief(pair.b)]}
-        source = _source(call) or _source(other)
+        source = source_of(call.stack) or source_of(other.stack)
         return Departure(kind, entry.rank, entry.step, call.node, other.node, source, summary, evidence)
 
 
 def _title(call: Call) -> str:
     return call.node if call.parameter or not call.op_type else call.op_type
-
-
-def _source(call: Call) -> str | None:
-    frame = user_frame(call.stack)
-    return str(frame) if frame else None
 
 
 def _brief(row: Row) -> dict[str, Any]:

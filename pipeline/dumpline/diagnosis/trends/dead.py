@@ -1,8 +1,8 @@
 """A rectifier that lets nothing through."""
 
-from dumpline.diagnosis.causes import statistics_of
+from dumpline.diagnosis.evidence import MAX_NAMES, statistics_of
 from dumpline.diagnosis.flow import Row
-from dumpline.diagnosis.trends.view import MAX_NAMES, View, is_zero
+from dumpline.diagnosis.trends.view import View, is_zero
 from dumpline.diagnosis.trends.vitals import silent_id
 from dumpline.model.verdict import Finding
 

@@ -32,13 +32,13 @@ class Looks:
 
 class _Looker:
     def __init__(self, reading: Reading, known: Looks) -> None:
-        self.see = lru_cache(maxsize=8)(lambda key: View(reading, self._entries[key]))
+        self._see = lru_cache(maxsize=8)(lambda key: View(reading, self._entries[key]))
         self._entries: dict[str, RankStep] = {}
         self._known, self.used = known, Looks()
 
     def view(self, entry: RankStep) -> View:
         self._entries[key := _name(entry)] = entry
-        return self.see(key)
+        return self._see(key)
 
     def finding(self, question: object, entries: list[RankStep], look: Callable[..., Finding | None]) -> Finding | None:
         key = digest(repr(question), *map(_name, entries))

@@ -4,9 +4,10 @@ import math
 import re
 import statistics
 from dataclasses import dataclass, field
+from operator import itemgetter
 
-from dumpline.diagnosis.causes import statistics_of
-from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.evidence import statistics_of
+from dumpline.diagnosis.flow import Row, extreme_of
 from dumpline.diagnosis.trends.tensors import ROLES
 from dumpline.diagnosis.trends.view import View
 from dumpline.diagnosis.weight_names import layer_of
@@ -24,6 +25,7 @@ ALARMING = {"weight": 6.6, "activation": 10.0, "gradient": 6.6}
 """Above the highest level from before the climb."""
 TELLING = 3.3
 """A climb that is worth telling of once something has overflowed. No climb counts that ends below this level."""
+_IDENTITY = itemgetter("key", "side", "slot", "occurrence")
 _SCALE = re.compile(r"loss_scale|scale_sense|scaling_sens")
 
 
@@ -93,7 +95,7 @@ def exploding(calm: View, early: View, late: View, since: int) -> Finding | None
             _, key = max(found, key=lambda each: each[0]) if role == "weight" else found[0]
             view, sizes = (late, new) if key in new[role] else (early, middle)
             (_, row), (_, first) = sizes[role][key], old[role][key]
-            start, end = _largest(first), _largest(row)
+            start, end = abs(extreme_of(first)), abs(extreme_of(row))
             summary = f"{row['node']} began to grow at step {since}: its largest value went from {start:.3g}"
             summary += f" to {end:.3g} by step {view.entry.step}"
             layer = layer_of(row["node"]) if role == "weight" else row["node"].rpartition("/")[0] or row["node"]
@@ -115,15 +117,9 @@ def _sizes(view: View) -> _Sizes:
         # A gradient as the optimizer gets it may have been unscaled already.
         rows = (row for row in rows if row["op_type"] != "Gradient")
         divisor = scale if role == "gradient" else 1.0
-        sizes[role] = {
-            (row["key"], row["side"], row["slot"], row["occurrence"]): (_largest(row) / divisor, row) for row in rows
-        }
+        sizes[role] = {_IDENTITY(row): (abs(extreme_of(row)) / divisor, row) for row in rows}
     return sizes
 
 
 def _floors(sizes: _Sizes) -> list[float]:
     return [statistics.median_low([size for size, _ in sizes[role].values() if size] or [1.0]) for role in ROLES]
-
-
-def _largest(row: Row) -> float:
-    return float(max(-(row["min"] or 0.0), row["max"]))

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from dumpline.diagnosis.evidence import MAX_NAMES
 from dumpline.diagnosis.reasons import TOO_LARGE
 from dumpline.diagnosis.trends.spells import with_spread
-from dumpline.diagnosis.trends.view import MAX_NAMES, listed
+from dumpline.diagnosis.trends.view import is_zero
 from dumpline.model.verdict import Finding
 
 MAX_WARNINGS = 20
@@ -63,7 +64,7 @@ def _after_growth(fault: Finding, growth: Finding) -> Finding:
 
 def _may_be_starved(stall: Finding) -> bool:
     gradient = stall.evidence["gradient"]
-    return not gradient or gradient["min"] == 0 == gradient["max"]
+    return not gradient or is_zero(gradient)
 
 
 def _with_effects(cause: Finding, stalls: list[Finding]) -> Finding:
@@ -71,7 +72,7 @@ def _with_effects(cause: Finding, stalls: list[Finding]) -> Finding:
     if not names:
         return cause
     spread = cause.evidence["spread"] | {"weights": max(len(names), cause.evidence["spread"]["weights"])}
-    summary = f"{cause.summary}. {listed(names[0], spread['weights'])} no longer learn{'s' * (len(names) == 1)}"
+    summary = f"{cause.summary}. {_listed(names[0], spread['weights'])} no longer learn{'s' * (len(names) == 1)}"
     return replace(cause, summary=summary, evidence=cause.evidence | {"weights": names[:MAX_NAMES], "spread": spread})
 
 
@@ -91,10 +92,14 @@ def _grouped(stalls: list[Finding]) -> list[Finding]:
     return [_of_weights(each) for each in groups]
 
 
+def _listed(first: str, weights: int) -> str:
+    return first if weights == 1 else f"{first} and {weights - 1:,} other weight{'s' * (weights > 2)}"
+
+
 def _of_weights(stalls: list[Finding]) -> Finding:
     first, names = stalls[0], list(dict.fromkeys(each.node for each in stalls))
     summary = f"{first.node} {first.summary}"
     if len(names) > 1:
-        summary += f". The same goes for {listed(names[1], len(names) - 1)}"
+        summary += f". The same goes for {_listed(names[1], len(names) - 1)}"
     spread = first.evidence["spread"] | {"ranks": sorted({each.rank for each in stalls}), "weights": len(names)}
     return replace(first, summary=summary, evidence=first.evidence | {"weights": names[:MAX_NAMES], "spread": spread})

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from dumpline.diagnosis.causes import statistics_of
-from dumpline.diagnosis.flow import Row, kinds_in
+from dumpline.diagnosis.evidence import statistics_of
+from dumpline.diagnosis.flow import Row, details_of, kinds_in
 from dumpline.diagnosis.trends.spells import with_spread
-from dumpline.diagnosis.trends.view import View, details_of, is_zero
+from dumpline.diagnosis.trends.view import View, is_zero
 from dumpline.diagnosis.trends.vitals import bits_for, marked
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep, Vitals

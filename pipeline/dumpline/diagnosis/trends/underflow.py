@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from dumpline.diagnosis.causes import statistics_of
+from dumpline.diagnosis.evidence import statistics_of
 from dumpline.diagnosis.trends.view import View, is_zero
 from dumpline.diagnosis.trends.vitals import FAINT, stretches
 from dumpline.kernel.histogram import bins

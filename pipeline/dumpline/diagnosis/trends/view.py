@@ -1,21 +1,19 @@
 """One rank's step, read in full because its vitals pointed to it."""
 
-import json
 import re
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from dumpline.diagnosis.flow import Row
+from dumpline.diagnosis.evidence import source_of
+from dumpline.diagnosis.flow import Row, details_of
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.trends.tensors import Sizes, select
-from dumpline.graph.stacks import user_frame
 from dumpline.model.verdict import Finding, Kind
 from dumpline.results.records import Part, RankStep, Summary
 from dumpline.results.segments import SCHEMA
 
-MAX_NAMES = 20
 _GRADIENT_WORD = re.compile(r"(?<![a-z])grad(?:ient)?s?(?![a-z])")
 _WEIGHT_WORD = re.compile(r"(?<![a-z])(?:weights|params?|parameters?)(?![a-z])")
 
@@ -26,17 +24,8 @@ def slim(entry: RankStep, parts: list[Part]) -> RankStep:
     return RankStep(entry.rank, entry.step, entry.stamp, graphs=entry.graphs, parts=kept)
 
 
-def details_of(row: Row) -> dict[str, Any]:
-    details: dict[str, Any] = json.loads(row["details"] or "{}")
-    return details
-
-
 def is_zero(row: Row) -> bool:
     return bool(row["min"] == 0 == row["max"])
-
-
-def listed(first: str, weights: int) -> str:
-    return first if weights == 1 else f"{first} and {weights - 1:,} other weight{'s' * (weights > 2)}"
 
 
 class View:
@@ -72,7 +61,7 @@ class View:
         if not flow or (node := flow.graph.positions.get(row["node"])) is None:
             return None
         nodes = [node, *(reader for _, reader, _ in flow.consumers.get(node, ()))]
-        return next((str(frame) for each in nodes if (frame := user_frame(flow.graph.stacks[each]))), None)
+        return next(filter(None, (source_of(flow.graph.stacks[each]) for each in nodes)), None)
 
     def warning(self, kind: Kind, step: int, row: Row, summary: str, evidence: dict[str, Any]) -> Finding:
         return Finding(kind, "warning", self.entry.rank, step, row["node"], self.source(row), summary, evidence)
