@@ -225,3 +225,12 @@ def test_watch_sends_a_step_once_msprobe_has_been_stopped(job, tmp_path):
         (1, "Torch.log.0.forward", "/job/model.py:5")
     ]
     assert not verdict().problems
+
+
+@pytest.mark.parametrize("name", ["Torch.tanh.0.forward", "Torch.sinh.0.forward", "T.0.forward"])
+def test_a_file_is_cut_like_the_one_before_only_if_nothing_but_its_statistics_differs(job, name):
+    first = write(job / "a", {"Torch.tanh.0.forward": forward([tensor()], [tensor()])})
+    second = write(job / "b", {name: forward([tensor(1234.5678)], [tensor(None, -3e-07)])})
+    (one, _), (other, values) = (skeleton.take_apart(each.read_bytes()) for each in (first, second))
+    assert values.to_pylist() == [1234.5678, -1, 0.25, 2.5, None, -3e-07, 0.25, 2.5]
+    assert (one == other, name.encode() in other.numbered()) == (name == "Torch.tanh.0.forward", True)

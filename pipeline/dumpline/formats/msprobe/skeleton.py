@@ -1,6 +1,8 @@
 """A `dump.json` apart from its statistics. Ranks and steps mostly differ in nothing else, so it is parsed once."""
 
+from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,10 +31,39 @@ class Skeleton:
         return b"".join([b"%b%d" % (piece, at) for at, piece in enumerate(pieces)]) + bytes(last)
 
 
+class _Ruler(NamedTuple):
+    """Where a skeleton's statistics begin and end, counted from commas, which are far quicker to find than keys."""
+
+    digest: int
+    commas: int
+    anchors: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+
+
+_last_ruler: deque[_Ruler] = deque(maxlen=1)
+
+
 def take_apart(data: bytes) -> tuple[Skeleton, pa.Array] | None:
     """The skeleton and the statistics, or None if they are not all plain numbers and nulls."""
+    text = np.frombuffer(data, np.uint8)
+    found = (np.flatnonzero(text[at : at + BLOCK_BYTES] == ord(",")) + at for at in range(0, len(data), BLOCK_BYTES))
+    commas = np.concatenate([[0], *found, [len(data)]], dtype=np.int64)
+    if _last_ruler and (ruler := _last_ruler[0]).commas == len(commas):
+        apart = _cut(data, commas[ruler.anchors] + ruler.offsets)
+        if apart and apart[0].digest == ruler.digest:
+            return apart
     blocks = (_bounds(data, start) for start in range(4, len(data), BLOCK_BYTES))
     bounds = np.concatenate([[0], *blocks, [len(data)]], dtype=np.int64)
+    if apart := _cut(data, bounds):
+        anchors = np.searchsorted(commas, bounds)
+        anchors[1:-1:2] -= 1  # a statistic's start is counted from the comma before it, and its end from the next
+        _last_ruler.append(_Ruler(apart[0].digest, len(commas), anchors, bounds - commas[anchors]))
+    return apart
+
+
+def _cut(data: bytes, bounds: NDArray[np.int64]) -> tuple[Skeleton, pa.Array] | None:
+    if (bounds[1:] < bounds[:-1]).any():  # Arrow would read outside the file
+        return None
     buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
     pieces = pa.Array.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
     between, cells = (pieces.take(np.arange(start, len(pieces), 2)) for start in (0, 1))
