@@ -11,7 +11,6 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from dumpline.compat.mindinsight import GraphHandler
 from dumpline.errors import BadFile, StoreError
-from dumpline.formats.mindspore import graph_pb
 from dumpline.formats.mindspore.graph_pb import parse_graph
 from dumpline.formats.mindspore.schema import message_class
 from dumpline.graph.view import GraphView
@@ -78,12 +77,6 @@ def test_a_foreign_file_is_refused(data):
 def test_a_mindir_export_is_not_taken_for_a_graph(corpus, folder):
     with pytest.raises(BadFile, match="not a MindSpore graph"):
         parse_graph((corpus / "mindspore" / folder / "nested_loops.mindir").read_bytes())
-
-
-def test_a_file_past_the_size_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(graph_pb, "MAX_BYTES", 10)
-    with pytest.raises(BadFile, match="is too large"):
-        parsed(small())
 
 
 def test_values_nested_past_the_limit_are_refused_with_their_node():

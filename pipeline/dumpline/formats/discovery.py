@@ -16,7 +16,7 @@ from dumpline.formats.msprobe.documents import DUMP
 from dumpline.formats.msprobe.scan import find_msprobe
 from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
 from dumpline.formats.passes.stages import why_skipped
-from dumpline.formats.places import MAX_RANK
+from dumpline.formats.places import check_rank, several
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
 from dumpline.formats.recorded.scan import find_recording, refuse_one_file
 from dumpline.model.verdict import Problem
@@ -110,14 +110,12 @@ def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict
 
 def _one_job(path: str, ranks: list[RankFolder]) -> list[RankFolder]:
     """Each host may have its own folder of ranks, but one rank in two places means two jobs."""
-    if (highest := max(ranks, key=lambda each: each.rank)).rank > MAX_RANK:
-        raise DumpNotFound(f"{highest.path} has rank {highest.rank:,}; the limit is {MAX_RANK:,}")
+    for each in ranks:
+        check_rank(each.path, each.rank)
     if len({each.rank for each in ranks}) == len(ranks):
         return ranks
-    roots = sorted({each.path if each.loose else posixpath.dirname(each.path) for each in ranks})
-    roots = roots if len(roots) > 1 else sorted(each.path for each in ranks)
-    shown = "\n  ".join([*roots[:10], *["..."] * (len(roots) > 10)])
-    raise DumpNotFound(f"{path} holds {len(roots)} dumps. Name one of them:\n  {shown}")
+    roots = {each.path if each.loose else posixpath.dirname(each.path) for each in ranks}
+    raise several(path, roots if len(roots) > 1 else [each.path for each in ranks])
 
 
 def _one_file(source: Source, path: str) -> Dump:

@@ -2,13 +2,14 @@
 
 import re
 
-from dumpline.blobs.source import Listing
+from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
 from dumpline.formats.places import place_of
 from dumpline.model.verdict import Problem
 
 UNREADABLE = "cannot be read"
 """How the reason begins when the cause lies outside the file, so that another try can succeed."""
+KILLED = "Was the job killed, or is it still writing?"
 
 _LITTER = re.compile(
     r"\..*|__MACOSX|__pycache__|@eaDir|lost\+found|Thumbs\.db|desktop\.ini|Icon\r|README|LICENSE|nohup\.out|~\$.*|"
@@ -48,4 +49,15 @@ def problem_of(path: str, error: BadFile | OSError) -> Problem:
 
 
 def cut_short(have: int, need: int) -> BadFile:
-    return BadFile(f"is cut short: {have:,} of {need:,} bytes. Was the job killed, or is it still writing?")
+    return BadFile(f"is cut short: {have:,} of {need:,} bytes. {KILLED}")
+
+
+def too_large(size: int, limit: int) -> BadFile:
+    return BadFile(f"has {size:,} bytes; the limit is {limit:,}")
+
+
+def read_within(source: Source, path: str, size: int, limit: int) -> bytes:
+    """All of a file that had `size` bytes when it was listed. Raises BadFile or OSError."""
+    if size > limit:
+        raise too_large(size, limit)
+    return source.read(path, size)

@@ -4,7 +4,7 @@ import xxhash
 
 from dumpline.blobs.source import Source
 from dumpline.formats.contract import FoundGraph
-from dumpline.formats.failures import problem_of
+from dumpline.formats.failures import problem_of, too_large
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.verdict import Problem
 
@@ -14,7 +14,7 @@ MAX_GRAPH_BYTES = 2**31 - 1
 
 def find_graph(source: Source, name: str, format: str, path: str, size: int, time: int) -> FoundGraph | Problem:
     if size > MAX_GRAPH_BYTES:
-        return Problem(path, f"has {size:,} bytes; the limit is {MAX_GRAPH_BYTES:,}")
+        return problem_of(path, too_large(size, MAX_GRAPH_BYTES))
     state = xxhash.xxh3_128(format.encode())
     try:
         with source.open(path) as stream:

@@ -7,8 +7,9 @@ from typing import IO
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
-from dumpline.formats.failures import cut_short
+from dumpline.formats.failures import KILLED, cut_short
 from dumpline.formats.payload import CHUNK_BYTES, Layout, from_bytes, from_stream, layout_of
+from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
 from dumpline.model.tensors import Chunks, Tensor
 
 MAGIC = b"\x93NUMPY"
@@ -66,6 +67,11 @@ def stream_layout(stream: IO[bytes], size: int, narrowed: bool = False) -> tuple
     return _fit(header, start, size, narrowed), start
 
 
+def place_in_npy(read: ReadRange, size: int, narrowed: bool = False) -> Placement:
+    layout, start = stream_layout(stream_of(read, size), size, narrowed)
+    return placed_at(layout, read, start)
+
+
 def peek_shape(source: Source, path: str) -> tuple[int, ...]:
     data = source.read(path, 4096)
     return _parse(data[: _header_end(data)]).shape
@@ -79,7 +85,7 @@ def _closing(stream: IO[bytes], chunks: Iterator[memoryview]) -> Iterator[memory
 def _header_end(data: bytes) -> int:
     if len(data) < 12 or not data.startswith(MAGIC):
         if not data:
-            raise BadFile("is empty. Was the job killed, or is it still writing?")
+            raise BadFile(f"is empty. {KILLED}")
         if MAGIC.startswith(data[:6]):
             raise BadFile(f"is cut short: its header ends after {len(data)} bytes")
         raise BadFile("is not a .npy file: it doesn't begin with NumPy's mark")

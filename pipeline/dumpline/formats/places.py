@@ -1,8 +1,11 @@
 """The rank and step that folder names give."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
+
+from dumpline.errors import DumpNotFound
+from dumpline.model.names import listed
 
 MAX_RANK = 65_535
 
@@ -39,3 +42,12 @@ def place_of(names: Iterable[str], *, bare_steps: bool = True) -> Place:
         step = int(number)
         rest.remove(number)
     return Place(rank, epoch if step is None else step, tuple(rest), epoch)
+
+
+def check_rank(path: str, rank: int) -> None:
+    if rank > MAX_RANK:
+        raise DumpNotFound(f"{path} has rank {rank:,}; the limit is {MAX_RANK:,}")
+
+
+def several(path: str, folders: Collection[str], what: str = "dumps") -> DumpNotFound:
+    return DumpNotFound(listed(f"{path} holds {len(folders)} {what}. Name one of them:", sorted(folders)))

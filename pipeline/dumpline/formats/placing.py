@@ -6,8 +6,8 @@ from dumpline.errors import BadFile
 from dumpline.formats.ascend.layouts import is_unpadded
 from dumpline.formats.ascend.tensors import place_again
 from dumpline.formats.mindspore import plan as mindspore
-from dumpline.formats.npy import stream_layout
-from dumpline.formats.placement import Measured, Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.npy import place_in_npy
+from dumpline.formats.placement import Measured, Placement, ReadRange
 from dumpline.formats.plain.containers import place_in_npz, place_in_safetensors
 from dumpline.formats.plain.scan import FORMAT, Plan
 from dumpline.formats.readers import WITH_OWN_FILES, module_of
@@ -29,8 +29,7 @@ def place_tensor(
             return place_again(read, size, device_format, measured)
     if suffix == ".npy":
         # Whoever asks knows which type was measured, and so whether the label was too wide.
-        layout, start = stream_layout(stream_of(read, size), size, narrowed=True)
-        return placed_at(layout, read, start)
+        return place_in_npy(read, size, narrowed=True)
     if artifact.format != FORMAT:
         raise BadFile("is in a format whose values this release cannot read")
     prefix = decode(Plan, artifact.plan).names[file]

@@ -6,9 +6,7 @@ from typing import NamedTuple
 from dumpline.errors import NodeNotFound
 from dumpline.graph.columns import Indices
 from dumpline.graph.index import GraphIndex
-from dumpline.model.names import choose
-
-_SHOWN = 10
+from dumpline.model.names import choose, listed
 
 
 class FoundScope(NamedTuple):
@@ -80,5 +78,4 @@ def _narrow(indexes: Sequence[GraphIndex], name: str) -> tuple[Sequence[GraphInd
 
 
 def _ambiguous(name: str, what: str, names: list[str]) -> NodeNotFound:
-    title = f"{name!r} matches {len(names):,} {what}. Give more of the name:"
-    return NodeNotFound("\n  ".join([title, *names[:_SHOWN], *["..."] * (len(names) > _SHOWN)]))
+    return NodeNotFound(listed(f"{name!r} matches {len(names):,} {what}. Give more of the name:", names))

@@ -35,17 +35,18 @@ def choose(wanted: str, names: Collection[str]) -> list[str]:
         if found := list(filter(test, names)):
             return found
     near = _near(folded, names)
-    raise NodeNotFound(f"No node matches {wanted!r}." + (_listed(" Near matches:", near) if near else ""))
+    raise NodeNotFound(f"No node matches {wanted!r}." + (listed(" Near matches:", near) if near else ""))
 
 
 def choose_one(wanted: str, names: Collection[str]) -> str:
     found = choose(wanted, names)
     if len(found) > 1:
-        raise NodeNotFound(_listed(f"{wanted!r} matches {len(found):,} nodes. Give more of the name:", found))
+        raise NodeNotFound(listed(f"{wanted!r} matches {len(found):,} nodes. Give more of the name:", found))
     return found[0]
 
 
-def _listed(title: str, names: list[str]) -> str:
+def listed(title: str, names: list[str]) -> str:
+    """A message's first line, and below it the first few of those to choose from."""
     return "\n  ".join([title, *names[:10], *["..."] * (len(names) > 10)])
 
 

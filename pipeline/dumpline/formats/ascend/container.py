@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dumpline.errors import BadFile
-from dumpline.formats.failures import cut_short
+from dumpline.formats.failures import KILLED, cut_short
 from dumpline.formats.placement import ReadRange
 
 MAX_HEADER_BYTES = 4 << 20
@@ -35,7 +35,7 @@ class Stored(NamedTuple):
 def read_header(read: ReadRange, size: int) -> list[Stored]:
     """Inputs, then outputs. Raises BadFile or OSError."""
     if size < 8:
-        raise cut_short(size, 8) if size else BadFile("is empty. Was the job killed, or is it still writing?")
+        raise cut_short(size, 8) if size else BadFile(f"is empty. {KILLED}")
     length = int.from_bytes(read(0, 8), "little")
     if not 0 < length <= MAX_HEADER_BYTES:
         raise BadFile(

@@ -10,7 +10,7 @@ from dumpline.errors import BadFile
 from dumpline.formats.ascend.container import read_header
 from dumpline.formats.ascend.names import OVERFLOW_RECORD
 from dumpline.formats.contract import Memo
-from dumpline.formats.failures import is_litter, problem_of, without_litter
+from dumpline.formats.failures import is_litter, problem_of, read_within, without_litter
 from dumpline.model.verdict import Problem
 
 DEBUG_FILES = "debug_files"
@@ -38,9 +38,7 @@ def read_records(source: Source, folder: str, files: Iterable[File]) -> tuple[li
         if match := OVERFLOW_RECORD.fullmatch(name):
             path = f"{folder}/{name}"
             try:
-                if size > MAX_BYTES:
-                    raise BadFile(f"has {size:,} bytes; the limit for an overflow record is {MAX_BYTES:,}")
-                tasks = (_in_json if match[2] else _in_binary)(source.read(path, size))
+                tasks = (_in_json if match[2] else _in_binary)(read_within(source, path, size, MAX_BYTES))
                 if not tasks:
                     raise BadFile("is an overflow record in which no unit has a status")
                 found += [Overflow(int(match[1]), *task, path) for task in sorted(tasks)]

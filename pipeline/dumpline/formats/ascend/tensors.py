@@ -1,19 +1,15 @@
 """Ascend's tensors in host layout, for measuring and for reading again."""
 
-import io
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import BinaryIO
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.ascend.codes import dtype_named, format_named
 from dumpline.formats.ascend.container import Stored, read_header
 from dumpline.formats.ascend.layouts import Host, on_host
-from dumpline.formats.failures import cut_short
-from dumpline.formats.npy import stream_layout
-from dumpline.formats.payload import CHUNK_BYTES, from_stream, layout_of
-from dumpline.formats.placement import Measured, Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.npy import place_in_npy
+from dumpline.formats.payload import layout_of
+from dumpline.formats.placement import Measured, Placement, ReadRange, open_ranges, placed_at, tensor_at
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.tensors import Tensor
 
@@ -27,15 +23,14 @@ _GROUPS = ("fracz_group", "groups", "group")
 
 def read_binary(source: Source, path: str, size: int, host_of: HostOf) -> Iterator[Found]:
     """Raises BadFile or OSError if the file as a whole cannot be read."""
-    with _opened(source, path, size) as stream:
-        read = partial(_range, stream)
+    with open_ranges(source, path, size) as read:
         for stored in read_header(read, size):
             host = host_of(stored.side, stored.slot)
             # An optional argument that was left out has no bytes, and neither has an empty tensor.
             if host is None or not (stored.size or (stored.dtype and stored.shape and all(stored.shape))):
                 continue
             try:
-                tensor: Tensor | BadFile = _tensor(_placed(stored, read, host))
+                tensor: Tensor | BadFile = tensor_at(_placed(stored, read, host))
             except BadFile as error:
                 tensor = BadFile(f"{stored.side} {stored.slot} {error}")
             yield stored.side, stored.slot, tensor
@@ -43,16 +38,16 @@ def read_binary(source: Source, path: str, size: int, host_of: HostOf) -> Iterat
 
 def read_device_npy(source: Source, path: str, size: int, device_format: str, host: Host) -> Tensor:
     """Raises BadFile or OSError. Only for a padded format."""
-    with _opened(source, path, size) as stream:
-        placement = _placed_npy(partial(_range, stream), size, device_format, host)
+    with open_ranges(source, path, size) as read:
+        placement = on_host(place_in_npy(read, size), device_format, host)
         data = placement.read(0, placement.layout.nbytes)
-    return _tensor(placement._replace(read=lambda start, length: data[start : start + length]))
+    return tensor_at(placement._replace(read=lambda start, length: data[start : start + length]))
 
 
 def place_again(read: ReadRange, size: int, device_format: str | None, measured: Measured) -> Placement:
     """In a `.npy` file of that format or, with None, in a binary one."""
     if device_format is not None:
-        return _placed_npy(read, size, device_format, Host(measured.shape))
+        return on_host(place_in_npy(read, size), device_format, Host(measured.shape))
     for stored in read_header(read, size):
         if (stored.side, stored.slot) == (measured.side, measured.slot):
             return _placed(stored, read, Host(measured.shape))
@@ -82,23 +77,3 @@ def _placed(stored: Stored, read: ReadRange, host: Host) -> Placement:
     host_format = "" if stored.host_format is None else format_named(stored.host_format)
     host = Host(stored.host_shape or host.shape, host_format, max(stored.groups, host.groups))
     return on_host(placed_at(layout, read, stored.start), format_named(stored.format), host)
-
-
-def _placed_npy(read: ReadRange, size: int, device_format: str, host: Host) -> Placement:
-    layout, start = stream_layout(stream_of(read, size), size)
-    return on_host(placed_at(layout, read, start), device_format, host)
-
-
-def _tensor(placement: Placement) -> Tensor:
-    return from_stream(placement.layout, stream_of(placement.read, placement.layout.nbytes))
-
-
-def _opened(source: Source, path: str, size: int) -> BinaryIO:
-    return io.BytesIO(source.read(path, size)) if size <= CHUNK_BYTES else source.open(path)
-
-
-def _range(stream: BinaryIO, start: int, length: int) -> bytes:
-    stream.seek(start)
-    if len(data := stream.read(length)) < length:
-        raise cut_short(start + len(data), start + length)
-    return data

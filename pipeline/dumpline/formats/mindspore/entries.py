@@ -7,7 +7,7 @@ from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
 from dumpline.formats.ascend.folders import holds_models
 from dumpline.formats.ascend.names import OVERFLOW_RECORD, WHOLE, is_binary, launch_of
-from dumpline.formats.failures import is_litter, problem_of, without_litter
+from dumpline.formats.failures import is_litter, problem_of, read_within, without_litter
 from dumpline.formats.mindspore import statistic
 from dumpline.model.names import flatten
 from dumpline.model.verdict import Problem
@@ -102,9 +102,7 @@ def _take_named(
 def _aliases(source: Source, path: str, size: int, problems: list[Problem]) -> dict[str, str]:
     """The real names of the files whose names were too long."""
     try:
-        if size > MAX_MAPPING_BYTES:
-            raise BadFile(f"has {size:,} bytes; the limit is {MAX_MAPPING_BYTES:,}")
-        text = source.read(path, size).decode("utf-8-sig", errors="replace")
+        text = read_within(source, path, size, MAX_MAPPING_BYTES).decode("utf-8-sig", errors="replace")
     except (BadFile, OSError) as error:
         problems.append(problem_of(path, error))
         return {}

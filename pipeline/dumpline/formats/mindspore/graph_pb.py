@@ -16,16 +16,12 @@ from dumpline.graph.checks import Problems, check_cycles, quote, separate_names
 from dumpline.graph.model import CALL, CONSTANT, OPERATOR, PARAMETER, Graph
 from dumpline.graph.stacks import pack_stack
 
-MAX_BYTES = 2**31 - 1
-
 # The first field of a model is its version, its domain or its graph. A bare graph's is an operator.
 _MODEL_STARTS = b"\x08\x12\x18\x22"
 
 
 def parse_graph(data: bytes, *, saved_pass: bool = False) -> Graph:
     """Reads a model, or a bare graph. `saved_pass` is for an `ms_output_*.pb` of `save_graphs`. Raises BadFile."""
-    if len(data) > MAX_BYTES:
-        raise BadFile(f"is too large: {len(data):,} bytes, and a graph file can have {MAX_BYTES:,}")
     graph = _parse(data, in_model=data[:1] in _MODEL_STARTS, saved_pass=saved_pass)
     if not any(kind and name for kind, name in zip(graph.op_types, graph.ids, strict=True)):
         raise BadFile("is empty, or is not a MindSpore graph: it holds no operators")

@@ -10,7 +10,7 @@ from dumpline.errors import BadFile
 from dumpline.formats.ascend import tensors as ascend
 from dumpline.formats.ascend.layouts import Host, is_unpadded
 from dumpline.formats.ascend.names import WHOLE
-from dumpline.formats.failures import problem_of
+from dumpline.formats.failures import KILLED, problem_of
 from dumpline.formats.mindspore import statistic
 from dumpline.formats.mindspore.entries import MAX_ROW_PROBLEMS, PARAMETER
 from dumpline.formats.mindspore.matching import matcher_for
@@ -88,7 +88,7 @@ class _Part:
                 lacking.append(f"those of {name}" if slot == WHOLE else f"{_SIDES[output]} {slot} of {name}")
         if lacking:
             reason = f"lacks {len(lacking):,} of the tensors that other steps have, such as {lacking[0]}"
-            yield Problem(self._plan.folder, f"{reason}. Was the job killed, or is it still writing?")
+            yield Problem(self._plan.folder, f"{reason}. {KILLED}")
 
     def tensors(self) -> Iterator[Record | Problem]:
         plan, paths, sizes, source = self._plan, self._files.paths, self._files.sizes, self._source

@@ -24,20 +24,20 @@ _LEFT_AS_BYTES = {
 
 
 @cache
-def message_class(name: str, schema: str = "debug_graph", variant: Variant = "dump") -> Any:
-    return message_factory.GetMessageClass(_pool(schema, variant).FindMessageTypeByName(f"dumpline.{schema}.{name}"))
+def message_class(name: str, variant: Variant = "dump") -> Any:
+    return message_factory.GetMessageClass(_pool(variant).FindMessageTypeByName(f"dumpline.debug_graph.{name}"))
 
 
 @cache
 def data_type_names() -> dict[int, str]:
-    enum = _pool("debug_graph", "declared").FindEnumTypeByName("dumpline.debug_graph.DataType")
+    enum = _pool("declared").FindEnumTypeByName("dumpline.debug_graph.DataType")
     return {value.number: value.name for value in enum.values}
 
 
 @cache
-def _pool(schema: str, variant: Variant) -> descriptor_pool.DescriptorPool:
+def _pool(variant: Variant) -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
-    compiled = files("dumpline.formats.mindspore").joinpath(f"{schema}.desc").read_bytes()
+    compiled = files("dumpline.formats.mindspore").joinpath("debug_graph.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         for message, field in _fields(file.message_type):
             if variant != "declared" and field.type == _Field.TYPE_ENUM:

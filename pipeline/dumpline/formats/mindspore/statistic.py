@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
+from dumpline.formats.failures import read_within
 from dumpline.formats.payload import MAX_DIMENSIONS
 from dumpline.model.tensors import Reported, Tensor
 
@@ -42,10 +43,8 @@ _OLD_MEAN_LIMIT = 20_000
 
 def read_rows(source: Source, path: str, size: int) -> Iterator[tuple[int, Row | BadFile]]:
     """Each row with its line number. Raises BadFile if the file as a whole cannot be used."""
-    if size > MAX_BYTES:
-        raise BadFile(f"has {size:,} bytes; the limit is {MAX_BYTES:,}")
     try:
-        text = source.read(path, size).decode("utf-8-sig")
+        text = read_within(source, path, size, MAX_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadFile(f"is not UTF-8 text (byte {error.start:,}). Save it as CSV in UTF-8") from None
     found = _HEADER.search(text, 0, 1 << 16)

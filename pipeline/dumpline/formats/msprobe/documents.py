@@ -6,6 +6,7 @@ from pydantic_core import from_json
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
+from dumpline.formats.failures import KILLED, read_within
 
 DUMP, CONSTRUCT, STACK, TENSORS, ERRORS = (
     "dump.json",
@@ -15,13 +16,10 @@ DUMP, CONSTRUCT, STACK, TENSORS, ERRORS = (
     "dump_error_info.log",
 )
 MAX_BYTES = 1 << 30
-KILLED = "Was the job killed, or is it still writing?"
 
 
 def read_bytes(source: Source, path: str, size: int) -> bytes:
-    if size > MAX_BYTES:
-        raise BadFile(f"has {size:,} bytes; the limit is {MAX_BYTES:,}")
-    return source.read(path, size)
+    return read_within(source, path, size, MAX_BYTES)
 
 
 def object_in(data: bytes) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import DumpNotFound
 from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK
-from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.formats.places import check_rank, place_of, several
 
 _PROCESS = re.compile(r"rank_?(\d{0,9})|proc(\d{1,9})", re.IGNORECASE | re.ASCII)
 _STEP = re.compile(r"step_?\d{1,15}", re.IGNORECASE | re.ASCII)
@@ -55,25 +54,20 @@ def by_rank(path: str, folders: list[Folder]) -> dict[int, list[Folder]]:
         name = posixpath.basename(folder.path)
         if (match := _PROCESS.fullmatch(name)) and match[2]:
             processes.setdefault((int(match[2]), folder.root), []).append(folder)
-        elif (rank := place_of([name], bare_steps=False).rank or 0) > MAX_RANK:
-            raise DumpNotFound(f"{folder.path} has rank {rank:,}; the limit is {MAX_RANK:,}")
         else:
+            check_rank(folder.path, rank := place_of([name], bare_steps=False).rank or 0)
             ranks.setdefault(rank, []).append(folder)
-    if processes and len(roots := {each.root for each in folders}) > 1:
-        raise several_dumps(path, sorted(roots))
+    roots = {each.root for each in folders}
+    if processes and len(roots) > 1:
+        raise several(path, roots)
     taken = {(rank, each.step) for rank, own in ranks.items() for each in own}
     for _, own in sorted(processes.items(), key=lambda each: each[0]):
         rank = next(rank for rank in range(len(folders) + 1) if all((rank, each.step) not in taken for each in own))
         taken.update((rank, each.step) for each in own)
         ranks[rank] = sorted([*ranks.get(rank, []), *own], key=lambda each: (each.step, each.path))
     if any(len({each.root for each in own}) > 1 for own in ranks.values()):
-        raise several_dumps(path, sorted({each.root for each in folders}))
+        raise several(path, roots)
     return ranks
-
-
-def several_dumps(path: str, roots: list[str]) -> DumpNotFound:
-    shown = "\n  ".join([*roots[:10], *["..."] * (len(roots) > 10)])
-    return DumpNotFound(f"{path} holds {len(roots)} dumps. Name one of them:\n  {shown}")
 
 
 def _holds_dump(source: Source, path: str, listing: Listing) -> bool:

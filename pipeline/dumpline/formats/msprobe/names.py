@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-FORWARD, BACKWARD, WEIGHT_GRADIENTS = "forward", "backward", "parameters_grad"
+FORWARD, BACKWARD = "forward", "backward"
 
 _MODULE = re.compile(r"(Module|Cell)\.(?:(.*)\.)?([^.]+)\.(forward|backward|parameters_grad)(?:\.(\d{1,9}))?")
 _API = re.compile(r"(.+)\.(\d{1,9})\.(forward|backward)")

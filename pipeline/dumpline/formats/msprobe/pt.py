@@ -9,14 +9,12 @@ from typing import IO
 import numpy as np
 
 from dumpline.errors import BadFile
-from dumpline.formats.failures import cut_short
+from dumpline.formats.failures import KILLED, cut_short
 from dumpline.formats.msprobe import pickles
-from dumpline.formats.msprobe.documents import KILLED
 from dumpline.formats.payload import MAX_TRANSPOSED_BYTES, Layout, layout_of
-from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.placement import Placement, ReadRange, member_start, placed_at, stream_of
 from dumpline.kernel.dtypes import ITEMSIZE
 
-_HEADER_BYTES = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError, struct.error)
 
 
@@ -29,9 +27,7 @@ def place_in_pt(read: ReadRange, size: int) -> Placement:
     span = width * (1 + sum((size - 1) * stride for size, stride in zip(saved.shape, saved.strides, strict=True)))
     if saved.offset * width + span > storage.file_size:
         raise BadFile(f"is damaged: its tensor reaches past the {storage.file_size:,} bytes of its storage")
-    # A member's own header ends with the lengths of its name and its extra field, which follow it.
-    lengths = struct.unpack("<HH", read(storage.header_offset + _HEADER_BYTES - 4, 4))
-    start = storage.header_offset + _HEADER_BYTES + sum(lengths) + saved.offset * width
+    start = member_start(read, storage) + saved.offset * width
     if start + span > size:
         raise cut_short(size, start + span)
     axes = enumerate(zip(saved.shape, saved.strides, strict=True))

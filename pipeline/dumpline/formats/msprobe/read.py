@@ -1,25 +1,21 @@
 """Reading one part of a rank's step, its graph, and a saved tensor."""
 
-import io
 import posixpath
 from collections.abc import Iterator, Mapping
-from functools import partial
-from typing import IO
 
 import pyarrow as pa
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.contract import Item
-from dumpline.formats.failures import cut_short, problem_of
-from dumpline.formats.msprobe.documents import KILLED, TENSORS, read_bytes
+from dumpline.formats.failures import KILLED, problem_of
+from dumpline.formats.msprobe.documents import TENSORS, read_bytes
 from dumpline.formats.msprobe.graph import read_graph
 from dumpline.formats.msprobe.pt import place_in_pt
 from dumpline.formats.msprobe.scan import Plan
 from dumpline.formats.msprobe.table import read_table
-from dumpline.formats.npy import stream_layout
-from dumpline.formats.payload import CHUNK_BYTES, from_stream
-from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.npy import place_in_npy
+from dumpline.formats.placement import Placement, ReadRange, open_ranges, tensor_at
 from dumpline.graph.checks import quote
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
@@ -42,10 +38,8 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
     folder = f"{posixpath.dirname(path)}/{TENSORS}"
     if plan.unlisted:
         yield Problem(folder, f"holds {plan.unlisted:,} files that no record names. {KILLED}")
-    rows, sizes = (
-        range(len(table))[plan.start : plan.stop],
-        dict(zip(artifact.files.paths, artifact.files.sizes, strict=True)),
-    )
+    rows = range(len(table))[plan.start : plan.stop]
+    sizes = dict(zip(artifact.files.paths, artifact.files.sizes, strict=True))
     files = {at: f"{folder}/{name}" for at, name in table.files.items() if at in rows}
     if absent := [table.files[at] for at, file in files.items() if file not in sizes]:
         yield Problem(folder, f"lacks {len(absent):,} of the files that its records name, such as {quote(absent[0])}")
@@ -58,10 +52,8 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
         if file not in sizes:
             continue
         try:
-            size = sizes[file]
-            with io.BytesIO(source.read(file, size)) if size <= CHUNK_BYTES else source.open(file) as stream:
-                layout, read, _ = _place(file, partial(_range, stream), size)
-                tensor = from_stream(layout, stream_of(read, layout.nbytes))
+            with open_ranges(source, file, sizes[file]) as read:
+                tensor = tensor_at(_place(file, read, sizes[file]))
                 yield from _reported(columns, done, at)
                 *identity, details = (column[at] for column in named)
                 yield Record(Identity(*identity), file, tensor, details)
@@ -76,17 +68,7 @@ def place_tensor(artifact: Artifact, file: int, node: str, repeat: int, read: Re
 
 
 def _place(path: str, read: ReadRange, size: int) -> Placement:
-    if path.endswith(".pt"):
-        return place_in_pt(read, size)
-    layout, start = stream_layout(stream_of(read, size), size)
-    return placed_at(layout, read, start)
-
-
-def _range(stream: IO[bytes], start: int, length: int) -> bytes:
-    stream.seek(start)
-    if len(data := stream.read(length)) < length:
-        raise cut_short(start + len(data), start + length)
-    return data
+    return (place_in_pt if path.endswith(".pt") else place_in_npy)(read, size)
 
 
 def _reported(columns: Mapping[str, pa.Array], start: int, stop: int) -> Iterator[Batch]:

@@ -9,8 +9,8 @@ from typing import TypeVar
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
 from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, Memo
-from dumpline.formats.failures import unopened_archives, without_litter
-from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, ERRORS, KILLED, STACK, TENSORS, read_bytes, read_records
+from dumpline.formats.failures import KILLED, unopened_archives, without_litter
+from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, ERRORS, STACK, TENSORS, read_bytes, read_records
 from dumpline.formats.msprobe.endings import FLUSH_RECORDS, listed_names, stops_early
 from dumpline.formats.msprobe.locate import Folder, by_rank, empty_steps, find_folders
 from dumpline.formats.msprobe.records import file_of, flatten

@@ -11,7 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dumpline.errors import BadFile
-from dumpline.formats.msprobe.documents import KILLED, records_in
+from dumpline.formats.failures import KILLED
+from dumpline.formats.msprobe.documents import records_in
 from dumpline.formats.msprobe.endings import why_unfinished
 from dumpline.formats.msprobe.names import FORWARD, parse_name, unwrapped
 from dumpline.formats.msprobe.nesting import structural_keys

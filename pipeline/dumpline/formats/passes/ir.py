@@ -6,7 +6,6 @@ from collections import Counter
 from functools import cache
 from itertools import chain
 
-from dumpline.errors import BadFile
 from dumpline.formats.passes import listing as text
 from dumpline.formats.passes.brackets import Unbalanced
 from dumpline.formats.passes.expressions import Expression, parse_expression, parse_types
@@ -15,7 +14,6 @@ from dumpline.graph.checks import Problems, check_cycles, quote, separate_names
 from dumpline.graph.model import CALL, CONSTANT, OPERATOR, PARAMETER, SUBGRAPH, Graph, TensorType
 from dumpline.graph.stacks import pack_stack
 
-MAX_BYTES = 2**31 - 1
 UNREADABLE = "Unreadable"
 """The type of an operator whose line is broken."""
 
@@ -26,8 +24,6 @@ _SERIAL_LABEL = re.compile(r"\W?\[?(?:Parameter|CNode|ValueNode)[_\]]\d+")
 
 def parse_ir(data: bytes) -> Graph:
     """All subgraphs become one graph, in which each is also a node. Raises BadFile."""
-    if len(data) > MAX_BYTES:
-        raise BadFile(f"is too large: {len(data):,} bytes, and a graph file can have {MAX_BYTES:,}")
     problems = Problems()
     graph = _Builder(text.read_listing(data, problems), problems).build()
     check_cycles(graph, problems)

@@ -9,7 +9,7 @@ from dumpline.errors import DumpNotFound
 from dumpline.formats.contract import FoundRank
 from dumpline.formats.graph_files import find_graph
 from dumpline.formats.passes.stages import GRAPH_KINDS, INNER_FOLDERS, kind_of, why_skipped
-from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.formats.places import check_rank, place_of, several
 from dumpline.model.verdict import Problem
 
 TEXT, PASS, BARE = "ir", "pass_pb", "graph_pb"
@@ -74,11 +74,9 @@ def find_passes(source: Source, root: str, listings: Mapping[str, Listing]) -> S
             counts[home] = counts.get(home, 0) + count
     folders = {place_of([posixpath.basename(home)]).rank or 0: home for home in counts}
     if len(folders) < len(counts):
-        shown = "\n  ".join([*sorted(counts)[:10], *["..."] * (len(counts) > 10)])
-        raise DumpNotFound(f"{root} holds {len(counts)} folders of compiler stages. Name one of them:\n  {shown}")
+        raise several(root, counts, "folders of compiler stages")
     for rank, home in folders.items():
-        if rank > MAX_RANK:
-            raise DumpNotFound(f"{home} has rank {rank:,}; the limit is {MAX_RANK:,}")
+        check_rank(home, rank)
         if counts[home] > MAX_FILES:
             raise DumpNotFound(f"{home} has {counts[home]:,} graph files; the limit is {MAX_FILES:,}")
     return SavedPasses(source, folders, listings) if folders else None

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,7 +12,8 @@ from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short
 from dumpline.formats.npy import stream_layout, stream_npy
 from dumpline.formats.payload import Layout, from_stream, layout_of
-from dumpline.formats.placement import Placement, ReadRange, placed_at, stream_of
+from dumpline.formats.placement import Placement, ReadRange, member_start, placed_at, stream_of
+from dumpline.formats.recorded.safetensors import CODES
 from dumpline.model.tensors import Chunks, Tensor
 
 Member = tuple[str, Tensor | BadFile]
@@ -25,18 +25,8 @@ MAX_INFLATION = 1100
 _OPEN_FILES = 8
 """Directories kept, each for one opening of its file, so that placing all of a file's tensors parses it once."""
 _ZIP_END_BYTES = 22
-_ZIP_HEADER_BYTES = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
-_SAFETENSORS_DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E5M2": "float8_e5m2",
-    "C64": "complex64",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
+_SAFETENSORS_DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 
 def npz_members(stream: IO[bytes], size: int) -> Iterator[Member]:
@@ -77,9 +67,7 @@ def place_in_npz(read: ReadRange, size: int, member: str, repeat: int) -> Placem
         stream = archive.open(entry)
         layout, start = stream_layout(stream, entry.file_size)
     if entry.compress_type == zipfile.ZIP_STORED:
-        # A member's own header ends with the lengths of its name and its extra field, which follow it.
-        lengths = struct.unpack("<HH", read(entry.header_offset + _ZIP_HEADER_BYTES - 4, 4))
-        return placed_at(layout, read, entry.header_offset + _ZIP_HEADER_BYTES + sum(lengths) + start)
+        return placed_at(layout, read, member_start(read, entry) + start)
 
     def inflate(at: int, length: int) -> bytes:
         with _zip_damage():

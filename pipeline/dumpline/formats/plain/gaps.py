@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from dumpline.blobs.source import Listing
-from dumpline.formats.failures import is_litter
+from dumpline.formats.failures import KILLED, is_litter
 from dumpline.formats.places import place_of
 from dumpline.model.verdict import Problem
 
@@ -47,4 +47,4 @@ def usual_names(ranks: Names) -> dict[int, dict[str, int]]:
 def step_gap(folder: str, step: int, names: set[str], usual: Mapping[str, int]) -> Iterator[Problem]:
     if lacking := [name for name in usual.keys() - names if usual[name] <= step]:
         what = f"{len(lacking):,} of the files that other steps have, such as {min(lacking)}"
-        yield Problem(folder, f"lacks, at step {step}, {what}. Was the job killed, or is it still writing?")
+        yield Problem(folder, f"lacks, at step {step}, {what}. {KILLED}")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.contract import Item
-from dumpline.formats.failures import cut_short, problem_of
+from dumpline.formats.failures import cut_short, problem_of, read_within
 from dumpline.formats.payload import layout_of
 from dumpline.formats.placement import Placement, ReadRange
 from dumpline.formats.plain.containers import place_in_safetensors
@@ -72,11 +72,9 @@ def _index(read: ReadRange, size: int) -> Any:
 
 
 def _whole(source: Source, path: str, size: int) -> bytes:
-    if size > layout.MAX_DOCUMENT_BYTES:
-        raise BadFile(f"has {size:,} bytes; the limit is {layout.MAX_DOCUMENT_BYTES:,}")
     if not size:
         raise BadFile("is empty")
-    return source.read(path, size)
+    return read_within(source, path, size, layout.MAX_DOCUMENT_BYTES)
 
 
 def _value_files(artifact: Artifact, step: int, sizes: list[int]) -> Iterator[str | Problem]:

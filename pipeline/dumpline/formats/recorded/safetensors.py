@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-_CODES = {
+CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "float8_e4m3fn": "F8_E4M3",
@@ -18,7 +18,7 @@ _CODES = {
 def entry(dtype: str, shape: tuple[int, ...], start: int, stop: int) -> dict[str, Any]:
     if dtype == "complex128":  # which the format lacks
         dtype, shape = "float64", (*shape, 2)
-    return {"dtype": _CODES[dtype], "shape": shape, "data_offsets": (start, stop)}
+    return {"dtype": CODES[dtype], "shape": shape, "data_offsets": (start, stop)}
 
 
 def header(entries: dict[str, Any], room: int = 0) -> bytes:

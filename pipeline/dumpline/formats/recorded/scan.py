@@ -11,11 +11,12 @@ from dumpline.errors import DumpNotFound
 from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, Memo
 from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.graph_files import find_graph
-from dumpline.formats.places import MAX_RANK, place_of
+from dumpline.formats.places import MAX_RANK, check_rank, place_of
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import decode, digest
+from dumpline.model.names import listed
 from dumpline.model.spans import Spans, describe, to_numbers
 from dumpline.model.verdict import Problem
 
@@ -81,10 +82,11 @@ class _Recording:
         for folder in folders:
             status = _read_status(source, folder)
             rank = status.rank if isinstance(status, Status) else place_of([posixpath.basename(folder)]).rank or 0
-            if rank in self._ranks or rank > MAX_RANK:
+            check_rank(folder, rank)
+            if rank in self._ranks:
                 jobs = sorted({posixpath.dirname(each) for each in folders})
-                shown = "\n  ".join((jobs if len(jobs) > 1 else folders)[:10])
-                raise DumpNotFound(f"{root} holds rank {rank} of more than one recording. Name one of them:\n  {shown}")
+                title = f"{root} holds rank {rank} of more than one recording. Name one of them:"
+                raise DumpNotFound(listed(title, jobs if len(jobs) > 1 else folders))
             self._ranks[rank] = folder, status
 
     def expected_ranks(self) -> list[int]:
