@@ -40,11 +40,11 @@ class Groups:
 
     def __init__(self, keys: Indices, size: int) -> None:
         self._rows = np.argsort(keys, kind="stable")
-        self._starts: list[int] = [0, *np.cumsum(np.bincount(keys, minlength=size)).tolist()]
+        self.starts: list[int] = [0, *np.cumsum(np.bincount(keys, minlength=size)).tolist()]
 
     def rows(self, key: int, stop: int | None = None) -> Indices:
         """Of one key, or of all from it up to `stop`."""
-        return self._rows[self._starts[key] : self._starts[key + 1 if stop is None else stop]]
+        return self._rows[self.starts[key] : self.starts[key + 1 if stop is None else stop]]
 
     def size(self, key: int) -> int:
-        return self._starts[key + 1] - self._starts[key]
+        return self.starts[key + 1] - self.starts[key]

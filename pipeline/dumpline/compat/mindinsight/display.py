@@ -43,56 +43,55 @@ class Display:
         return _record(self.name, NAME_SCOPE, subnode_count=self.layout.count_children(""))
 
     def history(self, row: int, depth: int) -> list[Record]:
-        items = self._tensors(row, "output")
+        items: list[Record] = []
+        self._add_tensors(items, row, "output")
         level, seen = [row], 0
         while level and depth >= 0:
             producers: list[int] = []
             for each in level:
-                found = self.wiring.inputs(each)
-                producers += found
-                items += [item for producer in found for item in self._tensors(producer, "input")]
-                seen += len(found)
-                if max(seen, len(items)) > MAX_HISTORY:
+                for producer in self.wiring.inputs(each):
+                    producers.append(producer)
+                    self._add_tensors(items, producer, "input")
+                    seen += 1
+                if seen > MAX_HISTORY or len(items) > MAX_HISTORY:
                     raise BadValue(f"The history has over {MAX_HISTORY:,} tensors. Choose a smaller depth.")
             level, depth = producers, depth - 1
         return items
 
     def tensor_graph(self, row: int, prefix: str) -> list[Record]:
-        names = self.layout.names
+        layout = self.layout
 
-        def edges(ends: dict[int, int], producer: int | None) -> Record:
-            records = {}
-            for other, control in ends.items():
-                record = records[prefix + names[other]] = self._edge(other if producer is None else producer, control)
-                record["slot_mapping"] = [[str(slot), ""] for slot in range(len(record["shape"]))]
-            return records
-
-        def node(each: int, inputs: dict[int, int], outputs: dict[int, int]) -> Record:
+        def node(each: int) -> Record:
             return {
-                "name": prefix + names[each],
-                "full_name": self.layout.full_name(each),
-                "type": self.layout.types[each],
-                "input": edges(inputs, None),
-                "output": edges(outputs, each),
+                "name": prefix + layout.names[each],
+                "full_name": layout.full_name(each),
+                "type": layout.types[each],
+                "input": {},
+                "output": {},
                 "slots": [{"slot": str(slot)} for slot in range(len(self._describe(each).shapes))],
             }
 
-        inputs, outputs = self.wiring.inputs(row), self.wiring.outputs(row)
-        return [
-            *(node(each, {}, {row: control}) for each, control in inputs.items()),
-            *(node(each, {row: control}, {}) for each, control in outputs.items()),
-            node(row, inputs, outputs),
-        ]
+        def link(tail: Record, head: Record, producer: int, control: int) -> None:
+            for edges, name in ((tail["output"], head["name"]), (head["input"], tail["name"])):
+                edges[name] = self._edge(producer, control)
+                edges[name]["slot_mapping"] = [[each["slot"], ""] for each in tail["slots"]]
+
+        centre, others = node(row), []
+        for each, control in self.wiring.inputs(row).items():
+            others.append(node(each))
+            link(others[-1], centre, each, control)
+        for each, control in self.wiring.outputs(row).items():
+            others.append(node(each))
+            link(centre, others[-1], row, control)
+        return [*others, centre]
 
     def _describe(self, row: int) -> Description:
         return self._descriptions.of(self.layout.sources[row])
 
-    def _tensors(self, row: int, side: str) -> list[Record]:
-        name, full_name, node_type = self.layout.names[row], self.layout.full_name(row), self.layout.types[row]
-        return [
-            {"name": f"{name}:{slot}", "full_name": f"{full_name}:{slot}", "node_type": node_type, "type": side}
-            for slot in range(len(self._describe(row).shapes))
-        ]
+    def _add_tensors(self, items: list[Record], row: int, side: str) -> None:
+        name, full, kind = self.layout.names[row], self.layout.full_name(row), self.layout.types[row]
+        for slot in range(len(self._describe(row).shapes)):
+            items.append({"name": f"{name}:{slot}", "full_name": f"{full}:{slot}", "node_type": kind, "type": side})
 
     def _edge(self, producer: int, control: int) -> Record:
         description = self._describe(producer)

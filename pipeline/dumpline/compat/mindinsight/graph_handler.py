@@ -21,11 +21,8 @@ class NodeBasicInfo(NamedTuple):
     type: str
 
 
-class _Place(NamedTuple):
-    display: Display
-    prefix: str
-    row: int
-    """_ROOT for the scope that is named after the graph."""
+_Place = tuple[Display, str, int]
+"""A graph, the prefix of its names, and a row: _ROOT for the scope that is named after the graph."""
 
 
 class GraphHandler:
@@ -33,6 +30,7 @@ class GraphHandler:
 
     def __init__(self) -> None:
         self._displays: dict[str, Display] = {}
+        self._prefixed: list[tuple[Display, str]] = []
         self._old_style = False
         self._order: list[str] = []
         self._places: dict[str, int] = {}
@@ -54,6 +52,8 @@ class GraphHandler:
         else:
             graph = _native(value)
             self._displays = {graph.name: Display(graph.name, graph)}
+        several = len(self._displays) > 1
+        self._prefixed = [(display, f"{name}/" if several else "") for name, display in self._displays.items()]
         self._old_style = not isinstance(value, Mapping)
         self._order, self._places = [], {}
 
@@ -71,8 +71,8 @@ class GraphHandler:
                 raise NodeMissing(f"There is no node {name!r}.")
             return {"graph": self._way_down(place, graph_name)}
         if place:
-            scope = "" if place.row == _ROOT else name.removeprefix(place.prefix)
-            return {"graph": {"nodes": place.display.listing(scope, place.prefix)}}
+            display, prefix, row = place
+            return {"graph": {"nodes": display.listing("" if row == _ROOT else name.removeprefix(prefix), prefix)}}
         if name and graph_name:
             raise _no_node(name)
         return {"graph": {"nodes": [] if name else self._top(graph_name)}}
@@ -84,7 +84,8 @@ class GraphHandler:
         place = self._find(node_name, graph_name)
         if place is None:
             raise _no_node(node_name) if graph_name else NodeMissing(f"There is no node {node_name!r}.")
-        return NAME_SCOPE if place.row == _ROOT else place.display.layout.types[place.row]
+        display, _, row = place
+        return NAME_SCOPE if row == _ROOT else display.layout.types[row]
 
     def get_full_name(self, node_name: str | None, graph_name: str | None = None) -> str:
         if not node_name:
@@ -177,21 +178,22 @@ class GraphHandler:
             return [(self._display(graph_name), "")]
         if not self._displays:
             raise GraphMissing("No graph has been put.")
-        return [(display, f"{name}/" if len(self._displays) > 1 else "") for name, display in self._displays.items()]
+        return self._prefixed
 
     def _split(self, node_name: str | None, graph_name: str | None) -> tuple[Display, str]:
         node_name = node_name or ""
         for display, prefix in self._view(graph_name):
-            if f"{node_name}/".startswith(prefix):
+            if not prefix or f"{node_name}/".startswith(prefix):
                 return display, node_name[len(prefix) :]
         raise GraphMissing(f"{node_name!r} does not begin with a graph's name. The graphs are: {self.graph_names}.")
 
     def _find(self, name: str, graph_name: str | None) -> _Place | None:
         for display, prefix in self._view(graph_name):
-            if prefix and name == display.name:
-                return _Place(display, prefix, _ROOT)
-            if name.startswith(prefix) and (row := display.layout.positions.get(name[len(prefix) :])) is not None:
-                return _Place(display, prefix, row)
+            if prefix and not name.startswith(prefix):
+                if name == display.name:
+                    return display, prefix, _ROOT
+            elif (row := display.layout.positions.get(name.removeprefix(prefix))) is not None:
+                return display, prefix, row
         return None
 
     def _place(self, name: str, graph_name: str | None) -> _Place:
@@ -205,7 +207,7 @@ class GraphHandler:
 
     def _way_down(self, place: _Place | None, graph_name: str | None) -> Record:
         children: Record = {}
-        if place and place.row != _ROOT:
+        if place and place[2] != _ROOT:
             display, prefix, row = place
             for scope in reversed([""] * bool(prefix) + display.layout.hierarchy.path(display.layout.scopes[row])):
                 name = prefix + scope if scope else display.name

@@ -38,10 +38,10 @@ class Descriptions:
         if not graph.declarations:
             return _from_model(graph, node)
         key = graph.declarations[node], graph.kinds[node] == CONSTANT
-        if key not in self._known:
+        if (found := self._known.get(key)) is None:
             proto = decode_declaration(key[0])
-            self._known[key] = _constant(proto.attribute[0]) if key[1] else _operator(proto)
-        return self._known[key]
+            found = self._known[key] = _constant(proto.attribute[0]) if key[1] else _operator(proto)
+        return found
 
 
 def _operator(proto: Any) -> Description:

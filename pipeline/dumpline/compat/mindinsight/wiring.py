@@ -13,6 +13,19 @@ Crossing = dict[int, tuple[int, int]]
 """For each node outside a scope, the producer of the edge that stands for its edges, and whether that is control."""
 
 
+class _Ends:
+    """The far ends of each node's edges. A memoryview gives a few items much faster than an array does."""
+
+    def __init__(self, near: Indices, far: Indices, controls: Indices, size: int) -> None:
+        groups = Groups(near, size)
+        rows = groups.rows(0, size)
+        self._starts, self._far, self._controls = groups.starts, far[rows].data, controls[rows].data
+
+    def of(self, row: int) -> dict[int, int]:
+        far, controls = self._far, self._controls
+        return {far[at]: controls[at] for at in range(self._starts[row], self._starts[row + 1])}
+
+
 class Wiring:
     """A leaf's edges map the other end's row to whether the edge is a control edge."""
 
@@ -21,18 +34,16 @@ class Wiring:
         self.apart = {name for name in layout.groups if "Parameter" in name.rpartition("/")[2]}
         """The groups that are laid out apart, and reached through proxies."""
         self._producers, self._consumers, self._controls = layout.edges()
-        self._into = Groups(self._consumers, len(layout.names))
-        self._out_of = Groups(self._producers, len(layout.names))
+        self._into = _Ends(self._consumers, self._producers, self._controls, len(layout.names))
+        self._out_of = _Ends(self._producers, self._consumers, self._controls, len(layout.names))
         self._crossings: dict[tuple[str, bool], Crossing] = {}
 
     def inputs(self, row: int) -> dict[int, int]:
-        rows = self._into.rows(row)
-        found = dict(zip(self._producers[rows].tolist(), self._controls[rows].tolist(), strict=True))
+        found = self._into.of(row)
         return found if len(found) < 2 else {each: found[each] for each in sorted(found, key=self._input_rank)}
 
     def outputs(self, row: int) -> dict[int, int]:
-        rows = self._out_of.rows(row)
-        found = dict(zip(self._consumers[rows].tolist(), self._controls[rows].tolist(), strict=True))
+        found = self._out_of.of(row)
         return found if len(found) < 2 else dict(sorted(found.items()))
 
     def crossing(self, scope: str, *, inward: bool) -> Crossing:
