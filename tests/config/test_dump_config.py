@@ -55,6 +55,7 @@ def test_an_unknown_key_is_kept_with_a_warning(tmp_path, caplog):
     [
         (b'{"common_dump_settings": {"dump_mode": 0,}}', "is not JSON"),
         (b"[" * 200_000, "is not JSON"),
+        (b"\r\n", "is empty"),
         (b"{}", "has no common_dump_settings"),
         ("{}".encode("utf-16"), "is not UTF-8"),
         (b'{"common_dump_settings": {"path": "/a", "path": "/b"}}', "twice"),
@@ -62,7 +63,7 @@ def test_an_unknown_key_is_kept_with_a_warning(tmp_path, caplog):
         (b'{"common_dump_settings": {"dump_mode": NaN}}', "dump_mode should be a valid integer"),
         (b" " * (17 << 20), "limit"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
     (tmp_path / "bad.json").write_bytes(data)
@@ -134,7 +135,7 @@ def test_the_device_decides_how_grave_a_remark_is():
 
     assert [severities(each, saved_data="statistic") for each in ("CPU", "GPU", None)] == [["error"], [], ["note"]]
     assert [severities(each, support_device=[]) for each in ("CPU", "Ascend")] == [[], ["warning"]]
-    assert [severities(each, e2e=GONE) for each in ("CPU", "Ascend")] == [[], ["error", "note", "warning"]]
+    assert [severities(each, e2e=GONE) for each in ("CPU", "Ascend")] == [[], ["error", "note", "note"]]
 
 
 def test_an_empty_path_is_judged_by_the_variable(monkeypatch):

@@ -142,6 +142,8 @@ def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise BadArgument(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from None
     except (ValueError, RecursionError) as error:
+        if not data.strip():
+            raise BadArgument(f"{path} is empty. dumpline config new writes a config") from None
         hint = "It takes plain double quotes and spaces, no comments, and no comma after a last item"
         raise BadArgument(f"{path} is not JSON: {error}. {hint}") from None
     if not isinstance(document, dict) or COMMON not in document:

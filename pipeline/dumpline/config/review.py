@@ -216,10 +216,11 @@ def _by_device(config: DumpConfig) -> Iterator[tuple[tuple[str, ...], Remark]]:
         if common.file_format != "npy" and statistics:
             yield ascend, _common("error", "file_format", f"must be npy for statistics on Ascend with no {E2E}.")
         elif common.file_format != "npy":
-            yield ascend, _common("warning", "file_format", "is not npy, so Dumpline cannot read what Ascend writes.")
+            text = "is not npy, so Ascend writes binary files, in which Dumpline cannot read bfloat16 or some layouts."
+            yield ascend, _common("note", "file_format", text)
         return
     if e2e.trans_flag is False:
-        text = "is false, so Ascend saves tensors in its own padded layout, and the padding counts in statistics."
+        text = "is false, so Ascend saves tensors in its own padded layouts, of which Dumpline converts only some."
         yield ascend, Remark("note", f"{E2E}.trans_flag", text)
     if e2e.sample_mode:
         yield hosts, Remark("warning", f"{E2E}.sample_mode", "has no effect on CPU and GPU.")
