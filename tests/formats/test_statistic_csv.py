@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import pytest
 
@@ -146,6 +147,13 @@ def test_a_file_that_was_saved_again_reads_the_same(read, way):
     assert (run.verdict.status, found) == ("healthy", [([2, 3], 2.5, -1e-7, 0), ([2, 3], 7, 0.25, 0)])
 
 
+@pytest.mark.parametrize("mark", [",", ".", "\xa0"])
+def test_whole_numbers_may_have_thousands_separators(read, mark):
+    text = table("Max Value,Min Value,Count", '1,1,"1_152",').replace("1700000000000000", '"1_700_000_000_000_000"')
+    run = read(re.sub(r"(?<=\d)_", mark, text))
+    assert (run.verdict.status, [row["count"] for row in rows_of(run)]) == ("healthy", [1152])
+
+
 def test_a_step_whose_times_a_spreadsheet_rounded_keeps_its_place(rank, analyze):
     for step in range(3):
         text = table(DEFAULT, f"{step},0,1,", start=1_798_220_470_000_000 + step)
@@ -161,7 +169,9 @@ def test_a_step_whose_times_a_spreadsheet_rounded_keeps_its_place(rank, analyze)
         ("12.5,", "12.5,4,", "has 15 cells"),
         ("8,7", "#DIV/0!,7", "'#DIV/0!' for its max value"),
         ("01,output,0", "01,sideways,0", "IO of input or output"),
-        ("01,output,0", '01,output,"1,000"', "not a whole number"),
+        ("01,output,0", '01,output,"1,000"', "may be thousands or decimals"),
+        ("01,output,0", "01,output,0.5", "not a whole number"),
+        ("8,7", '"1,234",7', "both points and commas"),
         ('"[2,3]",8', '"unknown",8', "impossible shape"),
         ('"[2,3]",8', '"[999999999999,999999999999]",8', "impossible shape"),
     ],

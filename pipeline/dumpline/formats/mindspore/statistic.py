@@ -35,7 +35,9 @@ _SPELLINGS = {"inputoutput": "io", "md5value": "md5", **{name.replace(" ", ""): 
 _DTYPES = {"float": "float32", "half": "float16", "double": "float64", "bf16": "bfloat16"}
 _SIZE = re.compile(r"-?\d+")
 _SHAPE = re.compile(r"[(\[]? *+(?:-?\d{1,18}(?: *+[,;] *+|(?= *+[)\]]|$)))* *+[)\]]?")
-_GROUPED = re.compile(r"\d{1,3}[,.]\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'\s])\d{3}(?:\1\d{3}){0,4}")
+_THOUSAND_OR_ONE = re.compile(r"[1-9]\d{0,2}[,.]000")
+_UNGROUP = "Save the file without thousands separators"
 _HASH = re.compile(r"[0-9a-fA-F]{32,}")
 _OLD_MEAN_LIMIT = 20_000
 """The first generation averages larger tensors in pieces, and its result cannot be relied on."""
@@ -108,6 +110,9 @@ def tensor_in(row: Row) -> Tensor:
     if not 0 <= count < 1 << 63:
         raise BadFile(f"has the impossible shape {row['shape'][:80]!r}")
     counts = {field: _whole(row, column) for field, column in _COUNTS.items()}
+    values = " ".join(filter(None, map(row.get, _VALUES)))
+    if "," in values and "." in values:  # a comma is otherwise a decimal mark, and 1,234 would be read as 1.234
+        raise BadFile(f"has both points and commas in its statistics, {values[:80]!r}. {_UNGROUP}")
     low, high, mean, l2 = (_number(row, column) for column in _VALUES)
     if "l2norm value" not in row and None not in counts.values() and count >= _OLD_MEAN_LIMIT:
         mean = None
@@ -166,7 +171,11 @@ def _whole(row: Row, column: str) -> int | None:
     cell = row.get(column, "")
     if cell.isascii() and cell.isdigit() and len(cell) < 19:
         return int(cell)
+    if _THOUSAND_OR_ONE.fullmatch(cell):
+        raise BadFile(f"has {cell!r} for its {column}, which may be thousands or decimals. {_UNGROUP}")
+    if grouped := _GROUPED.fullmatch(cell):
+        return int(cell.replace(grouped[1], ""))
     value = _number(row, column)
-    if value is not None and (_GROUPED.fullmatch(cell) or not (0 <= value < 1e18 and value.is_integer())):
+    if value is not None and not (0 <= value < 1e18 and value.is_integer()):
         raise BadFile(f"has {cell[:40]!r} for its {column}, which is not a whole number")
     return None if value is None else int(value)
