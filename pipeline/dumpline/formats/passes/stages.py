@@ -44,6 +44,11 @@ def kind_of(path: str) -> str | None:
     return match and (match[1] or match[2] or match[3] or "ir")
 
 
+def is_numbered_stage(name: str) -> bool:
+    """Whether a file has the sequence number of `save_graphs`, which a dump's own graphs lack."""
+    return kind_of(name) is not None and bool(_label(name)[1])
+
+
 def why_skipped(path: str) -> str | None:
     if path.lower().endswith(".mindir"):
         return "is a MindIR export, which is not read"
