@@ -234,3 +234,11 @@ def test_a_file_is_cut_like_the_one_before_only_if_nothing_but_its_statistics_di
     (one, _), (other, values) = (skeleton.take_apart(each.read_bytes()) for each in (first, second))
     assert values.to_pylist() == [1234.5678, -1, 0.25, 2.5, None, -3e-07, 0.25, 2.5]
     assert (one == other, name.encode() in other.numbered()) == (name == "Torch.tanh.0.forward", True)
+
+
+def test_a_file_that_follows_an_empty_one_is_taken_apart_whole():
+    assert [skeleton.take_apart(each)[0].numbered() for each in (b"", b'{ "Max":7}', b"{}")] == [
+        b"",
+        b'{ "Max":0}',
+        b"{}",
+    ]

@@ -40,7 +40,10 @@ def checksums_of(entries: Sequence[Entry]) -> pa.Array:
 
 
 def _numbers(cells: list[Any]) -> pa.Array:
-    return pa.array([each if each is None or type(each) is float else _number(each) for each in cells], pa.float64())
+    try:
+        return pa.array(cells, pa.float64())
+    except (pa.ArrowException, OverflowError):  # text, or a whole number that a float rounds
+        return pa.array(list(map(_number, cells)), pa.float64())
 
 
 def _number(cell: Any) -> float | None:

@@ -27,8 +27,10 @@ class Skeleton:
 
     def numbered(self) -> bytes:
         """The file with each statistic replaced by its position among them."""
-        *pieces, last = self.pieces.to_pylist()
-        return b"".join([b"%b%d" % (piece, at) for at, piece in enumerate(pieces)]) + bytes(last)
+        numbers = pa.array([*range(len(self.pieces) - 1), None], pa.int64()).cast(pa.large_string())
+        nothing = pa.scalar(b"", pa.large_binary())
+        joined = pc.binary_join_element_wise(self.pieces, numbers.cast(nothing.type), nothing, null_handling="skip")
+        return bytes(joined.buffers()[2][: joined.total_values_length])
 
 
 class _Ruler(NamedTuple):
@@ -47,7 +49,7 @@ def take_apart(data: bytes) -> tuple[Skeleton, pa.Array] | None:
     """The skeleton and the statistics, or None if they are not all plain numbers and nulls."""
     text = np.frombuffer(data, np.uint8)
     found = (np.flatnonzero(text[at : at + BLOCK_BYTES] == ord(",")) + at for at in range(0, len(data), BLOCK_BYTES))
-    commas = np.concatenate([[0], *found, [len(data)]], dtype=np.int64)
+    commas = np.concatenate([[-1], *found, [len(data)]], dtype=np.int64)
     if _last_ruler and (ruler := _last_ruler[0]).commas == len(commas):
         apart = _cut(data, commas[ruler.anchors] + ruler.offsets)
         if apart and apart[0].digest == ruler.digest:
@@ -57,6 +59,7 @@ def take_apart(data: bytes) -> tuple[Skeleton, pa.Array] | None:
     if apart := _cut(data, bounds):
         anchors = np.searchsorted(commas, bounds)
         anchors[1:-1:2] -= 1  # a statistic's start is counted from the comma before it, and its end from the next
+        anchors[0] = 0
         _last_ruler.append(_Ruler(apart[0].digest, len(commas), anchors, bounds - commas[anchors]))
     return apart
 
