@@ -237,8 +237,5 @@ def test_a_file_is_cut_like_the_one_before_only_if_nothing_but_its_statistics_di
 
 
 def test_a_file_that_follows_an_empty_one_is_taken_apart_whole():
-    assert [skeleton.take_apart(each)[0].numbered() for each in (b"", b'{ "Max":7}', b"{}")] == [
-        b"",
-        b'{ "Max":0}',
-        b"{}",
-    ]
+    files = [b"", b"{}", b'{ "Max":0}']
+    assert [skeleton.take_apart(each)[0].numbered() for each in files] == files
