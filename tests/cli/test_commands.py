@@ -3,6 +3,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -87,6 +88,17 @@ def test_a_name_cannot_steer_the_terminal(tmp_path):
     text = dumpline("analyze", ".", status=1, cwd=tmp_path).stdout
     assert "\\x1b]0;title\\x07[bold]x" in text
     assert "\x1b" not in text
+
+
+def test_a_command_does_not_load_pandas_where_it_is_installed(tmp_path):
+    (tmp_path / "pandas.py").write_text("import os; os._exit(9)")
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    assert CULPRIT in dumpline("analyze", EXAMPLE, "--store", tmp_path / "store", status=1, env=env).stdout
+
+
+@pytest.mark.parametrize("name", ["node", "history"])
+def test_a_name_that_is_not_utf8_matches_no_node(folder, name):
+    assert "No node matches" in dumpline(name, "sensors", "\udcff", cwd=folder, status=2).stderr
 
 
 def test_non_finite_numbers_are_strings_in_json(capsys):

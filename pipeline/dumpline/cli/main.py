@@ -32,6 +32,7 @@ from dumpline.cli import (
 )
 from dumpline.cli.output import say
 from dumpline.errors import DumplineError
+from dumpline.processes import take_process
 
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
@@ -147,8 +148,7 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
-    gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
+    take_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("dumpline").addHandler(_Notice())

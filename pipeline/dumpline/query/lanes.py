@@ -1,6 +1,6 @@
 """Reading lanes by name: from their tiles, and from the objects of the cells that no tile serves."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -66,12 +66,19 @@ class Lanes:
         cells = loose_cells(self._snapshot, self._lanes)
         return [each for each in cells if self._rank is None or each.rank in (self._rank, ALL_RANKS)]
 
-    def names(self) -> pa.Table:
-        """Each `node` with its `key`, in order of the first step that has the two."""
+    def names(self, wanted: Collection[str] = ()) -> pa.Table:
+        """Each `node` with its `key`, in order of the first step that has the two.
+
+        If every `wanted` name is a node's whole name, no other can be meant, so the rest are left out.
+        """
         layouts = {tuple(each.layout for each in cell.entries[0].summaries): cell for cell in reversed(self.loose)}
         read = partial(read_rows, self._snapshot.blobs, self._snapshot.keys, columns=["key", "node", "step"])
         found = [*self._names, *in_parallel(read, (cell.entries[0] for cell in layouts.values()))]
         table = pa.concat_tables(each.select(["node", "key", "step"]) for each in [tiles.NAMES.empty_table(), *found])
+        if wanted:
+            typed = pa.array([each.encode(errors="replace") for each in wanted], pa.string())
+            exact = table.filter(pc.is_in(table["node"], typed))
+            table = exact if len(exact["node"].unique()) == len(set(wanted)) else table
         table = table.group_by(["node", "key"], use_threads=False).aggregate([("step", "min")])
         return table.sort_by("step_min").select(["node", "key"])
 

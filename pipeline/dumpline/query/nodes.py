@@ -120,7 +120,7 @@ def _rows_at(
 
 
 def _has(rows: pa.Table, name: str) -> bool:
-    return bool(pc.any(pc.equal(rows["node"], name)).as_py())
+    return name in rows["node"].unique().to_pylist()
 
 
 def _sources(flow: Dataflow, name: str) -> _Sources:
