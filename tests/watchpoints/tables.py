@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from dumpline import kernel
-from dumpline.model.tensors import Chunks, Identity, Reported, Tensor
+from dumpline.model.tensors import Identity, Reported
 from dumpline.results.segments import build_segment
 from dumpline.watchpoints.checking import COLUMNS
 from dumpline.watchpoints.loading import parse_watchpoints
+from dumpline.watchpoints.raw import no_values
 
 
 def watch(condition, **keys):
@@ -37,10 +38,10 @@ class Step:
         self.asked.append(row)
         array = self.arrays[row]
         if isinstance(array, Reported):
-            return Tensor("float32", (array.count,), array)
+            return no_values(row)
         data, size = memoryview(array.tobytes()), array.nbytes // 3 | 1
         chunks = (data[start : start + size] for start in range(0, len(data), size))
-        return Tensor(array.dtype.name, array.shape, Chunks(array.size, chunks))
+        return array.dtype.name, chunks
 
 
 def reported(count=4, **given):

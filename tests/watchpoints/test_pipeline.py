@@ -123,13 +123,14 @@ def test_stored_statistics_answer_with_the_dump_gone_and_lost_values_are_a_probl
     assert (places(run.hits())["jump"], run.verdict.status) == (PLACES["jump"], "healthy")
 
 
-def test_a_file_that_changed_since_it_was_measured_is_not_trusted(watched, tmp_path):
+@pytest.mark.parametrize("values", [np.float32([9] * 4), np.float32([9] * 3), np.int32([9] * 4)], ids=str)
+def test_a_file_that_changed_since_it_was_measured_is_not_trusted(watched, tmp_path, values):
     dump = shutil.copytree(watched[0], tmp_path / "job")
     dumpline.analyze(dump, store=tmp_path / "store")
-    np.save(dump / "rank_0/step_1/fc.weight.npy", np.float32([9, 9, 9, 9]))
+    np.save(dump / "rank_0/step_1/fc.weight.npy", values)
     run = dumpline.check("job", write_watchpoints(tmp_path / "a.json", WATCHPOINTS[1:2]), store=tmp_path / "store")
     assert places(run.hits()) == {"jump": PLACES["jump"]}
-    assert "has changed since it was measured" in run.verdict.problems[0].reason
+    assert "is needed by watchpoint 'jump'" in run.verdict.problems[0].reason
 
 
 def test_a_step_that_arrives_late_closes_the_gap(watched, tmp_path):

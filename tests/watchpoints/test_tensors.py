@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dumpline.errors import BadFile
-from dumpline.model.tensors import Chunks, Reported, Tensor
+from dumpline.model.tensors import Reported
 from dumpline.watchpoints.checking import check_tensors
 from dumpline.watchpoints.hits import HITS, UNCHECKED
 from dumpline.watchpoints.loading import load_watchpoints
+from dumpline.watchpoints.raw import no_values
 from dumpline.watchpoints.reasons import Reason, explain
 from tests.watchpoints.tables import Step, cells, joined, reported, watch
 
@@ -175,22 +176,13 @@ def failing(error):
     raise error
 
 
-@pytest.mark.parametrize(
-    "tensor",
-    [
-        None,
-        Tensor("float64", (4,), memoryview(bytes(32))),
-        Tensor("float64", (6,), memoryview(bytes(48))),
-        Tensor("int64", (5,), memoryview(bytes(40))),
-        Tensor("float64", (5,), Chunks(5, failing(BadFile("is cut short")))),
-    ],
-)
-def test_values_that_are_gone_or_changed_leave_the_tensor_unchecked(tensor):
-    found = check_tensors(watch("tensor_range", **UNIT, range_percentage_gt=0), Step({"x": X}).table, lambda _: tensor)
+@pytest.mark.parametrize("read", [no_values, lambda _: ("float64", failing(BadFile("is cut short")))])
+def test_values_that_are_gone_or_changed_leave_the_tensor_unchecked(read):
+    found = check_tensors(watch("tensor_range", **UNIT, range_percentage_gt=0), Step({"x": X}).table, read)
     assert (len(found.hits), cells(found.unchecked, "code")) == (0, [Reason.NO_VALUES])
 
 
 def test_an_error_that_may_pass_is_not_taken_for_lost_values():
-    tensor = Tensor("float64", (5,), Chunks(5, failing(TimeoutError())))
+    values = "float64", failing(TimeoutError())
     with pytest.raises(TimeoutError):
-        check_tensors(watch("tensor_range", **UNIT, range_percentage_gt=0), Step({"x": X}).table, lambda _: tensor)
+        check_tensors(watch("tensor_range", **UNIT, range_percentage_gt=0), Step({"x": X}).table, lambda _: values)

@@ -50,7 +50,7 @@ class Checker:
         overflowed = {(entry.rank, entry.step): set().union(*records)} if records else None
         with contextlib.ExitStack() as stack:
             now = before = stack.enter_context(self._rereader(entry, table))
-            results = [check_tensors(self._watchpoints, table, now.read if raw else None, overflowed)]
+            results = [check_tensors(self._watchpoints, table, now.read, overflowed)]
             if changes := [each for each in self._watchpoints if each.need == "change"]:
                 previous = None
                 if check.previous is not None:
@@ -91,7 +91,7 @@ class Checker:
         return Linked(done, memory, held.key if held else "")
 
     def _entry(self, step: int) -> RankStep:
-        return self._snapshot.page(self._snapshot.page_number(step)).steps[step][self._job.rank]
+        return self._snapshot.entry(step, self._job.rank)
 
     def _rereader(self, entry: RankStep, table: pa.Table) -> contextlib.closing[rereading.Rereader]:
         return contextlib.closing(rereading.Rereader(self._context, self._job.run, entry, table))

@@ -4,7 +4,7 @@ import bisect
 import io
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any, BinaryIO
 
@@ -16,77 +16,76 @@ from dumpline.blobs.packs import Pruned
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short, problem_of
-from dumpline.formats.payload import CHUNK_BYTES, from_bytes, from_stream
-from dumpline.formats.placement import Measured, ReadRange, stream_of
+from dumpline.formats.payload import CHUNK_BYTES, from_stream
+from dumpline.formats.placement import Measured, stream_of
 from dumpline.formats.placing import place_tensor
+from dumpline.kernel.dtypes import itemsize
 from dumpline.model.artifacts import Artifact
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import Chunks, Tensor
+from dumpline.model.tensors import Chunks
 from dumpline.model.verdict import Problem
 from dumpline.results.records import RankStep
 from dumpline.results.segments import has_values
 from dumpline.stages.context import Context
+from dumpline.watchpoints.raw import Values, no_values
 
-COLUMNS = ("path", "details", "histogram_bins")
+COLUMNS = ("path", "histogram_bins")
 """What it needs of a segment, besides what the watchpoints read."""
 _CHANGED = "has changed since it was measured"
 
 
 class Rereader:
-    """`table` holds the entry's rows. A tensor is valid until the next is asked for."""
+    """`table` holds the entry's rows. A tensor's values are valid until the next are asked for."""
 
     def __init__(self, context: Context, run: str, entry: RankStep, table: pa.Table) -> None:
         self._context, self._run, self._entry, self._table = context, run, entry, table
         self._ends = list(itertools.accumulate(part.summary.rows if part.summary else 0 for part in entry.parts))
         self._parts: dict[int, tuple[Artifact, Source, dict[str, int]]] = {}
-        self._open: tuple[str, ReadRange, BinaryIO] | None = None
+        self._open: tuple[str, BinaryIO] | None = None
         self.lost: Problem | None = None
         """The first file that had values and no longer gives them."""
 
-    def read(self, row: int) -> Tensor | None:
-        kept, paths, nodes, fingerprints, sides, slots, shapes = self._columns
+    def read(self, row: int) -> Values:
+        kept, paths, dtypes, counts, fingerprints = self._columns
         if not kept[row]:
-            return None
-        path, repeat = paths[row], self._repeats[row] if self._shares_files else 0
+            return no_values(row)
+        path, dtype, fingerprint = paths[row], dtypes[row], fingerprints[row]
         artifact, source, files = self._part(bisect.bisect_right(self._ends, row))
-        size = artifact.files.sizes[files[path]]
+        size, nbytes = artifact.files.sizes[files[path]], counts[row] * itemsize(dtype)
         try:
-            read = self._file(source, path, size)
-            measured = Measured(sides[row], slots[row], tuple(shapes[row] or ()))
-            layout, read, _ = place_tensor(artifact, files[path], nodes[row], repeat, read, size, measured)
-            if layout.nbytes <= CHUNK_BYTES:
-                tensor = from_bytes(layout, memoryview(read(0, layout.nbytes)))
-            else:
-                tensor = from_stream(layout, stream_of(read, layout.nbytes))
-            if isinstance(tensor.values, Chunks):
-                chunks = self._verified(tensor.dtype, tensor.values.chunks, path, fingerprints[row])
-                return tensor._replace(values=tensor.values._replace(chunks=chunks))
-            assert isinstance(tensor.values, memoryview)
-            if xxhash.xxh3_64_intdigest(_hashed(tensor.dtype, tensor.values)) != fingerprints[row]:
+            stream = self._file(source, path, size)
+            # Most small files end with their values, which the fingerprint shows sooner than their headers would.
+            if isinstance(stream, io.BytesIO):
+                tail = memoryview(stream.getvalue())[-nbytes:]
+                if xxhash.xxh3_64_intdigest(_hashed(dtype, tail)) == fingerprint:
+                    return dtype, [tail]
+            node, side, slot, shape = (self._table[name][row].as_py() for name in ("node", "side", "slot", "shape"))
+            whole, measured = partial(_range, stream), Measured(side, slot, tuple(shape or ()))
+            layout, read, _ = place_tensor(artifact, files[path], node, self._repeats[row], whole, size, measured)
+            if (layout.dtype, layout.nbytes) != (dtype, nbytes):
                 raise BadFile(_CHANGED)
-            return tensor
+            values = from_stream(layout, stream_of(read, nbytes)).values
+            assert isinstance(values, Chunks | memoryview)
+            chunks = values.chunks if isinstance(values, Chunks) else [values]
+            return dtype, self._verified(dtype, chunks, path, fingerprint)
         except (BadFile, OSError, Pruned) as error:
             raise self._noted(path, error) from None
 
     def close(self) -> None:
         if self._open:
-            self._open[2].close()
+            self._open[1].close()
         self._open = None
 
     @cached_property
     def _columns(self) -> tuple[list[Any], ...]:
-        names = ("path", "node", "fingerprint", "side", "slot", "shape")
+        names = ("path", "dtype", "count", "fingerprint")
         return has_values(self._table).tolist(), *(self._table[name].to_pylist() for name in names)
-
-    @cached_property
-    def _shares_files(self) -> bool:
-        return len(set(self._columns[1])) < len(self._columns[1])
 
     @cached_property
     def _repeats(self) -> list[int]:
         """For each row, the count of earlier namesakes in its file."""
         counters: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(itertools.count)
-        return [next(counters[each]) for each in zip(*self._columns[1:3], strict=True)]
+        return [next(counters[each]) for each in zip(self._columns[1], self._table["node"].to_pylist(), strict=True)]
 
     def _part(self, number: int) -> tuple[Artifact, Source, dict[str, int]]:
         if number not in self._parts:
@@ -95,19 +94,19 @@ class Rereader:
             self._parts[number] = artifact, source, {path: at for at, path in enumerate(artifact.files.paths)}
         return self._parts[number]
 
-    def _file(self, source: Source, path: str, size: int) -> ReadRange:
+    def _file(self, source: Source, path: str, size: int) -> BinaryIO:
         if self._open is None or self._open[0] != path:
             self.close()
             stream = io.BytesIO(source.read(path, size)) if size <= CHUNK_BYTES else source.open(path)
-            self._open = path, partial(_range, stream), stream
+            self._open = path, stream
         return self._open[1]
 
-    def _verified(self, dtype: str, chunks: Iterator[memoryview], path: str, fingerprint: int) -> Iterator[memoryview]:
+    def _verified(self, dtype: str, chunks: Iterable[memoryview], path: str, fingerprint: int) -> Iterator[memoryview]:
         state = xxhash.xxh3_64()
         try:
             for chunk in chunks:
                 state.update(_hashed(dtype, chunk))
-                yield chunk
+                yield np.frombuffer(chunk, np.uint8).data
             if state.intdigest() != fingerprint:
                 raise BadFile(_CHANGED)
         except (BadFile, OSError, Pruned) as error:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from dumpline.errors import BadFile
 from dumpline.results.segments import SCHEMA
 from dumpline.watchpoints.conditions.overflow import OperatorOverflow
 from dumpline.watchpoints.hits import Collector, Results
-from dumpline.watchpoints.raw import LOST, Reader, open_row, pieces
+from dumpline.watchpoints.raw import Reader, no_values, pieces
 from dumpline.watchpoints.rows import Floats, Ints, Rows
 from dumpline.watchpoints.watchpoint import OnRanks, OnStatistics, OnValues, Watchpoint
 
@@ -20,7 +21,7 @@ COLUMNS = [name for name in SCHEMA.names if name not in ("histogram_bins", "hist
 def check_tensors(
     watchpoints: Sequence[Watchpoint],
     table: pa.Table,
-    read: Reader | None = None,
+    read: Reader = no_values,
     overflowed: Mapping[tuple[int, int], Collection[str]] | None = None,
 ) -> Results:
     """Checks each row alone, so the table may hold any ranks and steps.
@@ -31,8 +32,7 @@ def check_tensors(
     found = Collector(table)
     wanted = [(each, found.select(each)) for each in watchpoints if each.need in _ALONE]
     counted = {each.name: (each, rows, each.known_count(rows)) for each, rows in wanted if isinstance(each, OnValues)}
-    if read:
-        _count(list(counted.values()), table, read)
+    _count(list(counted.values()), read)
     for watchpoint, rows in wanted:
         if isinstance(watchpoint, OperatorOverflow):
             for step in rows.split("step", "rank"):
@@ -67,7 +67,7 @@ def _uncounted(rows: Rows, counts: Floats) -> Ints:
     return np.flatnonzero(np.isnan(counts) & (rows.non_finite() == 0))
 
 
-def _count(counted: list[tuple[OnValues, Rows, Floats]], table: pa.Table, read: Reader) -> None:
+def _count(counted: list[tuple[OnValues, Rows, Floats]], read: Reader) -> None:
     """Fills in the counts that are missing, with one pass over each tensor."""
     asking: dict[int, list[tuple[OnValues, Floats, int]]] = {}
     for watchpoint, rows, counts in counted:
@@ -76,9 +76,9 @@ def _count(counted: list[tuple[OnValues, Rows, Floats]], table: pa.Table, read: 
     for row, askers in sorted(asking.items()):
         totals = np.zeros(len(askers))
         try:
-            for values in pieces(*open_row(table, row, read)):
+            for values in pieces(*read(row)):
                 totals += [watchpoint.count(values) for watchpoint, _, _ in askers]
-        except LOST:
+        except BadFile:
             continue
         for (_, counts, place), total in zip(askers, totals, strict=True):
             counts[place] = total

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline import kernel
+from dumpline.errors import BadFile
 from dumpline.watchpoints.hits import Collector, Results
-from dumpline.watchpoints.raw import LOST, Reader, open_row
+from dumpline.watchpoints.raw import Reader, no_values
 from dumpline.watchpoints.reasons import Reason
 from dumpline.watchpoints.rows import Ints, Mask, Rows, flag
 from dumpline.watchpoints.watchpoint import Changes, OnChange, Watchpoint
@@ -19,8 +20,8 @@ def check_change(
     watchpoints: Sequence[Watchpoint],
     table: pa.Table,
     previous: pa.Table | None,
-    read: Reader | None = None,
-    read_previous: Reader | None = None,
+    read: Reader = no_values,
+    read_previous: Reader = no_values,
 ) -> Results:
     """Each table is the whole of one rank's step, and `previous` is None if there is no earlier one.
 
@@ -40,10 +41,9 @@ def check_change(
     numbers[equal, 1] = now.numbers("abs_mean")[equal]
     for place in np.flatnonzero((blocked == 0) & ~equal).tolist():
         try:
-            ours = open_row(table, int(now.at[place]), read)
-            theirs = open_row(before.table, int(partners[place]), read_previous)
+            ours, theirs = read(int(now.at[place])), read_previous(int(partners[place]))
             change = kernel.change_of_chunks(*ours, *theirs, tolerances)
-        except LOST:
+        except BadFile:
             blocked[place] = Reason.NO_VALUES
             continue
         numbers[place] = (
