@@ -106,6 +106,10 @@ def test_the_recommended_set_can_be_named_included_and_overridden():
     ("right", "wrong", "message"),
     [
         ("watchpoints", "watchpoint", ":1: watchpoint is not a key here. Did you mean watchpoints?"),
+        ("watchpoints", "notes", ":1: notes is not a key here. Choose from: $schema, recommended, watchpoints."),
+        ("watchpoints", "recommended:true\n\nwatchpoints", ":1: the file is not YAML or JSON"),
+        ("watchpoints", "recommended:\xa0true\nwatchpoints", r"'recommended:\xa0true watchpoints' runs on to line 2"),
+        ("watchpoints", "// mine\nwatchpoints", ":1: the file is not YAML or JSON"),
         ("warning", "warn", ":3: watchpoints[0].severity cannot be 'warn'. Did you mean warning?"),
         (
             "_vanishing",
@@ -134,6 +138,7 @@ def test_the_recommended_set_can_be_named_included_and_overridden():
         ("      steps", "    steps", ":8: watchpoints[0].steps belongs in select."),
         ("      steps", "\tsteps", "no tabs"),
         ("010", "9-3", ":8: watchpoints[0].select.steps has the span 9-3, which ends before it starts."),
+        ("010", "10,000-", "steps has 10,000, which may be one number or several. Write 10000, or 10, 000."),
         ("010", "1:30", ":8: watchpoints[0].select.steps has '1:30' in place of a number or a span"),
     ],
 )

@@ -24,6 +24,10 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 # JSON writes a character beyond U+FFFF as two escapes, and YAML as one.
 _PAIR = re.compile(rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 _NULLS = ("", "~", "null", "Null", "NULL")
+_HINT = (
+    "Use plain spaces and no tabs, put a space after a key's colon, begin comments with #, leave out ``` lines, "
+    "and quote text that starts with * or has a colon"
+)
 
 
 class BadDocument(Exception):
@@ -46,13 +50,16 @@ def parse(data: bytes) -> Document:
     """Keys are put in lower case. Raises BadDocument."""
     if len(data) > MAX_BYTES:
         raise BadDocument(None, f"is larger than the limit of {MAX_BYTES:,} bytes")
+    builder = _Builder(yaml.parse(_PAIR.sub(_joined, data), _LOADER))
     try:
-        return _Builder(yaml.parse(_PAIR.sub(_joined, data), _LOADER)).document()
+        return builder.document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         begun = f", {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
-        hint = "Use plain spaces and no tabs, begin comments with #, and quote text that starts with * or has a colon"
-        raise BadDocument(line, f"is not YAML or JSON: {error.problem}{begun}. {hint}") from None
+        # A mistyped key or comment is read as text, which runs on until the next colon shows the mistake.
+        if (text := builder.last_text) and _line(text) < text.end_mark.line + 1 == line:
+            line, begun = _line(text), f", as {text.value[:40]!r} runs on to line {line}"
+        raise BadDocument(line, f"is not YAML or JSON: {error.problem}{begun}. {_HINT}") from None
     except yaml.reader.ReaderError as error:
         raise BadDocument(None, f"is not UTF-8 text: {error.reason} at byte {error.position}") from None
 
@@ -63,6 +70,7 @@ class _Builder:
         self._document = Document()
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
+        self.last_text: yaml.ScalarEvent | None = None
 
     def document(self) -> Document:
         for event in self._events:
@@ -85,6 +93,7 @@ class _Builder:
         before = self._values
         self._count(1, event)
         if isinstance(event, yaml.ScalarEvent):
+            self.last_text = event
             value = None if not event.style and event.value in _NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._value(item, (*path, at)) for at, item in enumerate(self._items())]

@@ -48,7 +48,7 @@ def shown(value: object) -> str:
 
 def _unknown_key(path: Path, model: type[BaseModel]) -> str:
     key = str(path[-1])
-    here = Selection.model_fields if len(path) > 1 else model.model_fields
+    here = [each.alias or name for name, each in (Selection if len(path) > 1 else model).model_fields.items()]
     if len(path) > 1 and key in model.model_fields:
         return "belongs beside select, not in it."
     if key not in here and key in Selection.model_fields and "select" in here:

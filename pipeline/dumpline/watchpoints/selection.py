@@ -16,6 +16,7 @@ MAX_CHOICES = 100
 T = TypeVar("T")
 
 _SPAN = re.compile(r"([0-9]{1,18})(?: *(-) *([0-9]{1,18})?)?")
+_THOUSANDS = re.compile(r"\b[1-9][0-9]{0,2}(?:,[0-9]{3})+\b")
 _LAST = 2**63 - 1
 
 
@@ -42,6 +43,9 @@ def _spans(text: str) -> list[tuple[int, int]]:
 
 
 def _checked_spans(text: str) -> str:
+    if found := _THOUSANDS.search(text):
+        one, several = (found[0].replace(",", each) for each in ("", ", "))
+        raise ValueError(f"has {found[0]}, which may be one number or several. Write {one}, or {several}")
     _spans(text)
     return text
 

@@ -28,4 +28,4 @@ def from_stored(stored: Iterable[Watched]) -> list[Watchpoint]:
         definitions = [json.loads(each.definition) for each in stored]
         return [CONDITIONS[each["condition"]].model_validate(each) for each in definitions]
     except (KeyError, ValueError) as error:
-        raise StoreError(f"The run has a watchpoint that this release doesn't know. Upgrade it. {error}") from None
+        raise StoreError(f"The run has a watchpoint from a later release. Upgrade Dumpline. {error}") from None
