@@ -149,3 +149,18 @@ def test_a_watchpoint_that_selects_nothing_is_said_to_unless_it_is_only_recommen
     assert [each for each in caveats if "selects" in each] == [
         "Watchpoint 'typo' selects no tensor. It asks for glob *.wieght; role weight; side output."
     ]
+
+
+def test_history_is_not_lost_when_a_release_changes_a_watchpoints_digest(tmp_path, monkeypatch):
+    def add(step, value):
+        (tmp_path / f"job/step_{step}").mkdir(parents=True)
+        np.save(tmp_path / f"job/step_{step}/hidden.npy", np.float32([value]))
+
+    add(0, 1)
+    add(1, 1)
+    file = write_watchpoints(tmp_path / "a.json", [WATCHPOINTS[3]])
+    dumpline.analyze(tmp_path / "job", watchpoints=file, store=tmp_path / "store", concurrency=1)
+    monkeypatch.setattr("dumpline.watchpoints.watchpoint.Watchpoint.digest", "later")
+    add(2, 100)
+    run = dumpline.analyze(tmp_path / "job", store=tmp_path / "store", concurrency=1)
+    assert places(run.hits()) == {"spike": [(2, 0, "hidden")]}

@@ -44,7 +44,7 @@ class Checker:
         return Linked([self._ranks(each) if self._reach == "ranks" else self._step(each) for each in checks])
 
     def _step(self, check: Check) -> Check:
-        entry, raw = self._entry(check.step), self._reach == "values"
+        entry, raw = self._snapshot.entry(check.step, check.rank), self._reach == "values"
         table = self._table(entry, raw)
         records = [each.overflows for each in entry.summaries if each.overflows is not None]
         overflowed = {(entry.rank, entry.step): set().union(*records)} if records else None
@@ -54,7 +54,7 @@ class Checker:
             if changes := [each for each in self._watchpoints if each.need == "change"]:
                 previous = None
                 if check.previous is not None:
-                    earlier = self._entry(check.previous)
+                    earlier = self._snapshot.entry(check.previous, check.rank)
                     previous = self._table(earlier, raw)
                     before = stack.enter_context(self._rereader(earlier, previous))
                 results.append(check_change(changes, table, previous, now.read, before.read))
@@ -80,18 +80,18 @@ class Checker:
             at = next((each for each in snapshot.checks(held.step) if each.place == place), None)
             if at and (at.step, at.digest) == (held.step, held.digest):
                 with contextlib.suppress(StoreError):
-                    state, start = documents.read(snapshot.blobs, held.key, History), held.step + 1
+                    kept = documents.read(snapshot.blobs, held.key, History)
+                    # Another release may give the same watchpoint another digest.
+                    if all(each.digest in kept.tracks for each in self._watchpoints):
+                        state, start = kept, held.step + 1
         checks = list(itertools.islice((each for each in snapshot.checks(start) if each.place == place), HISTORY_STEPS))
         done = []
         for check in checks:
-            results = check_history(self._watchpoints, self._table(self._entry(check.step)), state)
+            results = check_history(self._watchpoints, self._table(snapshot.entry(check.step, check.rank)), state)
             done += [self._stored(check, results)] if check.is_open else []
         memory = Memory(*place, checks[-1].step, checks[-1].digest, snapshot.keys.new_index("memory"))
         documents.write(snapshot.blobs, memory.key, state)
         return Linked(done, memory, held.key if held else "")
-
-    def _entry(self, step: int) -> RankStep:
-        return self._snapshot.entry(step, self._job.rank)
 
     def _rereader(self, entry: RankStep, table: pa.Table) -> contextlib.closing[rereading.Rereader]:
         return contextlib.closing(rereading.Rereader(self._context, self._job.run, entry, table))
