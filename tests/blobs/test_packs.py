@@ -42,11 +42,11 @@ def blobs(tmp_path):
     return Counted(str(tmp_path / "store"))
 
 
-def packed(blobs, count, size, **options):
+def packed(blobs, count, size):
     generator = random.Random(0)
     files = InMemory({f"/dump/{number}": generator.randbytes(size) for number in range(count)})
     index = write_pack(blobs, "pack", files, list(files), [size] * count)
-    return files, PackSource(blobs, index, list(files), **options)
+    return files, PackSource(blobs, index, list(files))
 
 
 @pytest.mark.parametrize("store", ["redis_url", "s3_url"])
@@ -118,14 +118,6 @@ def test_scattered_reads_of_a_large_pack_fetch_little_each(blobs):
     assert sum(length for _, length in blobs.ranges) < 100 * MIB
 
 
-def test_without_read_ahead_a_file_is_one_request_for_its_own_bytes(blobs):
-    files, source = packed(blobs, 3, 2 * MIB, read_ahead=False)
-    assert source.read("/dump/1", 9 * MIB) == files["/dump/1"]
-    with source.open("/dump/2") as stream:
-        assert stream.read(12) + stream.read() == files["/dump/2"]
-    assert blobs.ranges == [(2 * MIB, 2 * MIB), (4 * MIB, 2 * MIB)]
-
-
 def test_a_huge_file_is_packed_and_streamed_in_bounded_memory(blobs, tmp_path):
     path, size = str(tmp_path / "huge"), 150 * MIB
     with open(path, "wb") as file:
@@ -142,9 +134,8 @@ def test_a_huge_file_is_packed_and_streamed_in_bounded_memory(blobs, tmp_path):
     blobs.delete(["pack"])
 
 
-@pytest.mark.parametrize("read_ahead", [True, False])
-def test_a_damaged_pack_is_blamed_on_the_store_and_not_on_the_dump(blobs, read_ahead):
-    _, source = packed(blobs, 2, 10, read_ahead=read_ahead)
+def test_a_damaged_pack_is_blamed_on_the_store_and_not_on_the_dump(blobs):
+    _, source = packed(blobs, 2, 10)
     blobs.put("pack", bytes(15))
     with pytest.raises(StoreError, match=r"pack in the store .* is cut short"):
         source.read("/dump/1", 10)

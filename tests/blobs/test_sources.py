@@ -26,7 +26,7 @@ def archive():
 FILES = {"a b+é.npy": b"0123456789", "empty": b"", "step/large": LARGE, "step/deep/x.npz": archive()}
 
 
-@pytest.fixture(params=["local", "s3", "rooted", "pack", "pack without read-ahead"])
+@pytest.fixture(params=["local", "s3", "rooted", "pack"])
 def dump(request, tmp_path):
     root = request.getfixturevalue("s3_url") if request.param == "s3" else str(tmp_path / "dump")
     for name, data in FILES.items():
@@ -34,10 +34,10 @@ def dump(request, tmp_path):
     source, root = open_source(root), f"{root}/job"
     if request.param == "rooted":
         source = RootedSource(source, [root])
-    if request.param.startswith("pack"):
+    if request.param == "pack":
         blobs, paths = open_blobs(str(tmp_path / "store")), [f"{root}/{name}" for name in FILES]
         index = write_pack(blobs, "pack", LocalSource(), paths, [len(data) for data in FILES.values()])
-        source = PackSource(blobs, index, paths, read_ahead=request.param == "pack")
+        source = PackSource(blobs, index, paths)
     return source, root
 
 

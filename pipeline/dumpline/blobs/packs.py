@@ -4,7 +4,6 @@ A pack is the files' bytes end to end, and nothing else. Its index is kept by wh
 """
 
 import errno
-import io
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -105,12 +104,9 @@ def _gathered(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class PackSource:
-    """Serves the packed files under their original paths.
+    """Serves the packed files under their original paths."""
 
-    Without `read_ahead`, each `read` or `open` is one ranged GET of that file alone, held in memory.
-    """
-
-    def __init__(self, blobs: Blobs, index: PackIndex, paths: Sequence[str], *, read_ahead: bool = True) -> None:
+    def __init__(self, blobs: Blobs, index: PackIndex, paths: Sequence[str]) -> None:
         if not len(paths) == len(index.offsets) == len(index.lengths):
             raise StoreError(f"The index of {index.key} in the store {blobs.url} does not fit its {len(paths):,} files")
         self._blobs = blobs
@@ -118,7 +114,7 @@ class PackSource:
         self._pruned: Pruned | None = None
         self._positions = {path: position for position, path in enumerate(paths)}
         size = max(map(sum, zip(index.offsets, index.lengths, strict=True)), default=0)
-        self._ahead = ReadAhead(self._fetch, size) if read_ahead else None
+        self._ahead = ReadAhead(self._fetch, size)
 
     def resolve(self, path: str) -> str:
         return path
@@ -139,11 +135,10 @@ class PackSource:
 
     def read(self, path: str, limit: int) -> bytes:
         start, length = self._range(path)
-        return (self._ahead.read if self._ahead else self._fetch)(start, min(length, limit))
+        return self._ahead.read(start, min(length, limit))
 
     def open(self, path: str) -> BinaryIO:
-        start, length = self._range(path)
-        return self._ahead.open(start, length) if self._ahead else io.BytesIO(self._fetch(start, length))
+        return self._ahead.open(*self._range(path))
 
     def _range(self, path: str) -> tuple[int, int]:
         position = self._positions.get(path)
@@ -157,7 +152,7 @@ class PackSource:
         if self._pruned:  # or each of its files would cost two requests
             raise self._pruned.with_traceback(None)
         try:
-            data = read_pack(self._blobs, self._index, start, length) if length else b""
+            data = read_pack(self._blobs, self._index, start, length)
         except Pruned as error:
             self._pruned = error
             raise

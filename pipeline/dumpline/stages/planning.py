@@ -48,7 +48,7 @@ class Plan:
         if not entry.measured:
             self.trails[entry.rank] = Trail(entry.step, None, None)
             return {}
-        if not any(summary.rows for summary in entry.summaries):
+        if not entry.rows:
             return {}
         own = digest(entry.step, entry.identity)
         whole = None if before.whole is None else digest(before.whole, own)

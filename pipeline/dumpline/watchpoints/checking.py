@@ -10,11 +10,12 @@ from dumpline.results.segments import SCHEMA
 from dumpline.watchpoints.conditions.overflow import OperatorOverflow
 from dumpline.watchpoints.hits import Collector, Results
 from dumpline.watchpoints.raw import Reader, no_values, pieces
-from dumpline.watchpoints.rows import Floats, Ints, Rows
+from dumpline.watchpoints.rows import Floats, Rows
 from dumpline.watchpoints.watchpoint import OnRanks, OnStatistics, OnValues, Watchpoint
 
 COLUMNS = [name for name in SCHEMA.names if name not in ("histogram_bins", "histogram_counts", "path", "details")]
 """All that any check reads of a segment."""
+_ALONE = ("statistics", "values", "overflow_records")
 
 
 @np.errstate(all="ignore")
@@ -60,18 +61,11 @@ def check_ranks(watchpoints: Sequence[Watchpoint], table: pa.Table) -> Results:
     return found.results()
 
 
-_ALONE = ("statistics", "values", "overflow_records")
-
-
-def _uncounted(rows: Rows, counts: Floats) -> Ints:
-    return np.flatnonzero(np.isnan(counts) & (rows.non_finite() == 0))
-
-
 def _count(counted: list[tuple[OnValues, Rows, Floats]], read: Reader) -> None:
     """Fills in the counts that are missing, with one pass over each tensor."""
     asking: dict[int, list[tuple[OnValues, Floats, int]]] = {}
     for watchpoint, rows, counts in counted:
-        for place in _uncounted(rows, counts).tolist():
+        for place in np.flatnonzero(np.isnan(counts) & (rows.non_finite() == 0)).tolist():
             asking.setdefault(int(rows.at[place]), []).append((watchpoint, counts, place))
     for row, askers in sorted(asking.items()):
         totals = np.zeros(len(askers))
