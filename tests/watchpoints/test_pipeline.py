@@ -164,3 +164,13 @@ def test_history_is_not_lost_when_a_release_changes_a_watchpoints_digest(tmp_pat
     add(2, 100)
     run = dumpline.analyze(tmp_path / "job", store=tmp_path / "store", concurrency=1)
     assert places(run.hits()) == {"spike": [(2, 0, "hidden")]}
+
+
+def test_values_are_read_again_in_the_order_and_type_that_were_measured(tmp_path):
+    before = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
+    for step, values in enumerate([before.astype(">f4"), np.asfortranarray(before * 2), before * 3]):
+        (tmp_path / f"job/step_{step}").mkdir(parents=True)
+        np.save(tmp_path / f"job/step_{step}/fc.weight.npy", values)
+    file = write_watchpoints(tmp_path / "a.json", [{"condition": "weight_change_too_large"}])
+    run = dumpline.analyze(tmp_path / "job", watchpoints=file, store=tmp_path / "store", concurrency=1)
+    assert run.hits()["actual"].to_pylist() == pytest.approx([1, 0.5])

@@ -70,7 +70,7 @@ class _Builder:
         self._document = Document()
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
-        self.last_text: yaml.ScalarEvent | None = None
+        self.last_text: Any = None
 
     def document(self) -> Document:
         for event in self._events:
