@@ -16,8 +16,8 @@ from dumpline.blobs.packs import Pruned
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.failures import cut_short, problem_of
-from dumpline.formats.payload import CHUNK_BYTES, from_stream
-from dumpline.formats.placement import Measured, stream_of
+from dumpline.formats.payload import CHUNK_BYTES
+from dumpline.formats.placement import Measured, tensor_at
 from dumpline.formats.placing import place_tensor
 from dumpline.kernel.dtypes import itemsize
 from dumpline.model.artifacts import Artifact
@@ -61,10 +61,10 @@ class Rereader:
                     return dtype, [tail]
             node, side, slot, shape = (self._table[name][row].as_py() for name in ("node", "side", "slot", "shape"))
             whole, measured = partial(_range, stream), Measured(side, slot, tuple(shape or ()))
-            layout, read, _ = place_tensor(artifact, files[path], node, self._repeats[row], whole, size, measured)
-            if (layout.dtype, layout.nbytes) != (dtype, nbytes):
+            placement = place_tensor(artifact, files[path], node, self._repeats[row], whole, size, measured)
+            if (placement.layout.dtype, placement.layout.nbytes) != (dtype, nbytes):
                 raise BadFile(_CHANGED)
-            values = from_stream(layout, stream_of(read, nbytes)).values
+            values = tensor_at(placement).values
             assert isinstance(values, Chunks | memoryview)
             chunks = values.chunks if isinstance(values, Chunks) else [values]
             return dtype, self._verified(dtype, chunks, path, fingerprint)
