@@ -93,3 +93,14 @@ def test_a_value_that_a_later_release_added_is_no_reason_to_delete_the_run(store
     path.write_text(path.read_text().replace('"kind":"non_finite"', '"kind":"stalled"'))
     with pytest.raises(StoreError, match=r"has the value 'stalled'.* Upgrade Dumpline"):
         ask_everything(store)
+
+
+def test_a_run_of_a_newer_format_is_refused_alone_and_not_rewritten(dump, store):
+    [path] = store.rglob("manifest.json")
+    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format": 2, "pages": "elsewhere"}))
+    for attempt in (lambda: ask_everything(store), lambda: dumpline.analyze(dump, store=store)):
+        with pytest.raises(StoreError, match=r"has the value 2.* Upgrade Dumpline"):
+            attempt()
+    assert path.read_text() == newer
+    assert dumpline.analyze(dump, run="other", store=store, concurrency=1).verdict.status == "fault"
+    assert dumpline.delete("job", store=store) == ["job"]

@@ -1,6 +1,7 @@
 """The stored documents. A later release may add fields with defaults; anything else needs a new format version."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from dumpline.model.codec import digest
 from dumpline.model.spans import Spans
@@ -283,6 +284,8 @@ class Manifest:
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""
+    format: Literal[1] = 1
+    """A later release raises it to keep this one from a single run, whose new fields a rewrite would drop."""
 
     @property
     def waiting(self) -> int:
