@@ -3,6 +3,7 @@
 import numpy as np
 
 import dumpline
+from tests.diagnosis.training import CAUSAL, attention, train
 from tests.watchpoints.job import write_watchpoints
 
 
@@ -35,3 +36,10 @@ def test_a_finding_names_a_tensor_that_is_not_the_first_output(corpus, tmp_path)
     file = write_watchpoints(tmp_path / "w.json", [{"condition": "tensor_too_small", "min_lt": 0, "select": select}])
     findings = dumpline.analyze(corpus / "mindspore/nan", watchpoints=file, store=tmp_path / "store").verdict.findings
     assert findings[-1].summary == "Watchpoint 'tensor_too_small' hit input 0: min is -1, below 0"
+
+
+def test_the_recommended_set_does_not_warn_of_a_mask_that_the_diagnosis_has_cleared(tmp_path):
+    dump = train(tmp_path / "job", attention, k=CAUSAL, steps=1)
+    run = dumpline.analyze(dump, watchpoints="recommended", store=tmp_path / "store", concurrency=1)
+    assert [(each.kind, each.severity) for each in run.verdict.findings] == [("non_finite", "note")]
+    assert len(run.hits(watchpoint="recommend_tensor_overflow_watchpoint")) == 2

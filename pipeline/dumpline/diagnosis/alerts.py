@@ -14,6 +14,7 @@ from dumpline.watchpoints.reasons import Reason, explain
 
 _EXPECTED = Reason.NAN | Reason.INF | Reason.PREVIOUS_NON_FINITE | Reason.NO_PREVIOUS | Reason.SHORT_HISTORY
 """Every run begins with no past, and non-finite values are reported anyway."""
+_OVERFLOW = "recommend_tensor_overflow_watchpoint"
 _COMPARISONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _SENTENCES = {
     "weight_not_changed": "it has not changed beyond its tolerance",
@@ -85,6 +86,9 @@ class Alerts:
 
 def joined(diagnosed: list[Finding], hits: list[Finding]) -> list[Finding]:
     """A hit follows the diagnosis's findings of its severity, unless it is a fault at an earlier step than they."""
+    if any(each.kind == "non_finite" for each in diagnosed):
+        # The diagnosis has told masks from faults, where this warning only points at whichever came first.
+        hits = [each for each in hits if (each.evidence["watchpoint"], each.severity) != (_OVERFLOW, "warning")]
     onset = min((each.step for each in diagnosed if each.severity == "fault"), default=0)
     early = [each for each in hits if each.severity == "fault" and each.step < onset]
     rest = diagnosed + [each for each in hits if each not in early]
