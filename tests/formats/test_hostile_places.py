@@ -25,6 +25,12 @@ def test_a_dump_and_a_store_may_have_any_name(tmp_path, name):
     assert dumpline.sql("SELECT DISTINCT run FROM tensors", store=store)[0][0].as_py() == name
 
 
+def test_a_path_that_is_not_utf8_is_refused_with_the_cause(tmp_path):
+    dump = shutil.copytree(shell.EXAMPLE, tmp_path / os.fsdecode("训练".encode("gbk") + b"\xff"))
+    with pytest.raises(dumpline.BadArgument, match="is not UTF-8"):
+        dumpline.analyze(dump, store=tmp_path / "store")
+
+
 def test_nothing_is_written_into_a_dump(tmp_path):
     dump = shutil.copytree(shell.EXAMPLE, tmp_path / "dump")
 

@@ -11,6 +11,7 @@ import dumpline
 from dumpline.model.verdict import Problem
 from dumpline.query.overview import HeatMap
 from dumpline.report import charts, page
+from dumpline.report.histories import _one_series
 from tests import shell
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -27,6 +28,15 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def test_a_history_is_of_the_micro_batch_that_first_goes_wrong():
+    rows = [
+        {"step": step, "side": "output", "slot": 0, "occurrence": turn, "non_finite_ranks": step + turn > 1}
+        for step in range(3)
+        for turn in range(2)
+    ]
+    assert [(row["step"], row["occurrence"]) for row in _one_series(rows, 0)] == [(0, 1), (1, 1), (2, 1)]
 
 
 def test_the_command_writes_the_verdict_chain_heat_map_and_histories_with_nothing_to_fetch(tmp_path):

@@ -64,15 +64,15 @@ def test_history_takes_several_nodes_a_scope_points_and_a_rollup(client, store):
 
 def test_a_search_leads_to_a_node_with_its_inputs(client):
     (found,) = client.all("/runs/sensors/search", type="realdiv", source="train.py:54", scope="Default")
-    node = client.ask("/runs/sensors/node", name=found["name"])
+    node = client.ask("/runs/sensors/node", node=found["name"])
     assert (node["name"], node["step"], node["definition"]["source"]) == (CULPRIT, 2, "/demo/train.py:54")
     assert node["path"][-1] == CULPRIT.rpartition("/")[0]
     assert node["tensors"]["items"][0]["nan_count"] == 8
     divisor = node["inputs"]["items"][1]
     assert divisor["tensors"][0]["zero_count"] == 1
-    second = client.ask("/runs/sensors/node", name=CULPRIT, offset=1, limit=1)["inputs"]
+    second = client.ask("/runs/sensors/node", node=CULPRIT, offset=1, limit=1)["inputs"]
     assert second == {"items": [divisor], "offset": 1, "next_offset": None, "total": 2}
-    assert client.ask("/runs/job/node", name="hidden")["definition"] is None
+    assert client.ask("/runs/job/node", node="hidden")["definition"] is None
 
 
 def test_a_finding_opens_the_page_of_its_scope(client):

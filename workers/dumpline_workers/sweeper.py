@@ -34,7 +34,7 @@ class Sweeper(bootsteps.StartStopStep):  # type: ignore[misc]
         logs.event(
             logging.INFO,
             "started",
-            f"Worker {me.name} runs up to {me.concurrency} jobs at once",
+            f"Worker {me.name} has started, with a concurrency of {me.concurrency}",
             worker=me.name,
             broker=broker.url,
             store=store,

@@ -134,7 +134,7 @@ class Run:
         return self._read(lambda snapshot: graph_of(snapshot, rank))
 
     def node(
-        self, name: str, *, rank: int | None = None, step: int | None = None, stage: str | None = None
+        self, node: str, *, rank: int | None = None, step: int | None = None, stage: str | None = None
     ) -> "NodeReport":
         """A node with its own statistics and those of its inputs and consumers. Raises NodeNotFound.
 
@@ -142,7 +142,7 @@ class Run:
         """
         from dumpline.query.nodes import node_report
 
-        return self._read(lambda snapshot: node_report(snapshot, name, rank, step, stage))
+        return self._read(lambda snapshot: node_report(snapshot, node, rank, step, stage))
 
     def passes(self, *, rank: int | None = None) -> "Passes":
         """The compiler stages that `save_graphs` wrote. Raises NodeNotFound if the run has none."""

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import BinaryIO, Protocol
 
+from dumpline.errors import BadArgument
 from dumpline.model.verdict import Problem
 
 
@@ -39,7 +40,10 @@ class LocalSource:
     """Files are read and never mapped, so one that shrinks meanwhile cannot crash the reader."""
 
     def resolve(self, path: str) -> str:
-        return os.path.realpath(os.path.expanduser(path))
+        real = os.path.realpath(os.path.expanduser(path))
+        if real.encode(errors="replace").decode() != real:
+            raise BadArgument(f"The path {real!r} is not UTF-8. Rename the folder, or set LC_ALL to a UTF-8 locale.")
+        return real
 
     def is_file(self, path: str) -> bool:
         return os.path.isfile(path)

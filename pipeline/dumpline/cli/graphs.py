@@ -27,7 +27,7 @@ Limit = Annotated[int | None, typer.Option(metavar="N", help=f"The most results.
 
 def graph(
     run: RunName,
-    scope: Annotated[str, typer.Argument(metavar="[SCOPE]", help="[default: the top]", show_default=False)] = "",
+    scope: Annotated[str, typer.Argument(metavar="SCOPE", help="[default: the top]", show_default=False)] = "",
     export: Annotated[
         str | None, typer.Option(metavar="FORMAT", help="Write a drawing to standard output: dot, json or svg.")
     ] = None,
@@ -56,7 +56,7 @@ def graph(
 def search(
     run: RunName,
     text: Annotated[
-        str, typer.Argument(metavar="[TEXT]", help="Part of the name, in any case.", show_default=False)
+        str, typer.Argument(metavar="TEXT", help="Part of the name, in any case.", show_default=False)
     ] = "",
     regex: Annotated[str | None, typer.Option(metavar="PATTERN", help="Searched for in the name.")] = None,
     op_type: OperatorType = None,

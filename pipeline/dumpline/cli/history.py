@@ -17,9 +17,7 @@ SHOWN_STEPS = 12
 
 def history(
     run: RunName,
-    nodes: Annotated[
-        list[str], typer.Argument(metavar="NODE...", help="Each in full, or any part that fits no other.")
-    ],
+    nodes: Annotated[list[str], typer.Argument(metavar="NODE", help="Each in full, or any part that fits no other.")],
     rank: Rank = None,
     scope: Annotated[bool, typer.Option("--scope", help="Take each name as a scope, and show all below it.")] = False,
     rollup: Annotated[bool, typer.Option("--rollup", help="One row for all ranks of a step.")] = False,

@@ -14,7 +14,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would go, and 
 
 
 def delete(
-    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="[default: any that is old]")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="[default: any that is old]")] = None,
     older_than: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only runs that have not changed for this long: 12h, 30d, 8w.")
     ] = None,

@@ -23,7 +23,7 @@ SHOWN_CHANGES = 50
 def passes(
     run: RunName,
     stage: Annotated[
-        str | None, typer.Argument(metavar="[STAGE]", help="Show what this stage added, removed and changed.")
+        str | None, typer.Argument(metavar="STAGE", help="Show what this stage added, removed and changed.")
     ] = None,
     against: Annotated[
         str | None, typer.Option(metavar="STAGE", help="[default: the last earlier stage of the same graph]")

@@ -18,7 +18,7 @@ def cells_of(row: Row) -> list[object]:
 
 
 def tensor_of(row: Row) -> str:
-    return f"{row['side']} {row['slot']}" + (f" #{row['occurrence'] + 1}" if row["occurrence"] else "")
+    return f"{row['side']} {row['slot']}" + (f", occurrence {row['occurrence']}" if row["occurrence"] else "")
 
 
 def sparkline(values: Sequence[float | None], spoilt: Sequence[bool]) -> str:

@@ -20,7 +20,9 @@ def value(
     tensor: Annotated[str, typer.Argument(metavar="TENSOR", help=_TENSOR)],
     step: Annotated[int, _number("The step.")],
     rank: Annotated[int | None, _number("The rank. [default: the lowest that has the node]")] = None,
-    occurrence: Annotated[int | None, _number("Which turn of a loop, from 0. [default: the first]")] = None,
+    occurrence: Annotated[
+        int | None, _number("Which turn of a loop, or micro-batch, from 0. [default: the first with values]")
+    ] = None,
     index: Annotated[
         str | None, typer.Option("--slice", metavar="TEXT", help="Only these elements, such as '[0, 2:5, :]'.")
     ] = None,

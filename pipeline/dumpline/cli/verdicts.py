@@ -83,7 +83,8 @@ def _say_finding(finding: "Finding") -> None:
     title = f"{finding.severity.capitalize()} at rank {finding.rank}, step {finding.step}: {finding.summary}"
     say(title, color=_COLORS.get(finding.severity), bold=finding.severity != "note")
     evidence = finding.evidence
-    facts = {"node": finding.node, "source": finding.source}
+    turn = f", occurrence {evidence['occurrence']}" if evidence.get("occurrence") else ""
+    facts = {"node": finding.node + turn, "source": finding.source}
     if finding.severity != "note":
         facts |= {"weight": evidence.get("weight"), "spread": _spread(evidence.get("spread"))}
         facts |= {"try": evidence.get("advice"), "rerun": evidence.get("to_settle")}

@@ -88,7 +88,7 @@ def _say_trouble(run: "RunStatus", store: str) -> None:
 
 
 def retry(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Only this run.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Only this run.")] = None,
     broker: Broker = None,
     store: Store = None,
     as_json: Json = False,

@@ -28,8 +28,8 @@ MAX_DEPTH = 24
 _NEVER_DUMPS = {"node_modules", "site-packages", "dist-packages"}
 _LOOKED_FOR = (
     "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv), "
-    "no msprobe dump (stepN/rankN/dump.json), no .npy, .npz or .safetensors file, "
-    "and no compiler stages from save_graphs"
+    "no recording (rank_N/recording.json), no msprobe dump (stepN/rankN/dump.json), "
+    "no .npy, .npz or .safetensors file, and no compiler stages from save_graphs"
 )
 
 

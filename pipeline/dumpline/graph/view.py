@@ -60,7 +60,7 @@ class GraphView:
         source: str | None = None,
         scope: str | None = None,
         offset: int = 0,
-        limit: int | None = 100,
+        limit: int | None = None,
     ) -> Page[Entry]:
         """The nodes that meet all the criteria given, in the files' order.
 
@@ -75,18 +75,18 @@ class GraphView:
             runs.append((index.searcher.select(criteria, within), index.entry))
         return page_of(runs, offset, limit)
 
-    def neighbours(self, name: str, depth: int = 1, *, offset: int = 0, limit: int | None = 1_000) -> Page[Entry]:
+    def neighbours(self, name: str, depth: int = 1, *, offset: int = 0, limit: int | None = None) -> Page[Entry]:
         """The ancestors and the descendants within `depth` edges, nearest first."""
         return self._walk(name, depth, (-1, 1), offset, limit)
 
     def ancestors(
-        self, name: str, depth: int | None = None, *, offset: int = 0, limit: int | None = 1_000
+        self, name: str, depth: int | None = None, *, offset: int = 0, limit: int | None = None
     ) -> Page[Entry]:
         """Everything that feeds a node, nearest first."""
         return self._walk(name, depth, (-1,), offset, limit)
 
     def descendants(
-        self, name: str, depth: int | None = None, *, offset: int = 0, limit: int | None = 1_000
+        self, name: str, depth: int | None = None, *, offset: int = 0, limit: int | None = None
     ) -> Page[Entry]:
         """Everything that a node feeds, nearest first."""
         return self._walk(name, depth, (1,), offset, limit)

@@ -13,7 +13,7 @@ from dumpline.graph.diff import Diff, diff
 from dumpline.graph.pairing import subgraph_stem
 from dumpline.graph.search import Criteria, Searcher
 from dumpline.graph.view import GraphView
-from dumpline.model.names import choose
+from dumpline.model.names import choose, listed
 from dumpline.model.verdict import Problem
 from dumpline.query.opened import Opened, open_graph
 from dumpline.query.parallel import in_parallel_if_remote
@@ -24,7 +24,6 @@ from dumpline.results.snapshot import Snapshot
 T = TypeVar("T")
 
 _KERNEL_GRAPH = re.compile(r"kernel_graph_?\d+")
-_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,8 +133,7 @@ class Passes:
         files = {posixpath.basename(path): name for name, each in self._saved.items() for path in each.files.values()}
         found = [files[base]] if (base := posixpath.basename(wanted)) in files else self._choose(wanted)
         if len(found) > 1:
-            listed = "\n  ".join([*found[:_SHOWN], *["..."] * (len(found) > _SHOWN)])
-            raise NodeNotFound(f"{wanted!r} matches {len(found):,} stages. Give more of the name:\n  {listed}")
+            raise NodeNotFound(listed(f"{wanted!r} matches {len(found):,} stages. Give more of the name:", found))
         if found[0] not in self._hashes:
             raise NodeNotFound(f"The stage {found[0]!r} has no .ir or .pb file that has been parsed.")
         return found[0]

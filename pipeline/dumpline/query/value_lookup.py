@@ -1,5 +1,6 @@
 """From a tensor's name to its row and its file."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -24,10 +25,22 @@ _TENSOR = re.compile(r"(.*?)(?::(input|output))?(?::(\d{1,9}))?", re.DOTALL | re
 
 
 def value_of(snapshot: Snapshot, tensor: str | Value, step: int, rank: int | None, occurrence: int | None) -> Value:
-    """Without a rank, that of a Value, else the lowest that has the node."""
+    """Without a rank, that of a Value, else the lowest that has the node or, for want of values there, a finding's."""
     if isinstance(tensor, Value):
         rank = tensor.rank if rank is None else rank
         occurrence = tensor.occurrence if occurrence is None else occurrence
+    try:
+        return _lookup(snapshot, tensor, step, rank, occurrence)
+    except ValuesUnavailable:
+        # A recorder keeps values only on the rank that went wrong.
+        for finding in snapshot.manifest.findings:
+            if rank is None and finding.step == step:
+                with contextlib.suppress(NodeNotFound, ValuesUnavailable):
+                    return _lookup(snapshot, tensor, step, finding.rank, occurrence)
+        raise
+
+
+def _lookup(snapshot: Snapshot, tensor: str | Value, step: int, rank: int | None, occurrence: int | None) -> Value:
     missed: list[NodeNotFound] = []
     for entry in _distinct(_entries(snapshot, step, rank)):
         table = read_rows(snapshot.blobs, snapshot.keys, entry, [*_COLUMNS, *_NON_FINITE])
@@ -80,8 +93,8 @@ def _counterpart(table: pa.Table, value: Value) -> tuple[str, str, int]:
 
 
 def _chosen(rows: list[dict[str, Any]], side: str | None, slot: int | None, occurrence: int | None) -> dict[str, Any]:
-    """Of those that fit, an output before an input, and then the lowest slot and occurrence."""
-    ordered = sorted(rows, key=lambda row: (row["side"] != "output", row["slot"], row["occurrence"]))
+    """Of those that fit, an output before an input, then the lowest slot, and the first occurrence with values."""
+    ordered = sorted(rows, key=lambda row: (row["side"] != "output", row["slot"], not _is_kept(row), row["occurrence"]))
     side = side or ordered[0]["side"]
     for row in ordered:
         if row["side"] == side and slot in (None, row["slot"]) and occurrence in (None, row["occurrence"]):
@@ -94,8 +107,11 @@ def _chosen(rows: list[dict[str, Any]], side: str | None, slot: int | None, occu
 
 def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row: dict[str, Any]) -> Value:
     node, path, dtype, shape = row["node"], row["path"], row["dtype"], tuple(row["shape"] or ())
-    if row["histogram_bins"] is None or path is None:  # only a tensor that the kernel has measured has a histogram
-        raise ValuesUnavailable(f"The dump holds only the statistics of {node}. To see its values, dump whole tensors.")
+    if not _is_kept(row):
+        raise ValuesUnavailable(
+            f"At rank {entry.rank}, step {entry.step}, the dump holds only the statistics of {node}. "
+            "To see its values, dump whole tensors, as the sync preset of a dump config does."
+        )
     part = _part_of(entry, row["order"])
     descriptor = documents.read(snapshot.blobs, snapshot.keys.descriptor(part.digest, part.stamp), Descriptor)
     repeat = sum(each["path"] == path and each["order"] < row["order"] for each in rows)
@@ -104,6 +120,11 @@ def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row:
     )
     place = (snapshot.manifest.name, entry.rank, entry.step, node, row["side"], row["slot"], row["occurrence"])
     return Value(*place, dtype, shape, path, row["key"], sum(row[name] for name in _NON_FINITE), raw)
+
+
+def _is_kept(row: dict[str, Any]) -> bool:
+    """Only a tensor that the kernel has measured has a histogram."""
+    return row["histogram_bins"] is not None and row["path"] is not None
 
 
 def _part_of(entry: RankStep, order: int) -> Part:

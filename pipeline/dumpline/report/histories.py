@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import pyarrow.compute as pc
@@ -30,14 +31,15 @@ def key_histories(snapshot: Snapshot, verdict: Verdict) -> list[History]:
         if node not in histories and len(histories) < MAX_HISTORIES:
             with contextlib.suppress(NodeNotFound, BadArgument):  # a finding can name what was not dumped
                 rows = history_of(snapshot, node, None, rollup=True, points=POINTS).to_pylist()
-                tensors = [
-                    (row["side"] != "output", row["slot"] != slot, row["slot"], row["occurrence"]) for row in rows
-                ]
-                chosen = min(tensors)
-                histories[node] = History(
-                    title, node, [row for row, at in zip(rows, tensors, strict=True) if at == chosen]
-                )
+                histories[node] = History(title, node, _one_series(rows, slot))
     return list(histories.values())
+
+
+def _one_series(rows: list[dict[str, Any]], slot: int) -> list[dict[str, Any]]:
+    """That output, at the micro-batch or turn in which it is first not finite."""
+    tensor = itemgetter("side", "slot", "occurrence")
+    chosen = min(rows, key=lambda r: (r["side"] != "output", r["slot"] != slot, r["slot"], not r["non_finite_ranks"]))
+    return [row for row in rows if tensor(row) == tensor(chosen)]
 
 
 def _wanted(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, str, int]]:

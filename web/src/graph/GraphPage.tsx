@@ -21,7 +21,7 @@ export function GraphPage(props: PageProps) {
   const { rank, step } = momentOf(props);
   const [name, scope, stage, graph] = ["node", "scope", "stage", "graph"].map((each) => address.text(each));
   const moment = { run: run.run, rank, step, stage };
-  const node = useAnswer("runs/{run}/node", name ? { ...moment, name, limit: 50 } : null);
+  const node = useAnswer("runs/{run}/node", name ? { ...moment, node: name, limit: 50 } : null);
   const definition = node.data?.definition;
 
   // A link that names only a node opens the scope around it, once the node is known.
@@ -42,7 +42,7 @@ export function GraphPage(props: PageProps) {
     return address.with({ ...place, node: found.graphs.length > 1 ? `${box.graph}/${box.name}` : box.name });
   };
   const fault = verdict.findings.find((each) => each.severity === "fault" && each.rank === rank && each.step === step);
-  const cause = useAnswer("runs/{run}/node", fault && open ? { ...moment, name: fault.node, limit: 1 } : null).data;
+  const cause = useAnswer("runs/{run}/node", fault && open ? { ...moment, node: fault.node, limit: 1 } : null).data;
   return (
     <div class="graph">
       <div class="tools">

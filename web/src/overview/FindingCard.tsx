@@ -14,7 +14,7 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
   const evidence = evidenceOf(finding);
   const [headline, ...more] = finding.summary.split(". ");
   const { side, occurrence, watchpoint, growth } = evidence;
-  const found = useAnswer("runs/{run}/node", { run, name: evidence.operator ?? node, rank, step }).data;
+  const found = useAnswer("runs/{run}/node", { run, node: evidence.operator ?? node, rank, step }).data;
   const history = (name: string) => (
     <a key={name} href={tensorLink(run, { node: name, rank, step })}>
       <Breakable text={name} />
@@ -53,6 +53,7 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
       <Facts
         facts={[
           ["Node", <Breakable key="node" text={node} />],
+          ["Occurrence", occurrence ? String(occurrence) : null],
           ["Source", source && <Source source={source} stack={found?.definition?.stack} />],
           ["What to try", evidence.advice],
           ["Certainty", evidence.certain === false && "This is where it first shows. The cause may lie before it."],

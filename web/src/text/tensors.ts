@@ -29,5 +29,5 @@ export function nonFiniteOf(tensor: Described): string {
 }
 
 export function slotOf({ side, slot, occurrence }: Described): string {
-  return `${side ?? "output"} ${slot ?? 0}${occurrence ? `, turn ${occurrence}` : ""}`;
+  return `${side ?? "output"} ${slot ?? 0}${occurrence ? `, occurrence ${occurrence}` : ""}`;
 }

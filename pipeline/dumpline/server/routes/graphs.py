@@ -180,7 +180,7 @@ class SearchQuery(InGraph):
 
 
 class NodeQuery(InGraph):
-    name: Name
+    node: Name
     """The full name, or any part that fits no other. GRAPH/ in front chooses among graphs."""
     step: Step | None = None
     """By default that of a finding on the node, else the first with its tensors."""
@@ -205,7 +205,7 @@ def search(backend: Served, run: RunName, query: Annotated[SearchQuery, Query()]
 @router.answers("/runs/{run}/node", Node)
 def node(backend: Served, run: RunName, query: Annotated[NodeQuery, Query()]) -> Node:
     """A node with its statistics, and those of its inputs and consumers, at one rank and step."""
-    wanted = query.name, query.rank, query.step, query.stage, query.window
+    wanted = query.node, query.rank, query.step, query.stage, query.window
     report = backend.read(run, lambda snapshot: node_report(snapshot, *wanted))
     feeding, fed = (report.node.inputs, report.node.consumers) if report.node else ((), ())
     inputs = [
