@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dumpline.errors import BadArgument, NodeNotFound
 from dumpline.model.names import choose, choose_one
@@ -55,7 +54,7 @@ def _rollup(snapshot: Snapshot, lanes: Lanes, wanted: list[str], scope: bool) ->
     keys = _keys((lanes if stored.loose else stored).names(), wanted, scope)
 
     def tables() -> Iterator[pa.Table]:
-        yield from (each.filter(pc.is_in(each["key"], keys)) for each in stored.tiled(keys))
+        yield from stored.tiled(keys)
         if stored.loose:
             yield rollups.rollup_of(lanes.rows(keys, pa.array([cell.step for cell in stored.loose])))
 

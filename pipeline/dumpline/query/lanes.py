@@ -1,7 +1,8 @@
 """Reading lanes by name: from their tiles, and from the objects of the cells that no tile serves."""
 
-from collections.abc import Collection, Iterator
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial, reduce
+from operator import and_
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from dumpline.query.parallel import in_parallel
 from dumpline.results import tiles
 from dumpline.results.cells import Cell, loose_cells
 from dumpline.results.checks import ALL_RANKS
-from dumpline.results.parquet import from_parquet
+from dumpline.results.parquet import from_parquet, rows_from_parquet
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.tiling import BLOCK_RANKS, Kind, Tile, block_of
 
@@ -35,9 +36,9 @@ class Stored(NamedTuple):
     def summary(self) -> pa.Table:
         return tiles.current(self._read(tiles.SUMMARY_OBJECT), self.tile)
 
-    def leaf(self, number: int, digest: str) -> pa.Table:
+    def leaf(self, number: int, digest: str, decode: Callable[[bytes, str], pa.Table] = from_parquet) -> pa.Table:
         key = self.folder + tiles.leaf_name(number)
-        return tiles.current(tiles.decode_leaf(self.snapshot.blobs.get(key), key, digest), self.tile)
+        return tiles.current(decode(tiles.checked_leaf(self.snapshot.blobs.get(key), key, digest), key), self.tile)
 
     def _read(self, name: str) -> pa.Table:
         blobs, key = self.snapshot.blobs, self.folder + name
@@ -84,26 +85,26 @@ class Lanes:
 
     def rows(self, keys: pa.Array, steps: pa.Array | None = None) -> Iterator[pa.Table]:
         """Those with one of the keys and, if given, one of the steps. In no order."""
-        loose = self.loose
-        wanted = pc.field("key").isin(keys)
-        if self._rank is not None:
-            wanted &= pc.field("rank") == self._rank
-        if steps is not None:
-            wanted &= pc.field("step").isin(steps)
-            loose = [each for each in loose if each.step in set(steps.to_pylist())]
-        for table in self.tiled(keys, steps):
-            yield table.filter(wanted)
-        yield from in_parallel(lambda cell: read_cell(self._snapshot, self._kind, cell).filter(wanted), loose)
+        yield from self.tiled(keys, steps)
+        numbers = None if steps is None else set(steps.to_pylist())
+        if loose := [each for each in self.loose if numbers is None or each.step in numbers]:
+            wanted = reduce(and_, (pc.field(name).isin(each) for name, each in self._allowed(keys, steps).items()))
+            yield from in_parallel(lambda cell: read_cell(self._snapshot, self._kind, cell).filter(wanted), loose)
 
     def tiled(self, keys: pa.Array, steps: pa.Array | None = None) -> Iterator[pa.Table]:
-        """The leaves that hold those keys, and others too."""
+        """Those of `rows` that tiles serve."""
         leaves: list[tuple[Stored, int, str]] = []
         for stored, names in zip(self.stored, self._names, strict=True):
             if steps is None or any(map(stored.tile.covers, steps.to_pylist())):
                 names = names.filter(pc.is_in(names["key"], keys))
                 places = zip(names["leaf"].to_pylist(), names["digest"].to_pylist(), strict=True)
                 leaves += [(stored, *each) for each in dict.fromkeys(places)]
-        return in_parallel(lambda each: each[0].leaf(*each[1:]), leaves)
+        decode = partial(rows_from_parquet, allowed=self._allowed(keys, steps))
+        return in_parallel(lambda each: each[0].leaf(*each[1:], decode), leaves)
+
+    def _allowed(self, keys: pa.Array, steps: pa.Array | None) -> dict[str, pa.Array]:
+        ranks = None if self._rank is None else pa.array([self._rank])
+        return {name: each for name, each in (("key", keys), ("rank", ranks), ("step", steps)) if each is not None}
 
     @cached_property
     def _names(self) -> list[pa.Table]:

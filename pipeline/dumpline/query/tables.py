@@ -15,7 +15,6 @@ from dumpline.query.lanes import Lanes, Stored
 from dumpline.query.narrowing import Request
 from dumpline.query.objects import read_rows
 from dumpline.query.rows import COLUMNS, joined, public, sources_of
-from dumpline.results import tiles
 from dumpline.results.cells import Cell, cells_at
 from dumpline.results.checks import ALL_RANKS
 from dumpline.results.graphs import decode_graph
@@ -94,9 +93,7 @@ def _tensors(snapshot: Snapshot, request: Request, tiled: bool) -> Iterator[Piec
         return public(table, columns)
 
     def leaf(tile: Stored, number: int, digest: str) -> pa.Table:
-        key = tile.folder + tiles.leaf_name(number)
-        table = from_parquet(tiles.checked_leaf(snapshot.blobs.get(key), key, digest), key, stored)
-        return public(tiles.current(table, tile.tile), columns)
+        return public(tile.leaf(number, digest, partial(from_parquet, columns=stored)), columns)
 
     possible = cache(partial(request.possible, "node"))
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from dumpline.errors import StoreError
 from dumpline.model.codec import digest
-from dumpline.results.parquet import from_parquet, to_parquet
+from dumpline.results.parquet import to_parquet
 from dumpline.results.segments import COUNTS, FLAGS, SCHEMA, VALUES
 from dumpline.results.tiling import BLOCK_RANKS, Kind, Tile
 
@@ -38,6 +38,8 @@ NAMES = pa.schema(
     ]
 )
 """`step` is the first that has the name, and `ranks` has a bit for each of the block's that does."""
+LEAF_GROUP_ROWS = 2_048
+"""A history decodes only the row groups that it needs. This many cost 2% more bytes than one group for a whole leaf."""
 _VARYING = ("fingerprint", "path", "histogram_counts")
 
 
@@ -45,19 +47,16 @@ def leaf_name(number: int) -> str:
     return f"{number}.parquet"
 
 
-def encode_table(table: pa.Table) -> bytes:
+def encode_table(table: pa.Table, group_rows: int | None = None) -> bytes:
     floats = [each.name for each in table.schema if pa.types.is_floating(each.type)]
-    return to_parquet(table, repeating=[name for name in table.column_names if name not in (*floats, *_VARYING)])
+    repeating = [name for name in table.column_names if name not in (*floats, *_VARYING)]
+    return to_parquet(table, repeating=repeating, group_rows=group_rows)
 
 
 def checked_leaf(data: bytes, key: str, expected: str) -> bytes:
     if digest(data) != expected:
         raise StoreError(f"{key} in the store is damaged: it is not what was written.")
     return data
-
-
-def decode_leaf(data: bytes, key: str, expected: str) -> pa.Table:
-    return from_parquet(checked_leaf(data, key, expected), key)
 
 
 def names_of(table: pa.Table, leaf: int = 0, leaf_digest: str = "") -> pa.Table:

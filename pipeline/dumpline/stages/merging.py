@@ -49,7 +49,7 @@ def build_tile(snapshot: Snapshot, lane: Lane, plan: Tile) -> Built:
     for low, high in itertools.pairwise(bounds):
         pieces = [piece for source in sources for piece in source.between(low, high)]
         if leaf := _in_order(pieces, lane.kind):
-            data = tiles.encode_table(leaf)
+            data = tiles.encode_table(leaf, tiles.LEAF_GROUP_ROWS)
             snapshot.blobs.put(folder + tiles.leaf_name(len(names) - 1), data)
             names.append(tiles.names_of(leaf, len(names) - 1, digest(data)))
     index = pa.concat_tables(names).combine_chunks()
