@@ -60,7 +60,8 @@ def _change_ratio(dtype: DTypeLike) -> float:
 
 def _kernel_change(current: NDArray[Any], previous: NDArray[Any]) -> list[Any]:
     found = change_of_arrays(current, previous, [TOLERANCE])
-    return [found.update_ratio(1e-9), *found.outside_counts, found.max_abs_diff, found.max_rel_diff, found.cosine]
+    ratio = (found.abs_mean_diff or 0) / ((found.previous_abs_mean or 0) + 1e-9)
+    return [ratio, *found.outside_counts, found.max_abs_diff, found.max_rel_diff, found.cosine]
 
 
 def _numpy_change(current: NDArray[Any], previous: NDArray[Any]) -> list[Any]:

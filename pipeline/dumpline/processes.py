@@ -2,12 +2,33 @@
 
 import gc
 import os
+import subprocess
 import sys
+
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""NumPy would start a thread for each core, which nothing here uses."""
+
+
+def start_module(module: str, output: int) -> "subprocess.Popen[bytes]":
+    """A child that reads its orders from standard input, since any user of the machine can read its arguments.
+
+    It has a session of its own, so a signal to the caller's process group passes it by. Not multiprocessing, whose
+    children import the caller's script again.
+    """
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | _ONE_THREAD,
+        start_new_session=True,
+    )
 
 
 def take_process() -> None:
-    """Settings for the whole process, to be made before NumPy and Arrow load."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread per core, which nothing here uses
+    """Settings for the whole process."""
+    os.environ.update(_ONE_THREAD)
     gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
     sys.meta_path.insert(0, _WithoutPandas())
 

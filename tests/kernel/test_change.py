@@ -33,7 +33,7 @@ def test_every_figure_is_that_of_the_numpy_expression(dtype, size):
     found = change_of_arrays(current, previous, TOLERANCES)
     assert found[:6] == (size, size, 0, 0, 0, np.count_nonzero(x != p))
     assert found.outside_counts == tuple(np.count_nonzero(~np.isclose(x, p, *bounds)) for bounds in TOLERANCES)
-    assert found.update_ratio(0.25) == pytest.approx(abs(x - p).mean() / (abs(p).mean() + 0.25), rel=1e-12)
+    assert (found.abs_mean_diff, found.previous_abs_mean) == pytest.approx((abs(x - p).mean(), abs(p).mean()), 1e-12)
     assert found.max_abs_diff == pytest.approx(abs(x - p).max(), rel=1e-15)
     assert found.max_rel_diff == pytest.approx((abs(x - p)[p != 0] / abs(p[p != 0])).max(), rel=1e-15)
     assert found.rms == pytest.approx(np.linalg.norm(x) / math.sqrt(size), rel=1e-10)
@@ -85,14 +85,11 @@ def test_non_finite_pairs_are_counted_and_left_out():
 def test_without_a_finite_pair_there_are_no_figures(size):
     found = change_of_arrays(np.full(size, math.nan), np.ones(size), [Tolerance(0, 0)])
     assert found == (size, 0, size, 0, 0, size, *[None] * 7, (0,))
-    assert found.update_ratio(1e-9) is None
 
 
 def test_a_change_from_zeros_has_no_direction_or_relative_size():
     found = change_of_arrays(np.ones(3), np.zeros(3))
     assert (found.cosine, found.max_rel_diff) == (None, None)
-    assert (found.update_ratio(0.5), found.update_ratio(0)) == (2, math.inf)
-    assert change_of_arrays(np.zeros(3), np.zeros(3)).update_ratio(0) is None
 
 
 def test_a_difference_equal_to_the_tolerance_is_within_it():
@@ -104,7 +101,7 @@ def test_a_difference_equal_to_the_tolerance_is_within_it():
 def test_values_whose_squares_leave_float64_are_still_measured(scale):
     current, previous = (np.tile(np.array(values) * scale, change.SPAN) for values in ([3.0, 4.0], [4.0, 3.0]))
     found = change_of_arrays(current, previous)
-    assert (found.cosine, found.update_ratio(0)) == pytest.approx((24 / 25, 1 / 3.5), rel=1e-12)
+    assert (found.cosine, found.abs_mean_diff / found.previous_abs_mean) == pytest.approx((24 / 25, 1 / 3.5), rel=1e-12)
 
 
 @examples(8)

@@ -8,6 +8,7 @@ from celery import Celery, signals
 
 from dumpline.config.settings import load_settings
 from dumpline.errors import DumplineError
+from dumpline.processes import take_process
 from dumpline.submit.broker import TASK
 from dumpline_workers import logs
 from dumpline_workers.options import celery_options
@@ -19,6 +20,7 @@ from dumpline_workers.task import WakeUp, work
 for name in ("CELERY_BROKER_URL", "CELERY_BROKER_READ_URL", "CELERY_BROKER_WRITE_URL", "CELERY_RESULT_BACKEND"):
     os.environ.pop(name, None)
 
+take_process()
 logs.install()
 try:
     settings = load_settings()

@@ -1,6 +1,5 @@
 """A child process of the local pool. It ends when its parent does, however that happens."""
 
-import gc
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ import time
 from dumpline.blobs.urls import open_blobs
 from dumpline.engine.runner import Runner
 from dumpline.ledger.sqlite import SqliteLedger
+from dumpline.processes import take_process
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 
@@ -18,7 +18,7 @@ MAX_IDLE_SECONDS = 0.05
 
 
 def main() -> None:
-    gc.set_threshold(100_000)
+    take_process()
     url, path = json.loads(sys.stdin.readline())
     threading.Thread(target=_follow_parent, args=(os.path.dirname(path),), daemon=True).start()
     runner, idle = Runner(Context(Store(open_blobs(url))), SqliteLedger(path), str(os.getpid())), 0.0

@@ -8,7 +8,6 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -20,6 +19,7 @@ from dumpline.errors import Unavailable
 from dumpline.ledger.contract import Progress, require_diagnosis
 from dumpline.ledger.sqlite import SqliteLedger
 from dumpline.model.jobs import Job
+from dumpline.processes import start_module
 from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 
@@ -113,20 +113,11 @@ class LocalPool:
     def _grow(self, wanted: int) -> None:
         while len(self._children) < min(wanted, self._room - self._thread_count) and self._starts_left:
             self._starts_left -= 1
-            # Not multiprocessing, whose children import the caller's script again.
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dumpline.engine.child"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
+            child = start_module("dumpline.engine.child", subprocess.DEVNULL)
             self._children.append(child)
             assert child.stdin
             with contextlib.suppress(BrokenPipeError):
-                child.stdin.write(json.dumps([self._url, self._path]).encode() + b"\n")  # arguments are public
+                child.stdin.write(json.dumps([self._url, self._path]).encode() + b"\n")
 
     def _reap(self) -> None:
         for child in [each for each in self._children if each.poll() is not None]:

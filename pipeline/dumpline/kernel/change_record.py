@@ -38,11 +38,3 @@ class Change(NamedTuple):
     """None if either tensor is all zeros."""
     outside_counts: tuple[int, ...]
     """For each tolerance, in the order given, the finite pairs that are not within it."""
-
-    def update_ratio(self, epsilon: float) -> float | None:
-        """mean(abs(x - p)) / (mean(abs(p)) + epsilon). None if there is no finite pair, or if that is 0 / 0."""
-        if self.abs_mean_diff is None or self.previous_abs_mean is None:
-            return None
-        if scale := self.previous_abs_mean + epsilon:
-            return self.abs_mean_diff / scale
-        return float("inf") if self.abs_mean_diff else None
