@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import dumpline
 from dumpline.cli.main import application
 from tests.releases.surface import RECORD
-from tests.shell import EXAMPLE, ROOT
+from tests.shell import CULPRIT, EXAMPLE, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SURFACE = RECORD.read_text()
@@ -108,3 +108,20 @@ def test_commands_run(name, runs):
         done = CliRunner().invoke(application(), shlex.split(example))
         assert done.exit_code in ((0, 1, 3) if re.match("analyze|compare|check", example) else (0,)), done.output
         assert done.output
+
+
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize(
+    "name", ["commands", "comparing", "housekeeping", "mindspore", "queries", "sql", "values", "watchpoints"]
+)
+def test_python_runs(name):
+    """With the names that a reader is left to fill in."""
+    given = {"path": "dumps/job-17", "name": "job-17", "node": CULPRIT, "tensor": CULPRIT, "query": "FROM tensors"}
+    for other in ("before", "after") * (name == "comparing"):
+        dumpline.analyze(f"dumps/{other}", concurrency=1)
+    dumpline.DumpConfig.preset().save("dump.json")
+    names = given | {"dumpline": dumpline, "run": dumpline.analyze(given["path"], concurrency=1)}
+    examples = [each for each in blocks(ROOT / f"docs/{name}.md", "python") if "umper" not in each]
+    assert examples
+    for example in examples:
+        exec(example, names)
