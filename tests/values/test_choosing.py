@@ -29,10 +29,7 @@ def test_the_rank_of_a_finding_stands_in_for_one_that_kept_no_values(run):
 
 
 def test_the_first_occurrence_with_values_is_chosen():
-    rows = [
-        {"side": "output", "slot": 0, "occurrence": at, "path": "a", "histogram_bins": bins}
-        for at, bins in enumerate([None, [1], [1]])
-    ]
+    rows = [{"side": "output", "slot": 0, "occurrence": at, "kept": at > 0} for at in range(3)]
     assert [_chosen(rows, None, None, wanted)["occurrence"] for wanted in (None, 0, 2)] == [1, 0, 2]
 
 

@@ -17,6 +17,7 @@ from dumpline.query.values import Value
 from dumpline.results import documents
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.records import Part, RankStep
+from dumpline.results.segments import has_values
 from dumpline.results.snapshot import Snapshot
 
 _NON_FINITE = ("nan_count", "pos_inf_count", "neg_inf_count")
@@ -49,7 +50,8 @@ def _lookup(snapshot: Snapshot, tensor: str | Value, step: int, rank: int | None
         except NodeNotFound as error:
             missed.append(NodeNotFound(f"At rank {entry.rank}, step {step}: {error}"))
             continue
-        rows = table.filter(pc.equal(table["node"], node)).to_pylist()
+        own = table.filter(pc.equal(table["node"], node))
+        rows = own.append_column("kept", [has_values(own)]).to_pylist()
         return _value(snapshot, entry, rows, _chosen(rows, side, slot, occurrence))
     raise missed[0]
 
@@ -94,7 +96,7 @@ def _counterpart(table: pa.Table, value: Value) -> tuple[str, str, int]:
 
 def _chosen(rows: list[dict[str, Any]], side: str | None, slot: int | None, occurrence: int | None) -> dict[str, Any]:
     """Of those that fit, an output before an input, then the lowest slot, and the first occurrence with values."""
-    ordered = sorted(rows, key=lambda row: (row["side"] != "output", row["slot"], not _is_kept(row), row["occurrence"]))
+    ordered = sorted(rows, key=lambda row: (row["side"] != "output", row["slot"], not row["kept"], row["occurrence"]))
     side = side or ordered[0]["side"]
     for row in ordered:
         if row["side"] == side and slot in (None, row["slot"]) and occurrence in (None, row["occurrence"]):
@@ -107,7 +109,7 @@ def _chosen(rows: list[dict[str, Any]], side: str | None, slot: int | None, occu
 
 def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row: dict[str, Any]) -> Value:
     node, path, dtype, shape = row["node"], row["path"], row["dtype"], tuple(row["shape"] or ())
-    if not _is_kept(row):
+    if not row["kept"]:
         raise ValuesUnavailable(
             f"At rank {entry.rank}, step {entry.step}, the dump holds only the statistics of {node}. "
             "To see its values, dump whole tensors, as the sync preset of a dump config does."
@@ -120,11 +122,6 @@ def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row:
     )
     place = (snapshot.manifest.name, entry.rank, entry.step, node, row["side"], row["slot"], row["occurrence"])
     return Value(*place, dtype, shape, path, row["key"], sum(row[name] for name in _NON_FINITE), raw)
-
-
-def _is_kept(row: dict[str, Any]) -> bool:
-    """Only a tensor that the kernel has measured has a histogram."""
-    return row["histogram_bins"] is not None and row["path"] is not None
 
 
 def _part_of(entry: RankStep, order: int) -> Part:
