@@ -3,6 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTO := pipeline/dumpline/formats/mindspore
 BUILD_FILES := pyproject.toml setup.py $(wildcard pipeline/dumpline/kernel/native/*)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Most modules of a framework or a tool are never loaded, so none is compiled ahead.
+INSTALL_TOOLS := $(INSTALL) --no-compile
+FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
 
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html
@@ -23,7 +27,7 @@ test: $(VENV)/installed-dev
 
 test-frameworks: $(VENV)/installed-dev
 	scripts/install-servers
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
+	$(INSTALL_TOOLS) $(FRAMEWORKS)
 	$(BIN)/pytest -n 2 --dist loadfile tests/frameworks $(ARGS)
 
 lint: $(VENV)/installed-dev web/node_modules/installed
@@ -38,7 +42,7 @@ web: $(INTERFACE)
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 transformers
+	$(INSTALL_TOOLS) $(FRAMEWORKS) transformers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 proto: $(VENV)/installed-dev
@@ -55,9 +59,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: $(BUILD_FILES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/installed-dev: $(BUILD_FILES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(INSTALL_TOOLS) --editable '.[dev]'
 	touch $@ $(VENV)/installed
