@@ -68,6 +68,18 @@ def test_the_fault_is_named_before_the_job_ends(cluster, job):
     assert attempts(cluster, "done") == 4
 
 
+def test_a_short_job_s_fault_is_told_and_not_taken_for_the_next_job_s(cluster, job):
+    cluster.start_worker()
+    rank = Rank(job).settings()
+    rank.train(range(2))
+    rank.launch(2).operator("Default/Abs-op0", [floats(2, 1)], floats(np.nan, 1))
+    rank.tensor("weight", floats(np.nan, 2))
+    first, second = (cluster.dumpline("watch", job, "--run", RUN, "--idle", 0.01).stderr for _ in range(2))
+    assert "Fault at rank 0, step 2" in first
+    assert "already has a fault from earlier, at rank 0, step 2" in second
+    assert "Fault at" not in second
+
+
 def test_a_killed_watcher_resumes_without_repeating_work(cluster, job):
     cluster.start_worker()
     rank = Rank(job).settings()

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.25
 CHECK_SECONDS = 1.0
+VERDICT_SECONDS = 5.0
+"""How long it waits at the end for workers to find a fault in the last steps."""
 REST = 3
 """Between scans it sleeps at least this many times the processor time of the last, to leave the job its cores."""
 
@@ -84,7 +86,7 @@ class _Link:
         wanted: list[Watched],
     ) -> None:
         self._stack, self._run, self._store, self._broker = stack, run, store, broker
-        self._began, self.stale_finish, self._wanted = time.time_ns(), 0, wanted
+        self.began, self.stale_finish, self._wanted = time.time_ns(), 0, wanted
         self.source = open_source(path)
         self.path = self.source.resolve(path)
 
@@ -101,7 +103,7 @@ class _Link:
         """A finish from before the watch began says nothing of this job, and is taken back."""
         blobs, entry = self.store.blobs, self.store.join(self._run, self.path, shared=True)
         catalog = latest(blobs, Keys(entry.id), lambda revision: revision.catalog)
-        self.stale_finish = catalog.finished if catalog.finished < self._began else catalog.reopened
+        self.stale_finish = catalog.finished if catalog.finished < self.began else catalog.reopened
         if self.stale_finish > catalog.reopened:
             log.warning("The run %s had been finished. It is open again, and keeps the steps that it has", entry.name)
             inbox.post(blobs, Keys(entry.id), Announcement(catalog.finished, reopens=True))
@@ -122,6 +124,7 @@ class _Watcher:
         self._gate = Gate(self._memo)
         self._producer: Producer | None = None
         self._ended, self._uploading, self._checked = False, bool(upload), -CHECK_SECONDS
+        self._told_earlier = self._told_fault = False
         self.sent = Sent()
 
     def follow(self, idle: float | None) -> None:
@@ -131,6 +134,7 @@ class _Watcher:
                 self._check()
                 if self._ended:
                     self._send_all()
+                    self._await_verdict()
                     return
                 self._send_whole()
                 self._notices.say("dump", "")
@@ -169,14 +173,34 @@ class _Watcher:
             self._uploading = link.engine.cannot_read(link.path)
 
         def read(snapshot: Snapshot) -> bool:
-            for fault in [each for each in snapshot.manifest.findings if each.severity == "fault"][:1]:
-                self._notices.say(
-                    "fault", f"Fault at rank {fault.rank}, step {fault.step}, {fault.node}: {fault.summary}"
-                )
+            self._tell_fault(snapshot)
             return snapshot.manifest.finished and snapshot.catalog.finished > link.stale_finish
 
         self._ended |= consistently(link.store.blobs, Keys(link.run.id), read)
         self._checked = time.monotonic()
+
+    def _tell_fault(self, snapshot: Snapshot) -> None:
+        """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
+        for fault in (each for each in snapshot.manifest.findings if each.severity == "fault"):
+            where = f"rank {fault.rank}, step {fault.step}, {fault.node}"
+            ranks = {fault.rank, *fault.evidence.get("other_ranks", ())}
+            if all(each.stamp >= self._link.began for each in snapshot.ranks_at(fault.step) if each.rank in ranks):
+                self._notices.say("fault", f"Fault at {where}: {fault.summary}")
+                self._told_fault = True
+                return
+            if not self._told_earlier:
+                log.warning("The run %s already has a fault from earlier, at %s", self._link.run.name, where)
+                self._told_earlier = True
+
+    def _await_verdict(self) -> None:
+        link, deadline = self._link, time.monotonic() + VERDICT_SECONDS
+        with contextlib.suppress(Unavailable):  # all has been sent
+            while not self._told_fault:
+                busy = not isinstance(link.engine, LocalPool) and link.engine.is_working_on(link.run.id)
+                consistently(link.store.blobs, Keys(link.run.id), self._tell_fault)
+                if not busy or time.monotonic() > deadline:
+                    return
+                time.sleep(POLL_SECONDS)
 
     def _send_whole(self, *, leaving: bool = False) -> None:
         link, self._memo.scanned = self._link, time.monotonic()

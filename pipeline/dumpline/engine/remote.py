@@ -33,6 +33,10 @@ class Workers:
     def waiting(self, run: str) -> int:
         return self._broker.ledger.progress().get(run, Progress()).waiting
 
+    def is_working_on(self, run: str) -> bool:
+        """Whether the run has open jobs, and a worker is there to do them."""
+        return bool(self._broker.ledger.progress().get(run, Progress()).open and self._broker.workers())
+
     def check(self) -> None:
         """Warns of what would keep jobs from being done."""
         workers, ours = self._broker.workers(), self._store.blobs.url
@@ -45,7 +49,8 @@ class Workers:
         workers = self._broker.workers()
         roots = [tuple(root.rstrip("/") + "/" for root in each.source_roots) for each in workers]
         covered = bool(workers) and all(f"{path}/".startswith(each) for each in roots)
-        reason = "it is outside a worker's source roots" if workers else "no worker is there to read it in place"
+        reason = "it is outside a worker's source roots" if any(roots) else "no worker has a source root"
+        reason = reason if workers else "no worker is there to read it in place"
         self._notices.say("upload", "" if covered else f"Uploading the dump, because {reason}", logging.INFO)
         return not covered
 
