@@ -11,6 +11,7 @@ import time
 from dumpline.api.watching import watch
 from dumpline.capture.shipping import DONE, NEWS, TROUBLE
 from dumpline.errors import DumplineError, DumpNotFound, Unavailable
+from dumpline.processes import take_process
 
 ORPHAN_SECONDS = 600.0
 """How long it goes on sending after the job has died."""
@@ -23,6 +24,7 @@ class _Relay(logging.Handler):
 
 
 def main() -> None:
+    take_process()
     orders, ended = json.loads(sys.stdin.readline()), threading.Event()
     os.nice(NICENESS)
     logging.getLogger("dumpline").addHandler(_Relay(logging.WARNING))

@@ -6,10 +6,11 @@ import json
 import logging
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from typing import IO
+
+from dumpline.processes import start_module
 
 CLOSE_SECONDS = 60.0
 NEWS, TROUBLE, DONE = "news", "trouble", "done"
@@ -46,17 +47,8 @@ class Shipper:
             return self
         self._started = True
         try:
-            # Its own session, so that it outlives a signal to the job's process group.
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "dumpline.api.shipper"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
-            self._tell(json.dumps(self._orders))  # not in the arguments, since a URL may hold a password
+            self._child = start_module("dumpline.api.shipper", subprocess.PIPE)
+            self._tell(json.dumps(self._orders))
             self._listener.start()
         except (OSError, RuntimeError) as error:
             self._warn(f"The shipping process could not start: {error}")
