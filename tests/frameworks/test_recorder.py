@@ -1,5 +1,6 @@
 """What the recorder records of real PyTorch training."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -213,27 +214,27 @@ class Language(nn.Module):
             context = self.frozen(self.words(tokens))
         x = self.layer(self.words(tokens) + context, src_mask=self.mask)
         halves = torch.empty_like(x)
-        halves[..., :8], halves[..., 8:] = self.memory(x)[0][..., :8], self.local(x.mT).mT[..., 8:]
+        with torch.autocast("cpu", enabled=False):  # on some processors, PyTorch's LSTM fails in bfloat16
+            remembered = self.memory(x.float())[0]
+        halves[..., :8], halves[..., 8:] = remembered[..., :8], self.local(x.mT).mT[..., 8:]
         return {"logits": self.head(halves)}
 
 
 def speak(path, dtype=None, **options):
     model, losses = seeded(Language), []
     optimizer = torch.optim.AdamW(model.parameters())
-    recorder = dumpline.Recorder(model, optimizer, path=path, **options).start() if path else None
-    for _ in range(3):
-        tokens = torch.randint(20, (4, 5))
-        optimizer.zero_grad()
-        with torch.autocast("cpu", dtype, enabled=bool(dtype)):
-            loss = nn.functional.cross_entropy(model(tokens)["logits"].flatten(0, 1), tokens.flatten())
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        with torch.inference_mode():
-            losses += [loss.item(), model.eval()(tokens)["logits"].sum().item()]
-        model.train().frozen.eval()
-    if recorder:
-        recorder.close()
+    with dumpline.Recorder(model, optimizer, path=path, **options) if path else contextlib.nullcontext():
+        for _ in range(3):
+            tokens = torch.randint(20, (4, 5))
+            optimizer.zero_grad()
+            with torch.autocast("cpu", dtype, enabled=bool(dtype)):
+                loss = nn.functional.cross_entropy(model(tokens)["logits"].flatten(0, 1), tokens.flatten())
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            with torch.inference_mode():
+                losses += [loss.item(), model.eval()(tokens)["logits"].sum().item()]
+            model.train().frozen.eval()
     return losses, [each.tolist() for each in model.state_dict().values()]
 
 
