@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dumpline import BadArgument, DumpConfig
+from dumpline.config.choice import Choice
 from dumpline.config.iterations import count_steps
 from dumpline.config.review import review
 from tests import shell
@@ -40,7 +41,7 @@ def test_a_config_of_2021_loads_unchanged(tmp_path, e2e):
     (tmp_path / "old.json").write_text(json.dumps(old))
     config = DumpConfig.load(tmp_path / "old.json")
     assert config.to_dict() == old
-    assert config.selects_step(41)
+    assert Choice(config).selects_step(41)
 
 
 def test_an_unknown_key_is_kept_with_a_warning(tmp_path, caplog):
@@ -84,7 +85,7 @@ def test_bad_arguments_say_what_is_known():
 def test_steps_are_the_union_of_inclusive_ranges(ranges):
     text = "|".join(str(low) if low == high else f"{low}-{high}" for low, high in ranges)
     config, wanted = DumpConfig.preset(iteration=text), {n for low, high in ranges for n in range(low, high + 1)}
-    assert set(filter(config.selects_step, range(40))) == wanted
+    assert set(filter(Choice(config).selects_step, range(40))) == wanted
     assert count_steps(text) == len(wanted)
 
 
@@ -110,7 +111,7 @@ def test_python_steps_are_written_as_text(steps, text):
 )
 def test_kernels_select_by_mindspores_rules(entry, selected):
     config = DumpConfig.preset(kernels=[entry])
-    assert set(filter(config.selects_node, [CONV, "moments.conv1.weight", "Default/ReLU-op0"])) == selected
+    assert set(filter(Choice(config).selects_node, [CONV, "moments.conv1.weight", "Default/ReLU-op0"])) == selected
 
 
 @pytest.mark.parametrize(("changes", "words"), REFUSED, ids=str)

@@ -17,7 +17,8 @@ from dumpline.capture.mindspore_marks import CONFIG_VARIABLE
 from dumpline.capture.mindspore_selection import Marks
 from dumpline.capture.mindspore_steps import BETWEEN_STEPS, StepCounter, callback_for
 from dumpline.capture.shipping import Shipper
-from dumpline.config.dump import HOST_DEVICES, DumpConfig, as_config
+from dumpline.config.choice import HOST_DEVICES, Choice
+from dumpline.config.dump import DumpConfig, as_config
 from dumpline.config.review import DIAGNOSTIC_PATH, review
 from dumpline.errors import BadArgument
 from dumpline.formats.mindspore.metadata import GRAPHS, SETTINGS
@@ -147,9 +148,9 @@ class Dumper:
         marks = Marks(mindspore) if mindspore else None
         default = DumpConfig.preset(dump_mode=2 if marks else 0, support_device=range(2 * HOST_DEVICES))
         config = (self._given or default).changed(path=self._path)
-        if config.marked_only and not marks and device != "Ascend":
+        if Choice(config).marked_only and not marks and device != "Ascend":
             raise BadArgument("The config has dump_mode 2, but nothing is marked. Call set_dump before starting.")
-        if marks and not config.marked_only:
+        if marks and not Choice(config).marked_only:
             log.warning("The marks of set_dump have no effect, since the config's dump_mode is not 2")
         elif marks and device != "Ascend":
             config = config.changed(dump_mode=1, kernels=marks.kernels())
@@ -217,7 +218,7 @@ class Dumper:
         path, graphs, ranks = self._path, self._graphs, self._ranks
         if self._grouped and (group := _group()):
             path, graphs = self._rank_folder(), graphs and f"{graphs}/rank_{group[0]}"
-            ranks = ranks or (group[1] if all(map(self._config.selects_rank, range(group[1]))) else None)
+            ranks = ranks or (group[1] if all(map(Choice(self._config).selects_rank, range(group[1]))) else None)
         also = [graphs] if graphs else []
         self._shipper = Shipper(path, run=self._run, store=self._store, broker=self._broker, ranks=ranks, also=also)
         self._shipper.start()

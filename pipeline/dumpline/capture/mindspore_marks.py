@@ -5,6 +5,7 @@ import os
 import sys
 from typing import Any
 
+from dumpline.config.choice import Choice
 from dumpline.errors import BadArgument
 
 CONFIG_VARIABLE = "MINDSPORE_DUMP_CONFIG"
@@ -39,7 +40,7 @@ def _obstacle(mindspore: Any, cells: list[Any]) -> str:
         from dumpline.config.dump import DumpConfig  # slow to import
 
         with contextlib.suppress(BadArgument):  # MindSpore will say what is wrong with it
-            if not DumpConfig.load(path).marked_only:
+            if not Choice(DumpConfig.load(path)).marked_only:
                 return f"has no effect unless dump_mode is 2 and op_debug_mode is 0 in {path}."
     if mindspore.get_context("mode") == mindspore.PYNATIVE_MODE:
         return "has no effect in PyNative mode, except on code that jit compiles. Use GRAPH_MODE or mindspore.jit."

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
 from dumpline.formats.mindspore.metadata import ORDER, STEP_ENDS, STEP_ENDS_HEADER
 
@@ -20,7 +21,7 @@ class StepCounter:
     """Left alone, MindSpore counts launches of graphs. A step can have several, and evaluation has more."""
 
     def __init__(self, config: DumpConfig, rank_folder: Callable[[], str]) -> None:
-        self._config, self._rank_folder = config, rank_folder
+        self._choice, self._rank_folder = Choice(config), rank_folder
         self._step = config.common_dump_settings.initial_iteration or 0
         self._works, self._noting, self._headed = True, True, False
 
@@ -28,12 +29,12 @@ class StepCounter:
         self._number(BETWEEN_STEPS)
 
     def begin(self) -> None:
-        if self._config.selects_step(self._step) and self._number(self._step) and not self._headed:
+        if self._choice.selects_step(self._step) and self._number(self._step) and not self._headed:
             self._headed = True
             self._note(STEP_ENDS_HEADER)
 
     def end(self) -> None:
-        if self._config.selects_step(self._step) and self._number(BETWEEN_STEPS):
+        if self._choice.selects_step(self._step) and self._number(BETWEEN_STEPS):
             self._note(f"{self._step},{time.time_ns() // 1_000}")
         self._step += 1
 

@@ -19,6 +19,7 @@ from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import MAX_CALLS, Call, Reading, Tape
 from dumpline.capture.value_files import ValueFiles
 from dumpline.capture.writing import StepWriter
+from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig, as_config
 from dumpline.errors import BadArgument
 from dumpline.formats.places import MAX_RANK
@@ -60,6 +61,7 @@ class Recorder:
         broker: str | None = None,
     ) -> None:
         self._config = DumpConfig.preset("statistics") if config is None else as_config(config)
+        self._choice = Choice(self._config)
         if not (path := path or self._config.common_dump_settings.path):
             raise BadArgument("Give the recorder a path, or a config that has one.")
         if level not in ("module", "operator"):
@@ -76,12 +78,12 @@ class Recorder:
 
         root = Path(path).expanduser().absolute()
         self._folder = RankFolder(root / f"rank_{rank}", status, max_bytes)
-        self._writer = StepWriter(self._folder, self._config, self._sites)
+        self._writer = StepWriter(self._folder, self._choice, self._sites)
         self._shipper = None
         if run or store or broker:
             self._shipper = Shipper(self._folder.path, run=run or root.name, store=store, broker=broker, ranks=ranks)
-        self._listed = lru_cache(maxsize=MAX_CALLS)(self._config.selects_node) if self._config.listed_kernels else None
-        self._marked_only, self._obeys_marks = self._config.marked_only, config is None or self._config.marked_only
+        self._listed = lru_cache(maxsize=MAX_CALLS)(self._choice.selects_node) if self._choice.listed_kernels else None
+        self._marked_only, self._obeys_marks = self._choice.marked_only, config is None or self._choice.marked_only
         self._tape: Tape | None = None
         self._values = ValueFiles(self._folder, self._step)
         self._logged: dict[str, int] = {}
@@ -105,7 +107,7 @@ class Recorder:
                 self._folder.open(self._step)
             except OSError as error:
                 self._warn(f"{self._folder.path} cannot be written: {error.strerror}")
-            if not self._config.selects_rank(self._folder.status.rank):
+            if not self._choice.selects_rank(self._folder.status.rank):
                 self._job = None
             if self._job:
                 self._consult_marks(self._job.attach())
@@ -132,7 +134,7 @@ class Recorder:
         self._logged[name] = self._logged.get(name, -1) + 1
         value = Call(name, "", role, "", self._logged[name], NOWHERE, True).give(dtype, values.shape)
         value.reading = Reading(kernel.measure_array(values))
-        if self._config.keeps_tensors and (value.kinds or not self._config.overflow_only):
+        if self._choice.keeps_tensors and (value.kinds or not self._choice.overflow_only):
             value.reading.stored = self._values.add(dtype, values.shape, values.nbytes, chunks_of(values))
         tape.logged.append(value)
 
@@ -186,7 +188,7 @@ class Recorder:
         return bool(tape.logged or tape.problems or (self._job and self._job.busy))
 
     def _begin(self) -> None:
-        if self._config.selects_step(self._step) and self._config.selects_rank(self._folder.status.rank):
+        if self._choice.selects_step(self._step) and self._choice.selects_rank(self._folder.status.rank):
             self._tape, self._values = Tape(self._step, self._wants), ValueFiles(self._folder, self._step)
             self._logged.clear()
         if self._job:

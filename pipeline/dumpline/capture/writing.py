@@ -11,7 +11,7 @@ from dumpline.capture.folder import RankFolder
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import Call, Reading, Tape, Value
 from dumpline.capture.value_files import ValueFiles
-from dumpline.config.dump import DumpConfig
+from dumpline.config.choice import Choice
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import INPUT, OUTPUT, GraphDocument, Node, StepDocument
 from dumpline.formats.recorded.steps import Step, encode_step
@@ -26,10 +26,10 @@ _Row = tuple[int, int, int, Value, Call]
 
 
 class StepWriter:
-    def __init__(self, folder: RankFolder, config: DumpConfig, sites: Sites) -> None:
+    def __init__(self, folder: RankFolder, choice: Choice, sites: Sites) -> None:
         self._folder, self._sites = folder, sites
-        self._inputs, self._outputs = config.selects_side("input"), config.selects_side("output")
-        self._overflow_only = config.overflow_only
+        self._inputs, self._outputs = choice.selects_side("input"), choice.selects_side("output")
+        self._overflow_only = choice.overflow_only
         self._graphs: dict[int, str] = {}
 
     def write(self, tape: Tape, values: ValueFiles, *, for_good: bool) -> None:

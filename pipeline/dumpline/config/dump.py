@@ -12,12 +12,9 @@ from pydantic import Field, ValidationError
 
 from dumpline.config.dump_blocks import AsyncSettings, Block, CommonSettings, E2eSettings
 from dumpline.config.dump_presets import ALIASES, PRESETS
-from dumpline.config.iterations import ranges_of
-from dumpline.config.kernels import kernels_of
 from dumpline.errors import BadArgument
 
 MAX_BYTES = 16 << 20
-HOST_DEVICES = 8
 COMMON, E2E = "common_dump_settings", "e2e_dump_settings"
 
 
@@ -51,7 +48,7 @@ class DumpConfig(Block):
             config = cls.model_validate(document)
         except ValidationError as error:
             raise BadArgument(f"{path}: {_sentences(error)}") from None
-        for key, text in config.unknown_keys():
+        for key, text in unknown_keys(config):
             logging.getLogger("dumpline").warning("%s: %s %s", path, key, text)
         return config
 
@@ -77,51 +74,15 @@ class DumpConfig(Block):
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.to_json(), encoding="utf-8")
 
-    def selects_step(self, step: int) -> bool:
-        common = self.common_dump_settings
-        return common.op_debug_mode == 4 or any(step in each for each in ranges_of(common.iteration).values())
 
-    def selects_rank(self, rank: int) -> bool:
-        """`support_device` counts within a host. A host is taken to have 8 devices, or the multiple that it needs."""
-        devices = self.common_dump_settings.support_device
-        return rank % ((max(devices, default=0) // HOST_DEVICES + 1) * HOST_DEVICES) in devices
-
-    def selects_node(self, name: str, op_type: str = "") -> bool:
-        """Marks are not considered: see `marked_only`."""
-        kernels = self.listed_kernels
-        return not kernels or kernels_of(tuple(kernels)).match(name, op_type)
-
-    def selects_side(self, side: str) -> bool:
-        common = self.common_dump_settings
-        return self.overflow_only or side != (None, "output", "input")[common.input_output]
-
-    @property
-    def listed_kernels(self) -> list[str]:
-        """The entries of `kernels`, if they have an effect."""
-        common = self.common_dump_settings
-        return common.kernels if common.dump_mode == 1 and not common.op_debug_mode else []
-
-    @property
-    def keeps_tensors(self) -> bool:
-        common = self.common_dump_settings
-        return common.saved_data != "statistic" or common.op_debug_mode == 4
-
-    @property
-    def marked_only(self) -> bool:
-        return self.common_dump_settings.dump_mode == 2 and not self.common_dump_settings.op_debug_mode
-
-    @property
-    def overflow_only(self) -> bool:
-        return self.common_dump_settings.op_debug_mode in (1, 2, 3)
-
-    def unknown_keys(self) -> Iterator[tuple[str, str]]:
-        """Each key that MindSpore ignores, and a sentence's end that says what may have been meant."""
-        homes = dict.fromkeys(E2eSettings.model_fields, E2E) | dict.fromkeys(CommonSettings.model_fields, COMMON)
-        blocks = {"": self} | {f"{name}.": getattr(self, name) for name in type(self).model_fields}
-        for prefix, block in blocks.items():
-            for key in (block and block.model_extra) or ():
-                hint = f" It belongs in {homes[key]}." if key in homes else _suggestion(key, type(block).model_fields)
-                yield prefix + key[:80], f"is not a key that MindSpore reads here, so it has no effect.{hint}"
+def unknown_keys(config: DumpConfig) -> Iterator[tuple[str, str]]:
+    """Each key that MindSpore ignores, and a sentence's end that says what may have been meant."""
+    homes = dict.fromkeys(E2eSettings.model_fields, E2E) | dict.fromkeys(CommonSettings.model_fields, COMMON)
+    blocks = {"": config} | {f"{name}.": getattr(config, name) for name in DumpConfig.model_fields}
+    for prefix, block in blocks.items():
+        for key in (block and block.model_extra) or ():
+            hint = f" It belongs in {homes[key]}." if key in homes else _suggestion(key, type(block).model_fields)
+            yield prefix + key[:80], f"is not a key that MindSpore reads here, so it has no effect.{hint}"
 
 
 def as_config(config: DumpConfig | str | os.PathLike[str]) -> DumpConfig:

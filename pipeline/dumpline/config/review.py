@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from dumpline.config.dump import COMMON, E2E, DumpConfig, mistakes
+from dumpline.config.choice import Choice
+from dumpline.config.dump import COMMON, E2E, DumpConfig, mistakes, unknown_keys
 from dumpline.config.iterations import ranges_of
 from dumpline.config.kernels import cleaned, is_full_name, regex_in
 from dumpline.errors import BadArgument
@@ -48,7 +49,7 @@ def review(document: dict[str, Any], device: str | None) -> tuple[DumpConfig, li
     """
     config, remarks = _usable(document)
     faulty = {".".join(each.key.split(".")[:2]) for each in remarks}
-    found = [Remark("warning", key, text) for key, text in config.unknown_keys()]
+    found = [Remark("warning", key, text) for key, text in unknown_keys(config)]
     if COMMON not in faulty:
         for rule in (_path, _names, _iteration, _kernels, _modes):
             found += rule(config)
@@ -166,25 +167,25 @@ def entry_fault(entry: str) -> tuple[Literal["error", "warning"], str] | None:
 
 
 def _modes(config: DumpConfig) -> Iterator[Remark]:
-    common, e2e = config.common_dump_settings, config.e2e_dump_settings
-    if common.overflow_number is not None and not config.overflow_only:
+    common, e2e, choice = config.common_dump_settings, config.e2e_dump_settings, Choice(config)
+    if common.overflow_number is not None and not choice.overflow_only:
         yield _common("error", "overflow_number", "is allowed only where op_debug_mode is 3.")
     if common.op_debug_mode and common.dump_mode:
         yield _common("warning", "dump_mode", f"has no effect, since op_debug_mode is {common.op_debug_mode}.")
-    if config.overflow_only and common.input_output:
+    if choice.overflow_only and common.input_output:
         yield _common("warning", "input_output", "has no effect: an overflow dump has both inputs and outputs.")
     if common.op_debug_mode == 4 and common.iteration != "all":
         yield _common("warning", "iteration", "has no effect, since op_debug_mode is 4.")
     if common.statistic_category is not None and common.saved_data in (None, "tensor"):
         yield _common("warning", "statistic_category", "has no effect unless saved_data is statistic or full.")
-    elif not config.keeps_tensors and not {"max", "min"} <= set(common.statistic_category or ["max", "min"]):
+    elif not choice.keeps_tensors and not {"max", "min"} <= set(common.statistic_category or ["max", "min"]):
         counts = {"nan count", "negative inf count", "positive inf count"}
         if not counts <= set(common.statistic_category or ()):
             text = "has neither max and min nor the three counts of NaN and Inf, so no fault can be ruled out."
             yield _common("warning", "statistic_category", text)
-    if common.input_output == 1 and not config.overflow_only:
+    if common.input_output == 1 and not choice.overflow_only:
         yield _common("note", "input_output", "is 1, which also leaves out the weights.")
-    if e2e and e2e.stat_calc_mode == "device" and config.keeps_tensors:
+    if e2e and e2e.stat_calc_mode == "device" and choice.keeps_tensors:
         yield Remark("warning", f"{E2E}.stat_calc_mode", "falls back to host unless saved_data is statistic.")
     if e2e and e2e.sample_num is not None and not e2e.sample_mode:
         yield Remark("warning", f"{E2E}.sample_num", "has no effect unless sample_mode is 1.")
@@ -194,7 +195,7 @@ def _modes(config: DumpConfig) -> Iterator[Remark]:
 
 def _by_device(config: DumpConfig) -> Iterator[tuple[tuple[str, ...], Remark]]:
     """Each remark, with the devices on which it holds."""
-    common, e2e = config.common_dump_settings, config.e2e_dump_settings
+    common, e2e, choice = config.common_dump_settings, config.e2e_dump_settings, Choice(config)
     hosts, ascend = ("CPU", "GPU"), ("Ascend",)
     statistics = common.saved_data in ("statistic", "full") and common.op_debug_mode != 4
     if statistics:
@@ -202,7 +203,7 @@ def _by_device(config: DumpConfig) -> Iterator[tuple[tuple[str, ...], Remark]]:
     if common.dump_mode == 2:
         text = "is 2, which MindSpore refuses on CPU and GPU. There, give the config to dumpline.Dumper."
         yield hosts, _common("error", "dump_mode", text)
-    if config.overflow_only:
+    if choice.overflow_only:
         yield ("CPU",), _common("warning", "op_debug_mode", "asks for overflows, but on CPU every operator is dumped.")
     if common.op_debug_mode == 4:
         yield hosts, _common("warning", "op_debug_mode", "is 4, which has no meaning on CPU and GPU.")
@@ -225,7 +226,7 @@ def _by_device(config: DumpConfig) -> Iterator[tuple[tuple[str, ...], Remark]]:
     if e2e.sample_mode:
         yield hosts, Remark("warning", f"{E2E}.sample_mode", "has no effect on CPU and GPU.")
         yield ascend, Remark("note", f"{E2E}.sample_mode", "is 1, so on Ascend a NaN outside the sample is missed.")
-    if e2e.stat_calc_mode == "device" and not config.keeps_tensors:
+    if e2e.stat_calc_mode == "device" and not choice.keeps_tensors:
         yield ("GPU",), Remark("warning", f"{E2E}.stat_calc_mode", "falls back to host on GPU.")
         if lost := sorted(set(common.statistic_category or ()) - {"max", "min", "avg", "l2norm"}):
             text = f"loses {', '.join(lost)} on Ascend, since stat_calc_mode is device."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
 from dumpline.formats.contract import Dump, FoundRank, FoundStep
 from dumpline.formats.places import place_of
@@ -18,25 +19,26 @@ SIDES = ("input", "output")
 
 def select_dump(dump: Dump, config: DumpConfig) -> Dump:
     """Applies the config's steps, devices, sides and kernels. What they leave out is not a problem."""
-    if config.marked_only or config.common_dump_settings.op_debug_mode:
-        key = "dump_mode 2" if config.marked_only else "op_debug_mode"
+    choice = Choice(config)
+    if choice.marked_only or config.common_dump_settings.op_debug_mode:
+        key = "dump_mode 2" if choice.marked_only else "op_debug_mode"
         logging.getLogger("dumpline").warning("The config's %s works only in a job, so every operator is read", key)
-    return _SelectedDump(dump, config)
+    return _SelectedDump(dump, choice)
 
 
 class _SelectedDump:
-    def __init__(self, dump: Dump, config: DumpConfig) -> None:
-        self._dump, self._config = dump, config
-        self._selection = Selection(tuple(config.listed_kernels), tuple(filter(config.selects_side, SIDES)))
+    def __init__(self, dump: Dump, choice: Choice) -> None:
+        self._dump, self._choice = dump, choice
+        self._selection = Selection(tuple(choice.listed_kernels), tuple(filter(choice.selects_side, SIDES)))
 
     def expected_ranks(self) -> list[int]:
-        return list(filter(self._config.selects_rank, self._dump.expected_ranks()))
+        return list(filter(self._choice.selects_rank, self._dump.expected_ranks()))
 
     def scan(self) -> Iterator[FoundRank]:
-        return (self._rank(found) for found in self._dump.scan() if self._config.selects_rank(found.rank))
+        return (self._rank(found) for found in self._dump.scan() if self._choice.selects_rank(found.rank))
 
     def _rank(self, found: FoundRank) -> FoundRank:
-        steps = [self._step(each) for each in found.steps if self._config.selects_step(each.step)]
+        steps = [self._step(each) for each in found.steps if self._choice.selects_step(each.step)]
         wanted = dict.fromkeys((each.location for each in found.steps), False)
         wanted |= dict.fromkeys((each.location for each in steps), True)
 
@@ -48,7 +50,7 @@ class _SelectedDump:
             names = path.removeprefix(found.location).split("/")
             # A MindSpore iteration with no tensors is no step, and is named /network/graph/iteration.
             step = int(names[3]) if names[3:] and names[3].isdecimal() else place_of(names, bare_steps=False).step
-            return step is None or self._config.selects_step(step)
+            return step is None or self._choice.selects_step(step)
 
         absences = {problem: list(filter(matters, paths)) for problem, paths in found.absences.items()}
         problems = [each for each in found.problems if absences.get(each, matters(each.path))]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dumpline.config.choice import Choice
 from dumpline.config.dump import COMMON, DumpConfig
 from dumpline.config.iterations import count_steps
 from dumpline.config.kernels import Kernels, cleaned, is_full_name
@@ -58,10 +59,11 @@ def forecast(snapshot: Snapshot, config: DumpConfig) -> tuple[Forecast, list[Rem
     if not entries:
         raise BadArgument("The run has no tensors to predict from.")
     ranks = sorted({each.rank for each in entries})
-    dumping = list(filter(config.selects_rank, ranks))
+    choice = Choice(config)
+    dumping = list(filter(choice.selects_rank, ranks))
     samples = _samples([each for each in entries if each.rank == (dumping or ranks)[0]])
     steps = [(each, read_rows(snapshot.blobs, snapshot.keys, each, _COLUMNS).to_pylist()) for each in samples]
-    kernels = [each for each in config.listed_kernels if cleaned(each)]
+    kernels = [each for each in choice.listed_kernels if cleaned(each)]
     working = Kernels(each for each in kernels if not entry_fault(each)) if kernels else None
     chosen = [(entry, rows, _choose(rows, config, working)) for entry, rows in steps]
     entry, rows, operators = max(chosen, key=lambda each: sum(operator.bytes for operator in each[2]))
@@ -93,13 +95,13 @@ def _running_name(row: dict[str, Any]) -> str:
 
 
 def _choose(rows: list[dict[str, Any]], config: DumpConfig, kernels: Kernels | None) -> list[Chosen]:
-    common, chosen = config.common_dump_settings, dict[str, Chosen]()
+    common, choice, chosen = config.common_dump_settings, Choice(config), dict[str, Chosen]()
     row_bytes = ROW_BYTES + STATISTIC_BYTES * len(common.statistic_category or ("max", "min", "l2norm"))
     for row in rows:
-        if config.selects_side(row["side"]) and (not kernels or kernels.match(_running_name(row), row["op_type"])):
+        if choice.selects_side(row["side"]) and (not kernels or kernels.match(_running_name(row), row["op_type"])):
             operator = chosen.setdefault(row["node"], Chosen(row["node"], row["op_type"]))
             operator.tensors += 1
-            if config.keeps_tensors:
+            if choice.keeps_tensors:
                 operator.bytes += NPY_HEADER_BYTES + math.prod(row["shape"] or ()) * ITEMSIZE.get(row["dtype"], 4)
             if common.saved_data in ("statistic", "full"):
                 operator.bytes += row_bytes + len(row["node"]) + len(row["op_type"])
@@ -136,11 +138,12 @@ def _idle_entries(
 
 
 def _limits(config: DumpConfig, rows: list[dict[str, Any]]) -> Iterator[Remark]:
+    choice = Choice(config)
     sides = {row["side"] for row in rows if row["op_type"] != PARAMETER}
     for side in ("input", "output"):
-        if config.selects_side(side) and side not in sides:
+        if choice.selects_side(side) and side not in sides:
             yield Remark("note", f"{COMMON}.input_output", f"selects {side}s, but the run has none to count.")
-    if config.marked_only:
+    if choice.marked_only:
         yield Remark("note", f"{COMMON}.dump_mode", "is 2. Marks are in the job's code, so every operator is counted.")
     if config.common_dump_settings.op_debug_mode:
         yield Remark("note", f"{COMMON}.op_debug_mode", "is set. The figures are those if every operator went wrong.")

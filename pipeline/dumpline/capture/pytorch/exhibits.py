@@ -43,7 +43,7 @@ class Exhibits:
         self.hold(value, local(tensor))
 
     def examine(self, value: Value, inputs: list[Value], outputs: list[Value]) -> None:
-        """`value` is not finite, and is among a call's `outputs`."""
+        """`value` is not finite, and is among `outputs`: a call's own, and a backward call's forward ones."""
         mild = value.kinds == NEG_INF
         if not self._budget or (mild and value.call.name in self._masks) or not is_birth(value, inputs):
             return
@@ -62,6 +62,8 @@ class Exhibits:
 
     def keep(self, offenders: list[Call], values: ValueFiles) -> None:
         """Writes what is held of those calls and of the batch, unless it has changed since it was measured."""
+        for call in offenders:
+            call.quiet = len(call.inputs)  # so that each input that a verdict lists can be looked up
         chosen = [value for call in offenders for value in (*call.outputs, *call.inputs)]
         for value in dict.fromkeys([*chosen, *self._batch]):
             tensor = self._held.get(value)

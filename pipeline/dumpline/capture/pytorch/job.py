@@ -16,6 +16,7 @@ from dumpline.capture import evidence
 from dumpline.capture.pytorch.exhibits import Exhibits
 from dumpline.capture.pytorch.gauge import Gauge
 from dumpline.capture.pytorch.hooks import ModuleHooks
+from dumpline.capture.pytorch.no_grad import NoGradCalls
 from dumpline.capture.pytorch.operator_level import CHECKPOINT, PLUMBING, Dispatch, OperatorLevel
 from dumpline.capture.pytorch.patches import Patch
 from dumpline.capture.pytorch.places import Place, place_of
@@ -25,6 +26,7 @@ from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.capture.sites import Sites
 from dumpline.capture.tape import Tape, TapeFull
 from dumpline.capture.value_files import ValueFiles
+from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
 from dumpline.errors import BadArgument
 
@@ -54,6 +56,7 @@ class Job:
                 raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(each).__name__}.")
         self._orders, self._root = orders, place_of(model)
         self._inventory = Inventory(self._root)
+        self._no_grad = NoGradCalls(self._optimizers) if self._optimizers else None
         self.sites = Sites({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self.framework = f"torch {torch.__version__}"
         self._lasting: list[Any] = []
@@ -68,9 +71,9 @@ class Job:
         self._thread, self._scaling, self._stepped = 0, False, False
         self._masks: set[str] = set()
         self._harms = 0
-        config = orders.config
-        self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if config.overflow_only else 1
-        self._keeps_all = config.keeps_tensors and not config.overflow_only
+        config, choice = orders.config, Choice(orders.config)
+        self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
+        self._keeps_all = choice.keeps_tensors and not choice.overflow_only
 
     @property
     def busy(self) -> bool:
@@ -109,9 +112,7 @@ class Job:
             with self.paused():
                 self._inventory.refresh()
                 scene = Scene(tape, gauge, exhibits, self.sites)
-                self._step = self._live = Step(
-                    scene, self._inventory, level, self._guard, trains=bool(self._optimizers)
-                )
+                self._step = self._live = Step(scene, self._inventory, level, self._guard, self._no_grad)
                 self._hook()
         except Exception as error:
             self._fail(error, tape)

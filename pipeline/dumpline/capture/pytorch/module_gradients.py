@@ -78,7 +78,7 @@ class ModuleGradients:
                 if value.kinds:
                     totals = [self._totals[each] for each in forward.outputs if each in self._totals]
                     parts = [each for output in forward.outputs for each in self._parts.get(output, ())]
-                    scene.exhibits.examine(value, [*parts, *totals, *forward.inputs], value.call.outputs)
+                    scene.exhibits.examine(value, [*parts, *totals, *forward.inputs], [*call.outputs, *forward.outputs])
 
     def _totalled(self, number: int, value: Value, gradients: tuple[Any, ...]) -> None:
         if self._scene.tape.open and (gradient := gradients[number]) is not None:

@@ -1,5 +1,7 @@
 """What all parts of the recorder share during one step: the tape, and where in the model the job is."""
 
+import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -10,12 +12,14 @@ from torch import Tensor
 from dumpline.capture.pytorch.exhibits import Exhibits
 from dumpline.capture.pytorch.gauge import Gauge
 from dumpline.capture.pytorch.places import LOOP, Place
+from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import Call, Tape, Value
-from dumpline.model.tensors import Role
+from dumpline.model.tensors import NEG_INF, Role
 
 Guard = Callable[..., None]
 """Calls a function with some arguments, such that its failure cannot reach the job."""
+MAX_RECENT = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -59,6 +63,10 @@ class Scene:
     visits: list[Visit] = field(default_factory=lambda: [Visit(None)])
     backward_frames: list[FrameType] = field(default_factory=list)
     """Those of the calls of `torch.autograd.backward` that are under way."""
+    returned: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
+    """The micro-batch's latest outermost calls, where the code that could make an input of their results is unseen."""
+    unrecorded: deque[tuple[str, weakref.ref[Tensor]]] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
+    """The latest results of calls under `no_grad` that were taken for evaluation, each with its module's name."""
 
     @property
     def in_backward(self) -> bool:
@@ -75,9 +83,22 @@ class Scene:
     def model_input(self, name: str, site: int, mark: bool | None, tensor: Tensor) -> Value:
         self.gauge.spot(tensor, written=True)  # a loader may have filled the same memory again
         value = self.source(f"Input/{name}", "input", "Input", site, mark, tensor)
+        if self.returned:
+            value.call.attributes["after"] = tuple(self.returned)
+        if maker := self._unrecorded_maker(value, tensor):
+            value.details = {"no_grad": maker}
         self.gauge.note_bad_row(value, tensor)
         self.exhibits.hold_batch(value, tensor)
         return value
+
+    def _unrecorded_maker(self, value: Value, tensor: Tensor) -> str | None:
+        """The module that returned this input or, if the input is not finite, something else that is not."""
+        for name, reference in reversed(self.unrecorded):
+            if (result := reference()) is None or (plain := local(result)) is None:
+                continue
+            if result is tensor or (value.kinds > NEG_INF and not (plain < torch.inf).all()):
+                return str(name)
+        return None
 
     def examine(self, call: Call) -> None:
         for value in call.outputs:

@@ -1,6 +1,7 @@
 """One recorded step: what each event in the job adds to the tape."""
 
 import sys
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.pytorch.module_level import ModuleLevel
+from dumpline.capture.pytorch.no_grad import NoGradCalls
 from dumpline.capture.pytorch.operator_level import OperatorLevel
 from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.scene import Guard, Scene, Visit
@@ -17,7 +19,7 @@ from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.tape import Value
 from dumpline.kernel import record
-from dumpline.model.tensors import RUNNING_STATISTICS
+from dumpline.model.tensors import RUNNING_STATISTICS, is_float
 
 _NO_MODULES = (
     "Some recorded steps saw no module run, and hold only the loss, the weights and their gradients. "
@@ -27,8 +29,11 @@ _COMPILED = "A compiled module was recorded as one call. To see inside it, use t
 
 
 class Step:
-    def __init__(self, scene: Scene, inventory: Inventory, level: str, guard: Guard, *, trains: bool) -> None:
-        self.scene, self._trains = scene, trains
+    def __init__(
+        self, scene: Scene, inventory: Inventory, level: str, guard: Guard, no_grad: NoGradCalls | None
+    ) -> None:
+        """With no optimizer there is no `no_grad`, and every call is recorded."""
+        self.scene, self._no_grad = scene, no_grad
         self._sources = Sources(scene, inventory)
         self.gradients = WeightGradients(scene, self._sources)
         kind = ModuleLevel if level == "module" else OperatorLevel
@@ -45,15 +50,17 @@ class Step:
         scene, parent = self.scene, self.scene.visits[-1]
         visit, outermost = Visit(place, module, frame), parent.place is None and not scene.in_backward
         scene.visits.append(visit)
-        # Evaluation between two steps is no part of either. A reentrant checkpoint turns off both kinds of autograd.
-        evaluates = outermost and self._trains and not torch.is_grad_enabled()
-        if parent.ignored or (evaluates and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())):
+        no_grad = self._no_grad if outermost and _is_under_no_grad() else None
+        if parent.ignored or (no_grad and not no_grad.may_train(place)):
+            visit.ignored = True
+            return
+        visit.site = scene.sites.of(frame, parent.frame, parent.site)
+        if no_grad and not no_grad.admit(place, visit.site):
             visit.ignored = True
             return
         parent.has_children = self.busy = True
-        visit.site = scene.sites.of(frame, parent.frame, parent.site)
         if outermost:
-            self._begin_forward(place)
+            self._begin_forward(place, learns=not no_grad)
             given = {place.argument_name(position): each for position, each in enumerate(args)} | kwargs
             for name, tensor in named_tensors(given):
                 known = scene.gauge.find(tensor)
@@ -71,6 +78,9 @@ class Step:
             pass
         visit.frame = None
         if visit.ignored:
+            if len(visits) == 1:
+                results = (each for each in tensors_in(output) if each.is_floating_point() and each.itemsize > 1)
+                self.scene.unrecorded.extend((place.name, weakref.ref(each)) for each in results)
             return
         if module is not place.module and visit.has_children:  # the compiled wrapper let its module run as it is
             visits[-1].loose += visit.loose[len(visit.arguments) :]
@@ -81,6 +91,8 @@ class Step:
             outputs = self.level.leave(visit, visits[-1], tensors_in(output))
         if len(visits) == 1:
             self._outputs += outputs
+            if not self.level.sees_writes and any(is_float(each.dtype) for each in outputs):
+                self.scene.returned.extend({each.call.name: None for each in outputs})
         if vars(module).get("track_running_stats") and module.training and not self.scene.in_backward:
             self._note_running_statistics(visit, tensors_in((*args, *kwargs.values())))
 
@@ -90,6 +102,8 @@ class Step:
         self.busy = True
         if scene.in_backward:
             return
+        if self._no_grad:
+            self._no_grad.note_backward()
         site = scene.sites.of(sys._getframe(1))
         for tensor in tensors_in(losses):
             if self._scaled and not scaled:
@@ -147,8 +161,10 @@ class Step:
 
     def finish(self) -> None:
         scene = self.scene
+        if self._no_grad:
+            self._no_grad.end_step()
         for value in self._final(self._sources.inventory.weights).values():
-            value.call.result = not self._trains
+            value.call.result = not self._no_grad
         if not self._has_loss:
             for value in self._outputs:
                 value.call.result = True
@@ -176,13 +192,20 @@ class Step:
         self.end_backward()
         return self.gradients.finish(weights, sees_writes=self.level.sees_writes)
 
-    def _begin_forward(self, place: Place) -> None:
+    def _begin_forward(self, place: Place, *, learns: bool) -> None:
         """A micro-batch begins with the first call after a backward pass, or with the whole model's second call."""
         self.end_backward()
         if self._called and (self._went_back or (place in self._called and not place.path)):
             self.scene.tape.turn += 1
             self.scene.visits[0].loose.clear()
+            self.scene.returned.clear()
             self._called.clear()
         self._went_back = False
-        self._called.add(place)
-        self.gradients.note_forward(place)
+        if learns:
+            self._called.add(place)
+            self.gradients.note_forward(place)
+
+
+def _is_under_no_grad() -> bool:
+    """A reentrant checkpoint is not, and turns off both kinds of autograd."""
+    return not torch.is_grad_enabled() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

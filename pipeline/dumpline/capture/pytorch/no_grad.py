@@ -1,0 +1,50 @@
+"""Which calls under `no_grad` are part of training, as a teacher's is, and which are evaluation.
+
+Autograd doesn't track where their results go, so they are told apart by what is called, and how regularly.
+"""
+
+from collections import Counter
+from typing import Any
+
+from dumpline.capture.pytorch.places import Place
+
+MAX_IN_A_ROW = 4
+"""A line that makes more calls with no backward pass between them is a loop of validation or generation."""
+
+_Line = tuple[Place, int]
+"""A module, and the site of its call."""
+
+
+class NoGradCalls:
+    """Lasts from step to step."""
+
+    def __init__(self, optimizers: list[Any]) -> None:
+        self._optimizers = optimizers
+        self._trained: dict[Place, bool] = {}
+        self._last_step: set[_Line] | None = None
+        self._this_step: set[_Line] = set()
+        self._in_a_row: Counter[_Line] = Counter()
+        self._loops: set[_Line] = set()
+
+    def may_train(self, place: Place) -> bool:
+        """Not the whole model, nor a part that is being trained and has been put in eval mode."""
+        if place.path and place not in self._trained:
+            held = {id(each) for one in self._optimizers for group in one.param_groups for each in group["params"]}
+            self._trained[place] = any(id(each) in held for each in place.module.parameters())
+        return bool(place.path) and (place.module.training or not self._trained[place])
+
+    def admit(self, place: Place, site: int) -> bool:
+        """Counts a call. It is part of training if the last recorded step made it too, or there was no such step."""
+        line = place, site
+        self._this_step.add(line)
+        self._in_a_row[line] += 1
+        if self._in_a_row[line] > MAX_IN_A_ROW:
+            self._loops.add(line)
+        return line not in self._loops and (self._last_step is None or line in self._last_step)
+
+    def note_backward(self) -> None:
+        self._in_a_row.clear()
+
+    def end_step(self) -> None:
+        self._last_step, self._this_step = self._this_step, set()
+        self._in_a_row.clear()
