@@ -5,7 +5,7 @@ import pytest
 
 import dumpline
 from tests.comparison.networks import EXTRA_LINE, SCALE_LINE, TANH_LINE, precisely
-from tests.diagnosis.tape import SCRIPT
+from tests.diagnosis.tape import SCRIPT, Tape
 
 MIDDLE = "Default/net-Net/layer1-Dense"
 DUMPS = {
@@ -158,3 +158,15 @@ def test_a_dump_of_some_operators_lines_up_with_a_whole_one(trained):
     first = dumpline.compare(a, trained("c", dump={"kernels": ["Tanh"]}, scale=0.6)).first
     assert (first.kind, first.node) == ("input", "Default/net-Net/layer2-Dense/Tanh-op0")
     assert "not dumped" in first.summary
+
+
+def test_a_constant_is_named_at_its_forward_reader_though_a_backward_one_ran_first(tmp_path):
+    for name, scale in {"a": 2, "b": 3}.items():
+        tape = Tape({})
+        x, constant = tape.input(np.ones(4, np.float32)), tape.constant(scale)
+        for scope in ("Gradients/Default/net-Net", "Default/net-Net"):
+            tape.scope = scope
+            tape("Mul", x, constant)
+        tape.write(tmp_path / name, 0)
+    runs = (dumpline.analyze(tmp_path / name, store=tmp_path / "store", concurrency=1) for name in "ab")
+    assert dumpline.compare(*runs).first.node == "Default/net-Net/Mul-op0"

@@ -1,6 +1,7 @@
 import pytest
 
 from dumpline.diagnosis.operators import COLLECTIVE, DROPS, SOFTMAX, UPDATES, plain_name
+from dumpline.graph.dataflow import operator_role
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,9 @@ def test_each_framework_s_spelling_has_one_plain_name(name, spellings):
 )
 def test_a_family_holds_its_members_and_not_their_look_alikes(family, inside, outside):
     assert [each for each in f"{inside} {outside}".split() if family.match(each)] == inside.split()
+
+
+def test_an_optimizer_s_operator_is_known_by_its_name_in_a_graph_or_in_a_file():
+    updates = ["Default/ApplyMomentum-op0", "Default_ApplyMomentum-op0", "Default_FusedSparseAdam-op1"]
+    others = ["Default/ApplyRotaryPosEmb-op0", "Default_Lambda-op0", "Default_Adam-Net_MatMul-op0"]
+    assert [operator_role(each) for each in updates + others] == ["optimizer"] * 3 + ["activation"] * 3

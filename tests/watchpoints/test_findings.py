@@ -43,3 +43,4 @@ def test_the_recommended_set_does_not_warn_of_a_mask_that_the_diagnosis_has_clea
     run = dumpline.analyze(dump, watchpoints="recommended", store=tmp_path / "store", concurrency=1)
     assert [(each.kind, each.severity) for each in run.verdict.findings] == [("non_finite", "note")]
     assert len(run.hits(watchpoint="recommend_tensor_overflow_watchpoint")) == 2
+    assert not [each for each in run.verdict.caveats if "Watchpoint" in each]

@@ -1,6 +1,6 @@
 """What to try about a fault, and what rerun would settle a doubt."""
 
-from dumpline.diagnosis.flow import Flow
+from dumpline.diagnosis.flow import Flow, details_of
 from dumpline.diagnosis.reasons import Reason, is_unrecorded_cast
 from dumpline.diagnosis.trace import Origin
 from dumpline.model.spans import describe
@@ -24,7 +24,7 @@ _FOR_REASON = {
 def advice_for(origin: Origin, reason: Reason | None) -> str | None:
     """None where the data points to no remedy."""
     call, half = origin.call, bool(origin.value.row and origin.value.row["dtype"] == "float16")
-    if origin.how == "input":
+    if origin.how == "input" and "no_grad" not in details_of(origin.value.row):
         return "Check that sample and what prepared it, and drop or mend it before it reaches the model"
     if origin.how == "masked":
         return "Leave one position of each row unmasked, or mask with the dtype's lowest finite value"
@@ -53,6 +53,8 @@ def to_settle(origin: Origin, flow: Flow, step: int, previous: int | None) -> st
         if flow.maker == "recorder" and previous == step - 1 and not any(each.is_module for each in flow.calls):
             return "Look for code that writes to it through .data, or between two steps"
         return _rerun(flow, previous + (flow.maker != "msprobe"), step)
+    if origin.how == "input" and (module := details_of(origin.value.row).get("no_grad")):
+        return f"Record step {step} with that call of {module} outside no_grad, and detach its result"
     if origin.how in ("input", "constant") or not call:
         return None
     if origin.how == "received":

@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, field, replace
 
-from dumpline.diagnosis.evidence import source_of
+from dumpline.diagnosis.evidence import occurrence_of, source_of
 from dumpline.model.verdict import Finding, Problem
 from dumpline.query.objects import read_flows, read_hits
 from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
@@ -75,7 +75,9 @@ class Alerts:
         sentences = []
         for each in watchpoints:
             counts = self.totals.get(each.name, Total()).counts
-            if each.selects and each.name in self.totals and not counts.selected:
+            if not each.selects:  # it is optional
+                continue
+            if each.name in self.totals and not counts.selected:
                 sentences.append(f"Watchpoint {each.name!r} selects no tensor. It asks for {each.selects}.")
             elif 0 < counts.selected == counts.unchecked:
                 sentences.append(f"Watchpoint {each.name!r} could not check any tensor: {explain(counts.reasons)}.")
@@ -120,7 +122,7 @@ def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Findi
     table = table.filter(pc.and_(pc.equal(table["watchpoint"], name), table["code"].is_null()))
     hit, ranks = table.slice(0, 1).to_pylist()[0], table["rank"].unique().to_pylist()
     flow = read_flows(snapshot.blobs, snapshot.keys, page.steps[check.step][hit["rank"]].graphs).get(hit["graph"])
-    node = flow.graph.positions.get(hit["node"]) if flow else None
+    node = flow.graph.locate(hit["node"], hit["occurrence"])[0] if flow else None
     source = source_of(flow.graph.stacks[node]) if flow and node is not None else None
     tensor = f" {hit['side']} {hit['slot']}" * ((hit["side"], hit["slot"]) != ("output", 0))
     found = _comparison(hit["condition"], hit["parameter"], hit["threshold"], hit["actual"])
@@ -128,6 +130,7 @@ def _first_hit(snapshot: Snapshot, page: Page, check: Check, name: str) -> Findi
     if hit["previous_step"] is not None:
         summary += f", against step {hit['previous_step']}"
     evidence = {key: _in_json(hit[key]) for key in (*_EVIDENCE, "order")} | {"spread": {"ranks": ranks}}
+    evidence |= occurrence_of(hit["occurrence"])
     return Finding("watchpoint", hit["severity"], hit["rank"], hit["step"], hit["node"], source, summary, evidence)
 
 

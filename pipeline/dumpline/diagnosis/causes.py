@@ -6,7 +6,7 @@ from typing import Any
 
 from dumpline.diagnosis.advice import advice_for, to_settle
 from dumpline.diagnosis.chain import chain_of
-from dumpline.diagnosis.evidence import MAX_NAMES, source_of, statistics_of
+from dumpline.diagnosis.evidence import MAX_NAMES, occurrence_of, source_of, statistics_of
 from dumpline.diagnosis.flow import PHASES, Call, Flow, Value, details_of, is_read_weight, kinds_in
 from dumpline.diagnosis.operators import DROPS, UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
@@ -33,7 +33,7 @@ class Cause:
     like_mask: bool
     """A fault only because the dump doesn't show its -Inf being absorbed."""
     second_hand: bool
-    """Came from another rank or an earlier step."""
+    """Came from another rank, an earlier step or a call that was not recorded."""
     certain: bool
     lasting: bool
     """Reached the weights, so that the rank's later steps can show nothing new."""
@@ -130,9 +130,10 @@ def _cause(
     micro_batch = None if origin.how == "state" or value.role in STATE_ROLES else micro_batch
     summary = summary_of(origin, entry.step, last, micro_batch)
     why = reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(value) else ""
-    certain = origin.certain and origin.how != "gap"
+    no_grad = details.get("no_grad") if origin.how == "input" else None
+    certain = origin.certain and origin.how != "gap" and not no_grad
     evidence: dict[str, Any] = {"origin": origin.how, "certain": certain, "tensor": describe(value)}
-    told = {"reason": why or None, "micro_batch": micro_batch, "row": details.get("first_bad_row")}
+    told = {"reason": why or None, "micro_batch": micro_batch, "row": details.get("first_bad_row"), "no_grad": no_grad}
     if origin.harm:
         told |= {"advice": advice_for(origin, reason), "to_settle": to_settle(origin, flow, entry.step, last)}
     evidence |= {name: each for name, each in told.items() if each is not None}
@@ -153,8 +154,7 @@ def _cause(
     others = list(dict.fromkeys(each.value.name for each in origins if each.value.name != value.name))
     if others:
         evidence["also"] = others[:MAX_NAMES]
-    if own and value.row and value.row["occurrence"] and micro_batch is None:
-        evidence["occurrence"] = value.row["occurrence"]
+    evidence |= occurrence_of(value.row["occurrence"] if own and value.row else value.occurrence)
     if origin.harm:
         state = {name: role for each in origins for name, role in each.weights.items()}
         operators = len({reached.node for each in origins for reached in each.operators if reached.op_type})
@@ -174,7 +174,7 @@ def _cause(
         Finding("non_finite", severity, entry.rank, entry.step, node, source, summary, evidence),
         (PHASES[own.role] if own else 3 * value.produced, value.row["order"] if value.row else 0),
         like_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
-        second_hand=origin.how in ("received", "state"),
+        second_hand=origin.how in ("received", "state") or bool(no_grad),
         certain=certain,
         lasting=any(each.weights for each in origins) and not only_neg_inf,
         why=why,
@@ -194,7 +194,8 @@ def _look(value: Value) -> str:
 
 
 def describe(value: Value) -> dict[str, Any]:
-    return {"node": value.name, "slot": value.slot, "role": value.role} | statistics_of(value.row)
+    place = {"node": value.name, "slot": value.slot, "role": value.role}
+    return place | occurrence_of(value.occurrence) | statistics_of(value.row)
 
 
 def _weight_of(call: Call, flow: Flow) -> str | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dumpline.diagnosis.evidence import occurrence_of
 from dumpline.diagnosis.flow import Call, Flow, Value
 from dumpline.diagnosis.trace import Origin
 
@@ -43,4 +44,5 @@ def _link(value: Value, maker: Call | None) -> dict[str, Any]:
     counts = {name: value.row[name] if value.row else None for name in _FIELDS}
     end = value.end if value.end in ("result", "state") else None
     op_type = maker.op_type if maker and end != "state" else ""
-    return {"node": value.name, "op_type": op_type, "role": value.role, **counts, "end": end, "omitted": 0}
+    link = {"node": value.name, "op_type": op_type, "role": value.role, **counts, "end": end, "omitted": 0}
+    return link | occurrence_of(value.occurrence)

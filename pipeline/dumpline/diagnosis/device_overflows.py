@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from dumpline.diagnosis.evidence import MAX_NAMES, source_of, statistics_of
+from dumpline.diagnosis.evidence import MAX_NAMES, occurrence_of, source_of, statistics_of
 from dumpline.diagnosis.flow import extreme_of
 from dumpline.diagnosis.reading import Reading
 from dumpline.model.verdict import Finding
@@ -35,6 +35,7 @@ def _finding(entry: RankStep, nodes: list[str], reading: Reading) -> Finding:
         largest = max(outputs, key=lambda row: abs(extreme_of(row)))
         summary += f"; its {largest['dtype']} output reaches {extreme_of(largest):g}"
         evidence["tensor"] = {"node": node, "slot": largest["slot"], "role": largest["role"]} | statistics_of(largest)
+        evidence |= occurrence_of(largest["occurrence"])
     if others := [each for each in dict.fromkeys(nodes) if each != node]:
         evidence["also"] = others[:MAX_NAMES]
     return Finding("non_finite", "fault", entry.rank, entry.step, node, source, summary, evidence)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dumpline.diagnosis.agreement import tensor_ids
-from dumpline.diagnosis.evidence import source_of, statistics_of
+from dumpline.diagnosis.evidence import occurrence_of, source_of, statistics_of
 from dumpline.diagnosis.flow import Row, details_of
 from dumpline.diagnosis.operators import ALLOCATES, COLLECTIVE, UPDATES
 from dumpline.diagnosis.reading import Reading
@@ -31,7 +31,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
             rows[rank] = dict(zip(tensor_ids(table), table.to_pylist(), strict=True))
         row = rows[split.odd[0]][split.tensor]
         flow = reading.graphs(by_rank[split.odd[0]]).get(row["graph"])
-        node = flow.graph.positions.get(row["node"]) if flow else None
+        node = flow.graph.locate(row["node"], row["occurrence"])[0] if flow else None
         if flow and node is not None and row["side"] == "output" and not _is_used(flow, node, row["slot"]):
             continue  # holds whatever was in memory
         if ALLOCATES.match(row["op_type"]):
@@ -75,6 +75,7 @@ def sides_of(
     return remark, {
         "side": row["side"],
         "slot": row["slot"],
+        **occurrence_of(row["occurrence"]),
         "odd_ranks": odd,
         "other_ranks": rest,
         "tensor": statistics_of(row),
@@ -108,9 +109,9 @@ def _place_of(row: Row, flow: Dataflow | None) -> tuple[str, str | None, str | N
     what = row["node"]
     if row["op_type"] not in ("", "Parameter"):
         what = f"{row['side'].capitalize()} {row['slot']} of {row['op_type']}"
-    if not flow or (node := flow.graph.positions.get(row["node"])) is None:
+    if not flow or (node := flow.graph.locate(row["node"], row["occurrence"])[0]) is None:
         return what, None, None
     feeds = (each for slot, (each, _) in flow.feeds(node) if slot == row["slot"] and row["side"] == "input")
-    if producer := next((flow.graph.names[each] for each in feeds), None):
+    if producer := next((flow.graph.row_name(each)[0] for each in feeds), None):
         what += f" ({producer.rpartition('/')[2]})"
     return what, source_of(flow.graph.stacks[node]), producer

@@ -17,6 +17,11 @@ def statistics_of(row: Row | None) -> dict[str, Any]:
     return {name: row[name] if row else None for name in _SHOWN}
 
 
+def occurrence_of(number: int) -> dict[str, int]:
+    """Nothing for the first."""
+    return {"occurrence": number} if number else {}
+
+
 def source_of(stack: str) -> str | None:
     frame = user_frame(stack)
     return str(frame) if frame else None

@@ -30,7 +30,7 @@ class Value:
     end: End = ""
     """How it leaves the step, if it does."""
     follows: "Value | None" = None
-    """What it was before it passed to this graph, or this turn of a loop."""
+    """What it was before it passed to this graph, or this turn of a loop, or through code that was not recorded."""
     earlier: int | None = None
     """For a weight, its `kinds` as the previous dumped step ended."""
     after: "Value | None" = None
@@ -38,6 +38,12 @@ class Value:
     later: Row | None = None
     """For a weight that the dump doesn't show as it was read, how the step left it."""
     micro_batch: int = 0
+    turn: int | None = None
+    """The occurrence of its node, where a graph says. Its row may be that of a reader in another."""
+
+    @property
+    def occurrence(self) -> int:
+        return self.turn if self.turn is not None else self.row["occurrence"] if self.row else 0
 
     def show(self, row: Row) -> None:
         self.row, self.kinds = row, kinds_in(row)

@@ -13,7 +13,7 @@ from dumpline.model.verdict import Finding, Problem
 from dumpline.results.records import Closed, Page, RankStep
 from dumpline.results.revision import closing_digest
 
-VERSION = 2
+VERSION = 3
 """Raise it when the rules change: checkpoints of another version are made again."""
 MAX_PROBLEMS = 1_000
 MAX_CAVEATS = 20

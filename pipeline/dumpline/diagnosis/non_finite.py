@@ -146,9 +146,9 @@ def _was_sent(cause: Cause, found: list[Cause]) -> bool:
 
 
 def _is_same_mistake(cause: Cause, other: Cause) -> bool:
-    """Whether they are turns of one line in one scope that fail for one reason."""
+    """Whether they are turns of one line in one scope, and no reason tells them apart."""
     one, two = ((each.finding.source, each.finding.node.rpartition("-op")[0], each.why) for each in (cause, other))
-    return all(one) and one == two
+    return all(one[:2]) and one == two
 
 
 def _precedes(cause: Cause, other: Cause) -> bool:

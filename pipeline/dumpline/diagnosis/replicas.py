@@ -174,7 +174,7 @@ class _Start:
             began: dict[str, Row] = {}
             for tensor, row in rows.items():
                 flow = flows.get(row["graph"]) if (row["side"], row["role"]) == ("input", "weight") else None
-                node = flow.graph.positions.get(row["node"]) if flow else None
+                node = flow.graph.locate(row["node"], row["occurrence"])[0] if flow else None
                 if flow and node is not None and flow.roles[node] == "activation":
                     read = (flow.graph.names[each] for slot, (each, _) in flow.feeds(node) if slot == row["slot"])
                     if (name := next(read, "")) in names:

@@ -9,7 +9,7 @@ from dumpline.diagnosis.operators import is_hooked
 from dumpline.diagnosis.twins import pair_twins
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import CONSTANT, OPERATOR, TensorType
-from dumpline.model.tensors import RUNNING_STATISTICS, STATE_ROLES, is_float
+from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS, STATE_ROLES, is_float
 
 _Slots = dict[tuple[int, str, int], Row]
 """One turn's rows by node, side and slot."""
@@ -38,12 +38,12 @@ def wire(rows: list[Row], graphs: Mapping[str, Dataflow], before: Mapping[str, R
     elif not any(row["op_type"] for row in rows):
         flow.maker = "plain"
     passes: dict[str, _Turn] = {}
-    for (graph, _), slots in turns.items():
+    for (graph, turn), slots in turns.items():
         # Parameters are dumped once, at the end, so they say nothing of a loop's earlier turns.
         ending = {} if (graph, 1) in turns else final.get(graph, {})
         if len(turns) > 1:  # another graph may have updated a weight since this one read it
             ending = {node: row for node, row in ending.items() if not _may_be_newer(row, node, graphs[graph], before)}
-        this = _Turn(graphs[graph], slots, ending, flow)
+        this = _Turn(graphs[graph], turn, slots, ending, flow)
         this.wire(before, adjacent, results)
         if graph in passes:
             this.follow(passes[graph])
@@ -79,11 +79,12 @@ class _Results:
 class _Turn:
     """One pass through one graph."""
 
-    def __init__(self, dataflow: Dataflow, slots: _Slots, ending: Mapping[int, Row], flow: Flow) -> None:
-        self._dataflow, self._graph = dataflow, dataflow.graph
+    def __init__(self, dataflow: Dataflow, turn: int, slots: _Slots, ending: Mapping[int, Row], flow: Flow) -> None:
+        self._dataflow, self._graph, self._turn = dataflow, dataflow.graph, turn
         self._slots, self._ending, self._flow = slots, ending, flow
         self._values: dict[tuple[int, int], Value] = {}
         self._starts: dict[int, Value] = {}
+        self._last_writers = {each: node for node, slots in dataflow.updates.items() for each in slots.values()}
 
     def wire(self, before: Mapping[str, Row], adjacent: bool, results: _Results) -> None:
         graph = self._graph
@@ -97,7 +98,7 @@ class _Turn:
             if value.role == "input" and value.kinds is None and graph.outputs[node]:
                 value.follows = results.by_type.get(graph.outputs[node][0])
             elif value.row and value.kinds:
-                value.follows = results.by_value.get(signature(value.row))
+                value.follows = results.by_value.get(signature(value.row)) or self._made_from(node, value)
             if value.role in STATE_ROLES:
                 value.follows = results.by_name.get(value.name, value.follows)
                 if (left := self._values[node, 0]).kinds:
@@ -121,8 +122,22 @@ class _Turn:
         for place, value in self._values.items():
             value.after = outputs.get(place)
 
+    def _made_from(self, node: int, value: Value) -> Value | None:
+        """A recorded input that is not finite is put down to an earlier module's result that is not finite either."""
+        graph = self._graph
+        names = graph.attributes_of(node).get("after") if graph.roles and value.kinds != NEG_INF else None
+        for name in reversed(names) if isinstance(names, list) else ():
+            if (maker := graph.locate(str(name), value.occurrence)[0]) is None:
+                continue
+            for slot in range(len(graph.outputs[maker])):
+                if (result := self._values.get((maker, slot))) and result.kinds not in (None, 0, NEG_INF):
+                    return result
+        return None
+
     def _new(self, node: int, slot: int) -> Value:
-        value = Value(self._graph.names[self._graph.first_of(node)], self._dataflow.roles[node], slot)
+        name, occurrence = self._graph.row_name(node)
+        turn = occurrence or self._turn * (self._graph.kinds[node] == OPERATOR)
+        value = Value(name, self._dataflow.roles[node], slot, turn=turn)
         types = self._graph.outputs[node]
         if slot < len(types) and types[slot].dtype and not is_float(types[slot].dtype):
             value.kinds = 0
@@ -130,8 +145,8 @@ class _Turn:
 
     def _call(self, node: int) -> None:
         graph, dataflow = self._graph, self._dataflow
-        own = graph.first_of(node)
-        call = Call(graph.names[own], graph.keys[own], graph.op_types[node], dataflow.roles[node], graph.stacks[node])
+        name = graph.row_name(node)[0]
+        call = Call(name, graph.row_key(node), graph.op_types[node], dataflow.roles[node], graph.stacks[node])
         if graph.roles and call.role in ("activation", "gradient"):
             attributes = graph.attributes_of(node)
             call.is_module = not {"operator", "weight"} & attributes.keys() and call.op_type not in _BOOKKEEPING
@@ -160,8 +175,14 @@ class _Turn:
             # Inputs are saved after the kernel has run, so this one shows what was written.
             value = self._values[parameter, 0] = self._new(parameter, 0)
             value.produced, value.end = True, "state" if value.role in STATE_ROLES else "result"
-            if row := self._slots.get((node, "input", slot)) or self._ending.get(parameter):
+            ending = self._ending.get(parameter)
+            is_last = self._last_writers[parameter] == node
+            if row := self._slots.get((node, "input", slot)) or (ending if is_last else None):
                 value.show(row)
+            elif graph.roles:  # the step's end shows a later update's work, but this one's output is its change
+                value.kinds = call.outputs[0].kinds
+            elif ending and kinds_in(ending) == 0:
+                value.kinds = 0
             call.outputs.append(value)
         self._flow.calls.append(call)
 
@@ -178,6 +199,7 @@ class _Turn:
             value.name if value else call.node, "activation" if not value or value.produced else value.role
         )
         differing.show(row)
+        differing.turn = value.turn if value else None
         differing.earlier = value.kinds if value else None
         return differing
 

@@ -42,6 +42,8 @@ def summary_of(origin: Origin, step: int, previous: int | None, micro_batch: int
     if origin.how in ("input", "constant") or call is None:
         row = details_of(value.row).get("first_bad_row")
         where = [f"micro-batch {micro_batch}"] * (micro_batch is not None) + [f"row {row}"] * (row is not None)
+        if module := details_of(value.row).get("no_grad"):
+            return f"{_outside(origin)} holds {held}, from a call of {module} under no_grad, which was not recorded"
         return f"{_outside(origin)} holds {held}" + f", first in {', '.join(where)} (counted from 0)" * bool(where)
     if not call.op_type:
         return f"{value.name} holds {held}. The dump records no operators, so this is the first such tensor by name"
@@ -62,7 +64,8 @@ def summary_of(origin: Origin, step: int, previous: int | None, micro_batch: int
     reason = reason_of(origin)
     text = f"{made}; {reason.text if reason else inputs_of(call, origin.certain)}"
     if not reason and (risky := _risky(call.forward or call)):
-        text += f". Its own code has {', '.join(risky)}"
+        harmed = "whose gradient" if call.forward else "which"
+        text += f". The module calls {' and '.join(risky)}, {harmed} can be NaN or Inf for a finite input"
     if origin.through_gradient and origin.absorbed_by:
         text += f". {origin.absorbed_by.op_type} dropped that from the forward pass, but it reached the gradients"
     if previous is None and step and call.blind and origin.weights:
@@ -111,8 +114,14 @@ def _made(origin: Origin, call: Call) -> str:
     if value.end == "state" and value.name != call.node:
         return f"{call.op_type} wrote {amount(value)} of {value.name}"
     if origin.certain or origin.mask or reason_of(origin):
-        return f"{call.op_type} produced {amount(value)}"
-    return f"The output of {call.op_type} holds {amount(value)}"
+        return f"{_kind(call)} produced {amount(value)}"
+    return f"The output of {_kind(call)} holds {amount(value)}"
+
+
+def _kind(call: Call) -> str:
+    """A recorded module's backward pass has the type `XGrad`, but is named `XBackward`."""
+    is_backward = call.is_module and call.role == "gradient" and call.op_type.endswith("Grad")
+    return f"{call.op_type.removesuffix('Grad')}Backward" if is_backward else call.op_type
 
 
 def _name(value: Value) -> str:

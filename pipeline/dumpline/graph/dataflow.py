@@ -18,7 +18,9 @@ _ORDER = {"UpdateState", "ControlDepend"}
 ROUTING = _PASS_FIRST | _PACK | _PICK | _ORDER
 """Types of operators that compute nothing, and so are never dumped."""
 
-_IN_OPTIMIZER = re.compile(r"(?:^|/)optimizer-|(?:^|/)(?:Fused|Sparse)*(?:Apply|Adam|SGD|Lamb)\w*-op\d+$")
+_IN_OPTIMIZER = re.compile(
+    r"(?:^|/)optimizer-|(?:^|[/_])(?:Fused|Sparse)*(?:Apply(?!Rotary)|Adam|SGD|Lamb(?!da))[^\W_]*-op\d+$"
+)
 _OPTIMIZER_STATE = re.compile(
     r"(?:moments?\d?|accum\w*|stat|adam_[mv]|lamb_[mv]|exp_avg\w*|mean_square|mean_grad|vhat|linear)[._].+"
     r"|(?:global_step|learning_rate|momentum|beta\d_power|loss_scale|scale_sense)\w*"

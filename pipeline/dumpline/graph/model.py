@@ -85,9 +85,14 @@ class Graph:
             return node, 0
         return self.positions.get(name), occurrence
 
-    def first_of(self, node: int) -> int:
-        """The node whose name and key this one's rows have. It is another only for a recorded graph's `NAME@N`."""
-        return self.positions.get(split_repeat(self.names[node])[0], node) if self.roles else node
+    def row_name(self, node: int) -> tuple[str, int]:
+        """The name and occurrence that a node's rows have. Only a recorded graph's `NAME@N` says the second."""
+        return split_repeat(self.names[node]) if self.roles else (self.names[node], 0)
+
+    def row_key(self, node: int) -> str:
+        """The key that a node's rows have, which is the same in each micro-batch."""
+        name = self.row_name(node)[0]
+        return self.keys[self.positions[name]] if name in self.positions else name
 
     @cached_property
     def scope_names(self) -> list[str]:

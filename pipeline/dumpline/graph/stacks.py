@@ -1,5 +1,6 @@
 """Source stacks. One is kept as text, so that nodes can share it: a frame per line, innermost first."""
 
+import posixpath
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,7 +19,7 @@ class Frame(NamedTuple):
     code: str
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file and posixpath.normpath(self.file)}:{self.line}"
 
 
 def pack_stack(frames: Iterable[Frame]) -> str:

@@ -29,6 +29,7 @@ def connect(calls: list[Call], graphs: Mapping[str, Dataflow]) -> None:
     for (graph_name, node, turn), call in placed.items():
         if not call.parameter:
             _follow(call, graphs[graph_name], node, turn, placed)
+    _give_endings(graphs, placed)
     _infer(calls, set(placed.values()))
     _mark_repeats(calls)
 
@@ -56,14 +57,22 @@ def _follow(call: Call, flow: Dataflow, node: int, turn: int, placed: _Placed) -
                     origin.outputs.setdefault(("output", output), recorded)
             elif origin and (origin.as_read if origin.parameter else origin.position < call.position):
                 read.row = origin.outputs.get(("output", output))
-    for slot, parameter in written.items() if call.role == "optimizer" else ():
-        if left := placed.get((call.graph, parameter, 0)):
-            call.outputs.setdefault(("input", slot), left.rows[-1])
     used = {0, *(output for output, _, _ in flow.consumers.get(node, ()))}
     for side, slot in call.outputs:
         unused = slot not in used and (node, slot) not in flow.results
         if side == "output" and (ALLOCATES.match(call.op_type) or (compiled and (unused or _is_spare(call, slot)))):
             call.leftovers.add((side, slot))
+
+
+def _give_endings(graphs: Mapping[str, Dataflow], placed: _Placed) -> None:
+    """A parameter's row shows it as the step left it, which is what its last update wrote."""
+    writers: dict[Call, tuple[Call, int]] = {}
+    for (graph, node, _), call in placed.items():
+        for slot, parameter in graphs[graph].updates.get(node, {}).items() if call.role == "optimizer" else ():
+            if left := placed.get((graph, parameter, 0)):
+                writers[left] = call, slot
+    for left, (call, slot) in writers.items():
+        call.outputs.setdefault(("input", slot), left.rows[-1])
 
 
 def _infer(calls: list[Call], placed: set[Call]) -> None:

@@ -19,6 +19,7 @@ When = tuple[int, float]
 
 _STEPWISE = Family(r".*(?:relu|threshold|(?<!soft)max|topk|sort)|(?:arg)?min|sign|round|floor|ceil|clamp|abs|where")
 """Operators that, forward or backward, can turn a rounding error into a whole step."""
+_OUTSIDE = ("input", "weight", "constant")
 
 
 class Walk:
@@ -32,6 +33,8 @@ class Walk:
         self._listed: tuple[set[int], set[int]] = set(), set()
         self._searching = searching
         self._met: set[Call] = set()
+        self._hoisted: set[object] = set()
+        """What differs among the inputs and constants of `first`, if that is a backward call."""
         # A cast that only one run has can round a tensor that both then read at full precision.
         self._casts = [self._lone_roundings(side.calls) for side in (judge.ours, judge.theirs)]
 
@@ -81,6 +84,9 @@ class Walk:
 
         if self._searching and not self.first:
             self._search(meeting, givens)
+            self._hoisted = self._changes(meeting) if self.first and call.role == "gradient" else set()
+        elif self.first and self._hoisted and call.role == "activation":
+            self._prefer_forward(meeting)
         for pair in givens:
             self._note(pair)
         for reading in readings:
@@ -144,6 +150,20 @@ class Walk:
             self.first = drift.onset[0], self._explainer.drifted(drift.onset[1], differing)
         else:
             self.first = when, self._explainer.explain(meeting, differing)
+
+    def _changes(self, meeting: Meeting) -> set[object]:
+        """The names of the inputs, weights and constants that a call reads and that differ, or else their numbers."""
+        differing = (each.ours for each in meeting.readings if each.pair and each.pair.agreement == "different")
+        found: set[object] = {each.name for each in differing if each.name and each.role in _OUTSIDE}
+        if literal := self._explainer.changed_literal(meeting):
+            found.add((literal.ours.literal, literal.theirs.literal))
+        return found
+
+    def _prefer_forward(self, meeting: Meeting) -> None:
+        """A compiler runs a backward call early if it can. The forward reader is the one that the user wrote."""
+        differing = next((pair for pair in meeting.outputs if pair.agreement == "different"), None)
+        if self.first and differing and self._hoisted & self._changes(meeting):
+            self.first, self._hoisted = (self.first[0], self._explainer.explain(meeting, differing)), set()
 
     def _defers(self, meeting: Meeting, differing: Pair, when: When) -> bool:
         """Runs can add up a gradient's shares in other groups. That is a difference only if the total shows it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dumpline.diagnosis.evidence import source_of
+from dumpline.diagnosis.evidence import occurrence_of, source_of
 from dumpline.diagnosis.flow import Row, details_of
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.trends.tensors import Sizes, select
@@ -58,12 +58,13 @@ class View:
     def source(self, row: Row) -> str | None:
         """The line of its operator or, for a weight, of its first reader."""
         flow = self._reading.graphs(self.entry).get(row["graph"])
-        if not flow or (node := flow.graph.positions.get(row["node"])) is None:
+        if not flow or (node := flow.graph.locate(row["node"], row["occurrence"])[0]) is None:
             return None
         nodes = [node, *(reader for _, reader, _ in flow.consumers.get(node, ()))]
         return next(filter(None, (source_of(flow.graph.stacks[each]) for each in nodes)), None)
 
     def warning(self, kind: Kind, step: int, row: Row, summary: str, evidence: dict[str, Any]) -> Finding:
+        evidence = evidence | occurrence_of(row["occurrence"])
         return Finding(kind, "warning", self.entry.rank, step, row["node"], self.source(row), summary, evidence)
 
     def _gradients_by_graph(self) -> dict[str, Row]:

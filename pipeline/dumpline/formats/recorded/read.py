@@ -20,7 +20,7 @@ from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.graphs import parse_graph
 from dumpline.formats.recorded.steps import Step, decode_step
 from dumpline.graph.dataflow import Dataflow
-from dumpline.graph.model import Graph, split_repeat
+from dumpline.graph.model import Graph
 from dumpline.kernel.record import COUNTS, VALUES
 from dumpline.model.artifacts import Artifact
 from dumpline.model.tensors import Batch, Caveat, Identity
@@ -101,13 +101,12 @@ def _nodes(graph: Graph) -> list[_Described]:
     """In the order of the graph's file."""
     nodes = []
     for place in (place for place, number in enumerate(graph.ids) if number):
-        name, occurrence = split_repeat(graph.names[place])
+        name, occurrence = graph.row_name(place)
         attributes = graph.attributes_of(place)
         details = {key: attributes[key] for key in _FROM_NODES if key in attributes}
         if graph.roles[place] in ("input", "activation", "gradient"):
             details["micro_batch"] = occurrence
-        key = graph.keys[graph.first_of(place)]
-        nodes.append(_Described(place, name, key, occurrence, details, json.dumps(details)))
+        nodes.append(_Described(place, name, graph.row_key(place), occurrence, details, json.dumps(details)))
     return nodes
 
 
