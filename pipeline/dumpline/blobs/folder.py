@@ -1,6 +1,7 @@
 """A store in a folder, one file per object."""
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Iterable, Iterator
@@ -104,7 +105,8 @@ class FolderBlobs:
         try:
             yield
         except OSError as error:
-            raise Unavailable(f"The store {self.url} cannot be used: {error.strerror or error}") from error
+            remedy = ". Choose another folder with --store" * (error.errno in (errno.EACCES, errno.EROFS))
+            raise Unavailable(f"The store {self.url} cannot be used: {error.strerror or error}{remedy}") from error
 
 
 def _move(draft: str, path: str) -> None:
