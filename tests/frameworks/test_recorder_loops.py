@@ -1,4 +1,4 @@
-"""Loops with several networks and several updates in a step, as a GAN's has."""
+"""Loops with several networks, calls under `no_grad`, and several updates in a step."""
 
 import math
 
@@ -101,7 +101,7 @@ def test_nan_that_is_born_under_no_grad_is_named_there(tmp_path, level, blend):
     gan.blend = blend
     [finding] = faults(gan.train(tmp_path, level, strike(gan.maker[2], "forward")))
     node, text = ("Gate", "def forward") if level == "module" else ("log", "torch.log")
-    assert (finding.step, finding.node, finding.source) == (1, f"maker.2/{node}-op0", line_of(Gate, text))
+    assert (finding.step, finding.node, finding.source) == (1, f"maker.2/{node}_no_grad-op0", line_of(Gate, text))
     assert finding.evidence["occurrence"] == 1
 
 
@@ -132,3 +132,86 @@ def test_a_watchpoint_names_the_micro_batch_that_it_hit(tmp_path, level):
     findings = gan.train(tmp_path, level, strike(gan.critic[2], "forward"), watchpoints=file).verdict.findings
     [hit] = [each for each in findings if each.kind == "watchpoint"]
     assert (hit.step, hit.evidence["occurrence"], hit.source.rpartition(":")[0]) == (1, 1, line_of(Gate, "class")[:-3])
+
+
+def distil(folder, level, loss_of, before=lambda step, x: None, after=lambda step, models: None):
+    """`loss_of(step, student's output, teacher's output)`. Returns the run."""
+    torch.manual_seed(0)
+    student, teacher = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), nn.Linear(4, 4).requires_grad_(False).eval()
+    models, optimizer = nn.ModuleDict({"student": student, "teacher": teacher}), torch.optim.SGD(student.parameters())
+    with dumpline.Recorder(models, optimizer, path=folder / "job", level=level):
+        for step in range(4):
+            before(step, x := torch.randn(6, 4))
+            with torch.no_grad():
+                taught = teacher(x)
+            optimizer.zero_grad()
+            loss_of(step, student(x), taught).backward()
+            optimizer.step()
+            with torch.no_grad():
+                after(step, models)
+    return dumpline.analyze(folder / "job", store=folder / "store", concurrency=1)
+
+
+def squared(step, output, taught):
+    return (output - taught).square().mean()
+
+
+def ones(spoilt):
+    values = torch.ones(6, 4)
+    values[2, 1] = math.nan if spoilt else 2
+    return values
+
+
+@levels
+def test_nan_in_validation_alone_is_no_fault_and_makes_no_step(tmp_path, level):
+    run = distil(tmp_path, level, squared, after=lambda step, models: models.teacher(ones(step > 1)).argmax(1).sum())
+    assert (run.verdict.status, run.verdict.steps) == ("healthy", [0, 1, 2, 3])
+    assert [(each.severity, "by Loss" in each.summary) for each in run.verdict.findings] == [("note", False)]
+
+
+def test_nan_that_becomes_the_labels_is_a_fault(tmp_path):
+    def loss_of(step, output, taught):
+        return nn.functional.cross_entropy(output, (taught - (step == 2) * 100 + 10).sqrt().argmax(1))
+
+    [finding] = faults(distil(tmp_path, "operator", loss_of))
+    assert (finding.step, finding.node) == (2, "loop/sqrt-op0")
+    assert finding.summary.endswith("turned into integers, which hide it")
+
+
+@levels
+def test_one_bad_batch_is_one_fault_however_many_networks_read_it(tmp_path, level):
+    [finding] = faults(distil(tmp_path, level, squared, before=lambda step, x: x.mul_(ones(step == 2))))
+    assert (finding.step, finding.evidence["origin"], finding.evidence["row"]) == (2, "input", 2)
+
+
+@levels
+def test_nan_that_enters_the_loss_from_outside_is_not_the_loss_s_doing(tmp_path, level):
+    [finding] = faults(distil(tmp_path, level, lambda step, output, _: (output * ones(step == 2)).exp().mean()))
+    assert (finding.step, finding.node, finding.evidence["row"]) == (2, "Input/tensor", 2)
+    assert not finding.evidence["certain"]
+
+
+def test_a_loss_that_may_have_read_something_unseen_says_so(tmp_path):
+    [finding] = faults(distil(tmp_path, "module", lambda step, output, _: (output + ones(step == 2)).mean()))
+    assert (finding.node, finding.evidence["certain"]) == ("loop/Loss-op0", False)
+    assert "may also have read a tensor that has no gradient" in finding.summary
+
+
+@levels
+def test_running_statistics_that_validation_spoilt_are_one_fault_with_the_remedy(tmp_path, level):
+    run = distil(tmp_path, level, squared, after=lambda step, models: step == 2 and models.student(ones(True)))
+    [finding] = faults(run)
+    assert (finding.step, finding.node) == (3, "student.1.running_mean")
+    assert "finite at step 2" in finding.summary
+    assert "model.eval()" in finding.evidence["advice"]
+
+
+@levels
+def test_calls_under_no_grad_shift_no_name_of_the_training_calls(tmp_path, level):
+    distil(
+        tmp_path, level, squared, after=lambda step, models: [models.student(ones(False)[:3]) for _ in range(step + 1)]
+    )
+    found = Recording(tmp_path / "job")
+    node = "student.0/Linear-op0" if level == "module" else "student.0/addmm-op0"
+    assert [found.row(step, node)["shape"] for step in range(4)] == [[6, 4]] * 4
+    assert found.row(3, node.replace("-op0", "_no_grad-op2"))["shape"] == [3, 4]

@@ -3,6 +3,7 @@
 from dumpline.diagnosis.flow import Flow, details_of
 from dumpline.diagnosis.reasons import Reason, is_unrecorded_cast
 from dumpline.diagnosis.trace import Origin
+from dumpline.diagnosis.wording import has_unseen_past
 from dumpline.model.spans import describe
 
 NEXT_STEP = "Dump step {} too. If the weights are then finite, a loss scaler skipped this update and no harm was done"
@@ -25,7 +26,11 @@ def advice_for(origin: Origin, reason: Reason | None) -> str | None:
     """None where the data points to no remedy."""
     call, half = origin.call, bool(origin.value.row and origin.value.row["dtype"] == "float16")
     if origin.how == "input" and "no_grad" not in details_of(origin.value.row):
+        if has_unseen_past(origin):
+            return "Check what made it: the data, arithmetic on it, or a network outside the recorder's model"
         return "Check that sample and what prepared it, and drop or mend it before it reaches the model"
+    if origin.how == "state" and origin.value.role == "constant" and "running_" in origin.value.name:
+        return "Look for a call under no_grad that is in training mode, such as validation without model.eval()"
     if origin.how == "masked":
         return "Leave one position of each row unmasked, or mask with the dtype's lowest finite value"
     if origin.how == "gap" and is_unrecorded_cast(origin.value):

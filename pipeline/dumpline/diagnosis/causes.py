@@ -7,14 +7,14 @@ from typing import Any
 from dumpline.diagnosis.advice import advice_for, to_settle
 from dumpline.diagnosis.chain import chain_of
 from dumpline.diagnosis.evidence import MAX_NAMES, occurrence_of, source_of, statistics_of
-from dumpline.diagnosis.flow import PHASES, Call, Flow, Value, details_of, is_read_weight, kinds_in
+from dumpline.diagnosis.flow import PHASES, Call, Flow, Row, Value, details_of, is_read_weight, kinds_in
 from dumpline.diagnosis.operators import DROPS, UPDATES, is_hooked
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.reasons import TOO_LARGE, is_unrecorded_cast
 from dumpline.diagnosis.scaling import Scaling, scaling_in
 from dumpline.diagnosis.trace import Origin, trace
 from dumpline.diagnosis.wiring import wire
-from dumpline.diagnosis.wording import fate_of, note_of, reason_of, summary_of
+from dumpline.diagnosis.wording import fate_of, has_unseen_past, note_of, reason_of, summary_of
 from dumpline.model.tensors import NAN, NEG_INF, STATE_ROLES
 from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
@@ -52,7 +52,7 @@ class Cause:
 def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> list[Cause]:
     rows = reading.rows(entry)
     earlier = reading.rows(previous) if previous else []
-    state = (row for row in earlier if row["role"] in STATE_ROLES)
+    state = (row for row in earlier if row["role"] in STATE_ROLES or _is_buffer(row))
     before = {row["node"]: row for row in state if row["op_type"] in ("Parameter", "") or is_read_weight(row)}
     adjacent = previous is not None and previous.step == entry.step - 1
     flow = wire(rows, reading.graphs(entry), before, adjacent)
@@ -65,8 +65,12 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
     for origin in reaching if scaling else ():
         origin.harm = origin.harm or "unseen"
     groups: dict[str, list[Origin]] = {}
+    # One bad sample reaches several inputs, as its views and its target do.
+    batch = [each for each in found if each.harm and each.how == "input" and each.kinds != NEG_INF]
     for origin in found:
-        if origin.harm or _is_worth_a_note(origin):
+        if origin in batch:
+            groups.setdefault(_id(batch[0]), batch)
+        elif origin.harm or _is_worth_a_note(origin):
             groups.setdefault(_id(origin), []).append(origin)
     chosen = sorted(groups.items(), key=lambda group: not group[1][0].harm)[:MAX_CAUSES]
     causes = [(_cause(name, origins, flow, entry, previous, spoilt), origins[0]) for name, origins in chosen]
@@ -74,6 +78,10 @@ def causes_at(reading: Reading, entry: RankStep, previous: RankStep | None) -> l
     first_nan = min((cause.position for cause, each in causes if each.harm and each.kinds & NAN), default=None)
     causes = [each for each in causes if not (each[0].why == "empty" and first_nan and first_nan < each[0].position)]
     return [_scaled(cause, each, scaling) if scaling and each in reaching else cause for cause, each in causes]
+
+
+def _is_buffer(row: Row) -> bool:
+    return row["role"] == "constant" and "buffer" in details_of(row)
 
 
 def _reaches_gradients(origin: Origin) -> bool:
@@ -129,9 +137,11 @@ def _cause(
     micro_batch = details.get("micro_batch", value.micro_batch) if flow.micro_batches > 1 else None
     micro_batch = None if origin.how == "state" or value.role in STATE_ROLES else micro_batch
     summary = summary_of(origin, entry.step, last, micro_batch)
+    if origin.harm == "integers":
+        summary += ". It was then turned into integers, which hide it"
     why = reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(value) else ""
     no_grad = details.get("no_grad") if origin.how == "input" else None
-    certain = origin.certain and origin.how != "gap" and not no_grad
+    certain = origin.certain and origin.how != "gap" and not no_grad and not has_unseen_past(origin)
     evidence: dict[str, Any] = {"origin": origin.how, "certain": certain, "tensor": describe(value)}
     told = {"reason": why or None, "micro_batch": micro_batch, "row": details.get("first_bad_row"), "no_grad": no_grad}
     if origin.harm:

@@ -51,6 +51,8 @@ class Origin:
     """Whether it is a mask that the graph returns, as in masked logits."""
     through_gradient: bool = False
     """Whether the forward pass dropped it, and the backward pass brought it back."""
+    made_integers: bool = False
+    """Whether its NaN was turned into integers, which hide it."""
     follows: "Origin | None" = None
     """One that decided, through a comparison or an index, what the call was given."""
     operators: set[Call] = field(default_factory=set)
@@ -87,7 +89,16 @@ class _Trace:
             self._call(call)
         for value in flow.sources:
             self._read(value, None)
+        self._blame_integers(flow)
         self._settle({value.follows for value in flow.sources})
+
+    def _blame_integers(self, flow: Flow) -> None:
+        """A recorded step of training shows all that its loss depends on. Other integers are metrics or actions."""
+        trains = flow.maker == "recorder" and any(call.role == "gradient" for call in flow.calls)
+        used = {origin for value, origin in self._steered.items() if value.end}
+        for origin in self.origins:
+            if origin.made_integers and (origin in used or not trains):
+                origin.harm = origin.harm or "integers"
 
     def _settle(self, handed: set[Value | None]) -> None:
         for value, origins in self._carried.items():
@@ -147,7 +158,7 @@ class _Trace:
             if not each.absorbed_by or (_absorbs(call) and not _absorbs(each.absorbed_by)):
                 each.absorbed_by = call
             if each.kinds & NAN and TO_INTEGERS.match(call.op_type):
-                each.harm = each.harm or "integers"
+                each.made_integers = True
         if not (passed or guessed or ends_here or own) and _absorbs(call) and incoming == self._last:
             self._last = []
         if SENDS.match(call.op_type) or (ends_here and not any(value.end == "spared" for _, value in call.inputs)):

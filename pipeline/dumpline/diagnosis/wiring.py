@@ -94,7 +94,9 @@ class _Turn:
             elif self._dataflow.computes(node):
                 self._call(node)
         for node, value in self._starts.items():
-            self._settle(node, value, before.get(value.name), adjacent)
+            self._settle(node, value, earlier := before.get(value.name), adjacent)
+            if earlier and value.role == "constant" and value.kinds != NEG_INF:  # a buffer, and no mask
+                value.earlier = kinds_in(earlier)
             if value.role == "input" and value.kinds is None and graph.outputs[node]:
                 value.follows = results.by_type.get(graph.outputs[node][0])
             elif value.row and value.kinds:

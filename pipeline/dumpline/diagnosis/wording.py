@@ -15,6 +15,13 @@ def reason_of(origin: Origin) -> Reason | None:
     return reason_for(origin.call, origin.value, origin.certain) if origin.how == "born" and origin.call else None
 
 
+def has_unseen_past(origin: Origin) -> bool:
+    """Whether it began in a recorded loop's own code, which the recorder sees only where it meets the model."""
+    if origin.how == "input":
+        return origin.value.name.partition("(")[0] == "Input/tensor"
+    return bool(origin.how == "born" and origin.call and origin.call.is_module and origin.call.node.startswith("loop/"))
+
+
 def summary_of(origin: Origin, step: int, previous: int | None, micro_batch: int | None) -> str:
     """`previous` is the dumped step before this one. `micro_batch` is None where the step has only one."""
     value, call = origin.value, origin.call
@@ -43,7 +50,8 @@ def summary_of(origin: Origin, step: int, previous: int | None, micro_batch: int
         row = details_of(value.row).get("first_bad_row")
         where = [f"micro-batch {micro_batch}"] * (micro_batch is not None) + [f"row {row}"] * (row is not None)
         if module := details_of(value.row).get("no_grad"):
-            return f"{_outside(origin)} holds {held}, from a call of {module} under no_grad, which was not recorded"
+            cause = f"a call of {module} under no_grad, which was not recorded, returned NaN or Inf"
+            return f"{_outside(origin)} holds {held}, after {cause}"
         return f"{_outside(origin)} holds {held}" + f", first in {', '.join(where)} (counted from 0)" * bool(where)
     if not call.op_type:
         return f"{value.name} holds {held}. The dump records no operators, so this is the first such tensor by name"
@@ -63,9 +71,11 @@ def summary_of(origin: Origin, step: int, previous: int | None, micro_batch: int
         return f"{made} from the -Inf of the mask {mask}.{row}"
     reason = reason_of(origin)
     text = f"{made}; {reason.text if reason else inputs_of(call, origin.certain)}"
+    if not reason and has_unseen_past(origin):
+        text += ". It may also have read a tensor that has no gradient, and so was not recorded"
     if not reason and (risky := _risky(call.forward or call)):
         harmed = "whose gradient" if call.forward else "which"
-        text += f". The module calls {' and '.join(risky)}, {harmed} can be NaN or Inf for a finite input"
+        text += f". The module calls {', '.join(risky)}, {harmed} can be NaN or Inf for a finite input"
     if origin.through_gradient and origin.absorbed_by:
         text += f". {origin.absorbed_by.op_type} dropped that from the forward pass, but it reached the gradients"
     if previous is None and step and call.blind and origin.weights:
@@ -96,6 +106,8 @@ def fate_of(origin: Origin) -> str:
         return "returned, and taken for a mask" if origin.returned else "taken for a mask"
     if origin.spared and not origin.absorbed_by:
         return "which reached no gradient"
+    if origin.absorbed_by and origin.absorbed_by.op_type == "Loss":  # which may only have had it in reach
+        return "which did not reach the loss"
     return f"absorbed by {origin.absorbed_by.op_type}" if origin.absorbed_by else "never used"
 
 

@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dumpline.capture.evidence import is_birth
 from dumpline.capture.pytorch.module_gradients import ModuleGradients
 from dumpline.capture.pytorch.places import Place
+from dumpline.capture.pytorch.saved import saved_before, saved_by
 from dumpline.capture.pytorch.scene import Guard, Scene, Visit
+from dumpline.capture.pytorch.tensors import is_spoilt
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
 from dumpline.capture.tape import Call, Value
@@ -48,7 +51,8 @@ class ModuleLevel:
             return
         visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
         assert visit.place
-        wanted = self._scene.tape.will_want(f"{visit.name}/{visit.place.label}", visit.place.label, visit.mark)
+        stem = f"{visit.name}/{visit.place.label}{visit.suffix}"
+        wanted = self._scene.tape.will_want(stem, visit.place.label, visit.mark)
         for value, tensor in zip(visit.arguments, tensors, strict=True):
             if wanted:
                 self._scene.gauge.measure(value, tensor)
@@ -100,7 +104,7 @@ class ModuleLevel:
             call = scene.draft(visit, op_type, op_type, site)
             call.quiet = 0
             self._trace(call, [tensor], visit)
-            value = scene.gauge.output(scene.tape.place(call), tensor)
+            value = self._conclude(call, tensor, visit)
             scene.examine(call)
         self._bind(tensor, value)
         return value
@@ -115,12 +119,22 @@ class ModuleLevel:
             call.read(known)
         else:
             self._trace(call, [tensor], scene.visits[0])
-        value = scene.gauge.output(scene.tape.place(call), tensor)
+        value = self._conclude(call, tensor, scene.visits[0])
         if known:
             self._gradients.passes[value] = known
         self._bind(tensor, value, again=True)
         scene.examine(call)
         return call
+
+    def _conclude(self, call: Call, tensor: Tensor, visit: Visit) -> Value:
+        """Places a call. If the loop's own code has failed, it first looks for what came in unseen and is to blame."""
+        scene = self._scene
+        value = scene.gauge.output(call, tensor)
+        if visit.place is None and is_birth(value, call.inputs):
+            for saved in filter(is_spoilt, saved_before(tensor, self._value_at)):
+                _connect(call, scene.gauge.find(saved) or scene.model_input("tensor", call.site, None, saved))
+        scene.tape.place(call)
+        return value
 
     def _read_own(self, call: Call, place: Place, buffers: list[tuple[Value, Tensor]], link: Any) -> None:
         gauge, sources = self._scene.gauge, self._sources
@@ -183,8 +197,7 @@ class ModuleLevel:
 
     def _read_target(self, call: Call, node: Any) -> None:
         """The labels, which PyTorch's losses save for their backward pass."""
-        saved = getattr(node, "_raw_saved_target", None)
-        if saved is not None and saved.unpack_hook is None and not (target := node._saved_target).requires_grad:
+        if (target := saved_by(node, "target")) is not None:
             scene = self._scene
             _connect(call, scene.gauge.find(target) or scene.model_input("target", call.site, None, target))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from dumpline.capture.pytorch.places import Place
 
+NO_GRAD = "_no_grad"
 MAX_IN_A_ROW = 4
 """A line that makes more calls with no backward pass between them is a loop of validation or generation."""
 

@@ -1,6 +1,5 @@
 """What all parts of the recorder share during one step: the tape, and where in the model the job is."""
 
-import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ from torch import Tensor
 from dumpline.capture.pytorch.exhibits import Exhibits
 from dumpline.capture.pytorch.gauge import Gauge
 from dumpline.capture.pytorch.places import LOOP, Place
-from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import Call, Tape, Value
 from dumpline.model.tensors import NEG_INF, Role
@@ -32,6 +30,8 @@ class Visit:
     frame: FrameType | None = None
     site: int = NOWHERE
     ignored: bool = False
+    suffix: str = ""
+    """Ends the names of its nodes. Calls under `no_grad` are numbered apart, so that they shift no other's number."""
     has_children: bool = False
     arguments: list[Value] = field(default_factory=list)
     buffers: list[tuple[Value, Tensor]] = field(default_factory=list)
@@ -65,15 +65,16 @@ class Scene:
     """Those of the calls of `torch.autograd.backward` that are under way."""
     returned: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
     """The micro-batch's latest outermost calls, where the code that could make an input of their results is unseen."""
-    unrecorded: deque[tuple[str, weakref.ref[Tensor]]] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
-    """The latest results of calls under `no_grad` that were taken for evaluation, each with its module's name."""
+    spoilt_by: str = ""
+    """The latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
 
     @property
     def in_backward(self) -> bool:
         return bool(self.backward_frames) or torch._C._current_graph_task_id() != -1
 
     def draft(self, visit: Visit, label: str, op_type: str, site: int, role: Role = "activation") -> Call:
-        return self.tape.draft(f"{visit.name}/{label}", op_type, role, visit.scope, site, visit.mark, self.tape.turn)
+        stem = f"{visit.name}/{label}{visit.suffix}"
+        return self.tape.draft(stem, op_type, role, visit.scope, site, visit.mark, self.tape.turn)
 
     def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, tensor: Tensor) -> Value:
         call = self.tape.source(name, role, scope, site, mark, self.tape.turn)
@@ -85,20 +86,11 @@ class Scene:
         value = self.source(f"Input/{name}", "input", "Input", site, mark, tensor)
         if self.returned:
             value.call.attributes["after"] = tuple(self.returned)
-        if maker := self._unrecorded_maker(value, tensor):
-            value.details = {"no_grad": maker}
+        if self.spoilt_by and value.kinds > NEG_INF:
+            value.details = {"no_grad": self.spoilt_by}
         self.gauge.note_bad_row(value, tensor)
         self.exhibits.hold_batch(value, tensor)
         return value
-
-    def _unrecorded_maker(self, value: Value, tensor: Tensor) -> str | None:
-        """The module that returned this input or, if the input is not finite, something else that is not."""
-        for name, reference in reversed(self.unrecorded):
-            if (result := reference()) is None or (plain := local(result)) is None:
-                continue
-            if result is tensor or (value.kinds > NEG_INF and not (plain < torch.inf).all()):
-                return str(name)
-        return None
 
     def examine(self, call: Call) -> None:
         for value in call.outputs:

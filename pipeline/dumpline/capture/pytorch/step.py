@@ -1,7 +1,6 @@
 """One recorded step: what each event in the job adds to the tape."""
 
 import sys
-import weakref
 from types import FrameType
 from typing import Any
 
@@ -9,11 +8,11 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.pytorch.module_level import ModuleLevel
-from dumpline.capture.pytorch.no_grad import NoGradCalls
+from dumpline.capture.pytorch.no_grad import NO_GRAD, NoGradCalls
 from dumpline.capture.pytorch.operator_level import OperatorLevel
 from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.scene import Guard, Scene, Visit
-from dumpline.capture.pytorch.tensors import named_tensors, tensors_in
+from dumpline.capture.pytorch.tensors import is_spoilt, named_tensors, tensors_in
 from dumpline.capture.pytorch.updates import Update, weights_of
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
@@ -58,7 +57,9 @@ class Step:
         if no_grad and not no_grad.admit(place, visit.site):
             visit.ignored = True
             return
-        parent.has_children = self.busy = True
+        visit.suffix = NO_GRAD if no_grad else parent.suffix
+        parent.has_children = True
+        self.busy |= not visit.suffix  # evaluation after the last step makes no step of its own
         if outermost:
             self._begin_forward(place, learns=not no_grad)
             given = {place.argument_name(position): each for position, each in enumerate(args)} | kwargs
@@ -66,7 +67,7 @@ class Step:
                 known = scene.gauge.find(tensor)
                 made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
                 if not made and not self._sources.inventory.find(tensor):
-                    scene.model_input(name, visit.site, place.mark, tensor)
+                    scene.model_input(name + visit.suffix, visit.site, place.mark, tensor)
         visit.buffers = self._sources.buffers(place)
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
 
@@ -78,9 +79,8 @@ class Step:
             pass
         visit.frame = None
         if visit.ignored:
-            if len(visits) == 1:
-                results = (each for each in tensors_in(output) if each.is_floating_point() and each.itemsize > 1)
-                self.scene.unrecorded.extend((place.name, weakref.ref(each)) for each in results)
+            if len(visits) == 1 and any(map(is_spoilt, tensors_in(output))):
+                self.scene.spoilt_by = place.name
             return
         if module is not place.module and visit.has_children:  # the compiled wrapper let its module run as it is
             visits[-1].loose += visit.loose[len(visit.arguments) :]
@@ -90,7 +90,7 @@ class Step:
                 self.scene.tape.caveats[_COMPILED] = None
             outputs = self.level.leave(visit, visits[-1], tensors_in(output))
         if len(visits) == 1:
-            self._outputs += outputs
+            self._outputs += [] if visit.suffix else outputs
             if not self.level.sees_writes and any(is_float(each.dtype) for each in outputs):
                 self.scene.returned.extend({each.call.name: None for each in outputs})
         if vars(module).get("track_running_stats") and module.training and not self.scene.in_backward:

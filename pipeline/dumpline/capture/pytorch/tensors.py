@@ -97,3 +97,11 @@ def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]
         dense &= size == 1 or stride == span
         span += (size - 1) * stride
     return span, dense
+
+
+def is_spoilt(tensor: Tensor) -> bool:
+    """Whether it is seen to hold NaN or +Inf. One on an accelerator is not looked at, which would stall the job."""
+    plain = local(tensor)
+    if plain is None or not (plain.is_cpu and plain.is_floating_point() and plain.itemsize > 1 and plain.numel()):
+        return False
+    return not plain.detach().max() < torch.inf
