@@ -32,6 +32,7 @@ def build_tile(snapshot: Snapshot, lane: Lane, plan: Tile) -> Built:
     for table in loose.batches():
         loose_names.append(tiles.names_of(table))
         summaries += [tiles.summary_of(table)] if lane.kind == "rows" else []
+        del table  # or it would stay in memory beside its sorted copy
     input_names = list(in_parallel(Stored.names, inputs))
     keys = pa.concat_tables([*loose_names, *input_names])["key"].unique().sort()
 
