@@ -111,7 +111,7 @@ def test_a_full_redis_refuses_writes_but_can_be_read_and_emptied(tmp_path):
 
 
 def test_a_killed_redis_is_unavailable_until_it_is_back_with_its_objects(tmp_path):
-    with RedisServer(tmp_path, aof=True) as server:
+    with RedisServer(tmp_path, aof=True, options=["--appendfsync", "always"]) as server:
         blobs = open_blobs(server.url)
         blobs.put("a/1", b"1")
         assert blobs.swap("a/2", None, b"2")
@@ -132,7 +132,7 @@ def test_a_killed_redis_is_unavailable_until_it_is_back_with_its_objects(tmp_pat
 
 
 def test_a_restart_between_two_commands_goes_unnoticed(tmp_path):
-    with RedisServer(tmp_path, aof=True) as server:
+    with RedisServer(tmp_path, aof=True, options=["--appendfsync", "always"]) as server:
         client = connect(server.url)
         client.incr("count")
         server.restart()

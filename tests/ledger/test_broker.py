@@ -138,7 +138,7 @@ def test_a_full_redis_refuses_new_jobs_and_lets_workers_drain_the_rest(tmp_path)
 
 
 def test_a_stopped_or_frozen_redis_is_unavailable_and_keeps_its_jobs(tmp_path):
-    with RedisServer(tmp_path, aof=True, password="s3cr/t") as server:
+    with RedisServer(tmp_path, aof=True, password="s3cr/t", options=["--appendfsync", "always"]) as server:
         broker = Broker(server.url_of(0, socket_timeout=2))
         broker.enqueue(steps(0, 2))
         claim = broker.ledger.claim("w", LONG)

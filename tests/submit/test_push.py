@@ -2,6 +2,7 @@ import json
 import random
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -139,19 +140,36 @@ def test_pushing_again_after_redis_is_wiped_redoes_no_finished_work(tmp_path, re
         assert attempts(cluster, "done") == 10
 
 
+DIES_AFTER_FIVE_BATCHES = """
+import itertools, signal
+from dumpline.__main__ import main
+from dumpline.submit import outbox
+
+send, batches = outbox.Outbox.send, itertools.count(1)
+
+def send_or_die(self):
+    if next(batches) > 5:
+        signal.raise_signal(signal.SIGKILL)
+    send(self)
+
+outbox.BATCH_SECONDS, outbox.Outbox.send = -1, send_or_die
+main()
+"""
+
+
 def test_a_killed_producer_leaves_the_run_incomplete_until_it_runs_again(cluster, tmp_path):
     originals, dump = dumps.write_dump(tmp_path / "dumps/originals", range(1), 100, 8), tmp_path / "dumps/job"
-    for step in range(150):
+    for step in range(20):
         dumps.link_step(dump, 0, step, originals)
-    with subprocess.Popen(shell.command("push", dump, "--run", RUN, "--upload"), env=cluster.env) as producer:
-        wait_for(cluster.broker.ledger.progress, "the first jobs")
-        producer.kill()
+    command = [sys.executable, "-c", DIES_AFTER_FIVE_BATCHES, "push", dump, "--run", RUN, "--upload"]
+    assert subprocess.run(command, env=cluster.env, timeout=120).returncode == -signal.SIGKILL
     cluster.start_worker(concurrency=2)
     verdict = settled(cluster)
+    assert 0 < verdict.tensors < 2_000
     assert (verdict.status, "only in part" in verdict.problems[0].reason) == ("incomplete", True)
     push(cluster, dump)
     assert_same_as_a_clean_run(cluster, dump)
-    assert attempts(cluster, "done") == 150
+    assert attempts(cluster, "done") == 20
 
 
 def test_a_full_or_stopped_redis_gives_a_clear_error_and_loses_nothing(cluster, dump, redis):
