@@ -85,6 +85,11 @@ def test_capture_loads_no_framework_and_no_library_that_a_job_may_pin():
     assert not {"torch", "mindspore", "pyarrow", "google.protobuf"} & set(loaded)
 
 
+def test_set_dump_leaves_the_config_s_slow_library_unloaded():
+    code = "import dumpline, sys; dumpline.set_dump; print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 @pytest.mark.parametrize("target", [None, "fc", object, time.sleep])
 def test_set_dump_refuses_any_other_target(target):
     with pytest.raises(ValueError, match="PyTorch Module, or a MindSpore Cell or Primitive"):

@@ -5,7 +5,6 @@ import os
 import sys
 from typing import Any
 
-from dumpline.config.choice import Choice
 from dumpline.errors import BadArgument
 
 CONFIG_VARIABLE = "MINDSPORE_DUMP_CONFIG"
@@ -37,7 +36,8 @@ def _obstacle(mindspore: Any, cells: list[Any]) -> str:
             "Mark first, and then start dumpline.Dumper, which turns the marks into a selection of kernels."
         )
     if path:
-        from dumpline.config.dump import DumpConfig  # slow to import
+        from dumpline.config.choice import Choice  # both are slow to import
+        from dumpline.config.dump import DumpConfig
 
         with contextlib.suppress(BadArgument):  # MindSpore will say what is wrong with it
             if not Choice(DumpConfig.load(path)).marked_only:
