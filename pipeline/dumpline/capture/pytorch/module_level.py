@@ -132,7 +132,7 @@ class ModuleLevel:
         value = scene.gauge.output(call, tensor)
         if visit.place is None and is_birth(value, call.inputs):
             for saved in filter(is_spoilt, saved_before(tensor, self._value_at)):
-                _connect(call, scene.gauge.find(saved) or scene.model_input("tensor", call.site, None, saved))
+                self._read_saved(call, "tensor", saved)
         scene.tape.place(call)
         return value
 
@@ -198,8 +198,12 @@ class ModuleLevel:
     def _read_target(self, call: Call, node: Any) -> None:
         """The labels, which PyTorch's losses save for their backward pass."""
         if (target := saved_by(node, "target")) is not None:
-            scene = self._scene
-            _connect(call, scene.gauge.find(target) or scene.model_input("target", call.site, None, target))
+            self._read_saved(call, "target", target)
+
+    def _read_saved(self, call: Call, name: str, tensor: Tensor) -> None:
+        """One that nothing recorded has made becomes an input of that name."""
+        scene = self._scene
+        _connect(call, scene.gauge.find(tensor) or scene.model_input(name, call.site, None, tensor))
 
     def _bind(self, tensor: Tensor, value: Value, *, again: bool = False) -> None:
         """Lets a walk know the value when it comes to the tensor's autograd node."""
