@@ -4,32 +4,19 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from dumpline.blobs.packs import Pruned
 from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
-from dumpline.model.jobs import Job, Stage
+from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
 from dumpline.stages.burial import bury, is_obsolete
-from dumpline.stages.close import close
-from dumpline.stages.compact import compact
 from dumpline.stages.context import Context
-from dumpline.stages.diagnose import diagnose
-from dumpline.stages.index import index
-from dumpline.stages.link import link
-from dumpline.stages.measure import measure
+from dumpline.stages.registry import STAGES
 
-STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
-    "index": index,
-    "measure": measure,
-    "link": link,
-    "close": close,
-    "diagnose": diagnose,
-    "compact": compact,
-}
 RETRY_SECONDS = 0.25
 """Before a failed job's second attempt. Each later one waits twice as long."""
 POSTPONE_SECONDS = 2.0
