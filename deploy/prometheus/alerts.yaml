@@ -47,3 +47,27 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value }} jobs were given up. `dumpline status` gives the causes, and `dumpline retry` requeues them."
+
+      - alert: DumplineStrandedRuns
+        expr: max(dumpline_stranded_runs) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} runs have lost jobs that workers cannot requeue. The `stranded` lines in their logs say why."
+
+      - alert: DumplineSweepsFailing
+        expr: max(dumpline_sweep_age_seconds) > 1200
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: No worker has been able to search the store for lost jobs, so a run could be stranded unseen.
+
+      - alert: DumplineWebhookFailing
+        expr: max(dumpline_untold_faults) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} faults wait for the webhook. The workers' logs say how it answers."

@@ -111,6 +111,30 @@ def test_prometheus_loads_the_alerts_and_fires_one_on_a_real_workers_metrics(tmp
         assert named == {each for each in ask("/api/v1/label/__name__/values") if each.startswith("dumpline_")}
 
 
+@pytest.mark.parametrize(
+    ("alert", "metric", "normal", "bad"),
+    [
+        ("DumplineStrandedRuns", "dumpline_stranded_runs", 0, 1),
+        ("DumplineSweepsFailing", "dumpline_sweep_age_seconds", 900, 1_500),
+        ("DumplineWebhookFailing", "dumpline_untold_faults", 0, 1),
+    ],
+)
+def test_an_alert_fires_when_its_metric_stays_bad_and_not_for_a_moment(tmp_path, alert, metric, normal, bad):
+    firing = f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})'
+    test = {
+        "interval": "1m",
+        "input_series": [{"series": metric, "values": f"{bad}x2 {normal}x20 {bad}x20"}],
+        "promql_expr_test": [
+            {"expr": firing, "eval_time": time, "exp_samples": [{"labels": "{}", "value": 1}] * fires}
+            for time, fires in (("2m", False), ("22m", False), ("44m", True))
+        ],
+    }
+    file = tmp_path / "test.yaml"
+    file.write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "prometheus/alerts.yaml")], "tests": [test]}))
+    done = subprocess.run([find_program("promtool"), "test", "rules", file], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_slurm_script_starts_a_worker_from_a_file_of_settings(tmp_path, redis_url):
     """A two-line script takes the place of srun, so the #SBATCH lines are not tested."""
     script, srun, settings = DEPLOY / "slurm/workers.sbatch", tmp_path / "srun", tmp_path / "worker.env"

@@ -77,6 +77,8 @@ def test_progress_counts_each_state(ledger):
     ledger.release(claims[4], "later", LONG, counts=True)
     ledger.add([step(0, "b")])
     assert ledger.progress() == {"a": Progress(waiting=4, running=2, done=3, dead=1), "b": Progress(waiting=1)}
+    assert [ledger.progress_of(run) for run in "abc"] == [*map(ledger.progress().get, "ab"), Progress()]
+    assert (ledger.job_ids("a"), ledger.job_ids("c")) == ({step(number).id for number in range(3, 10)}, set())
 
 
 def test_adding_an_open_job_again_changes_nothing(ledger):

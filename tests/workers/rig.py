@@ -1,13 +1,17 @@
 """A small dump with its result from a clean local run, and a way to hold a worker in the middle of a job."""
 
 import contextlib
+import functools
 import os
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 import dumpline
 from dumpline.api.stores import open_store
 from dumpline.blobs.urls import open_source
+from dumpline.engine import marks
 from dumpline.formats.discovery import find_dump
 from dumpline.submit.producer import Producer
 from tests.cluster import wait_for
@@ -35,7 +39,8 @@ def push(cluster, dump, *, run=RUN, upload=False):
     source, store = open_source(str(dump)), open_store(cluster.store)
     path = source.resolve(str(dump))
     found, entry = find_dump(source, path), store.own(path, run)
-    producer = Producer(store.blobs, entry, source, path, cluster.broker.enqueue, upload)
+    enqueue = functools.partial(marks.enqueue, cluster.broker, store.blobs)
+    producer = Producer(store.blobs, entry, source, path, enqueue, upload)
     producer.mirror(found.scan(), found.expected_ranks())
     return entry.id
 
@@ -54,6 +59,12 @@ def assert_same_as_a_clean_run(cluster, dump):
 
 def attempts(cluster, outcome, stage="measure"):
     return cluster.broker.ledger.totals()[0].get((stage, outcome), 0)
+
+
+def scrape(port):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
 
 
 class Snag:

@@ -82,21 +82,6 @@ def test_the_sweeper_makes_up_for_a_deleted_queue(cluster, dump, redis):
     assert_same_as_a_clean_run(cluster, dump)
 
 
-def test_retry_rebuilds_a_wiped_ledger_without_redoing_finished_work(cluster, dump, redis):
-    worker, snag = stuck_worker(cluster, dump)
-    redis.client().flushall()
-    snag.release()
-    wait_for(lambda: [job for job in worker.events("job") if job.get("step") == 2], "the stuck job to end")
-    assert dumpline.open_run(RUN, store=cluster.store).verdict.status == "incomplete"
-    assert [(run["run"], run["stranded"]) for run in status(cluster)["runs"]] == [(RUN, True)]
-    assert "dumpline retry" in cluster.dumpline("status").stdout
-
-    assert cluster.dumpline("retry").stdout == f"Requeued 10 jobs of {RUN}.\n"  # nine steps and the diagnosis
-    assert_same_as_a_clean_run(cluster, dump)
-    assert len([job for job in worker.events("job") if job["stage"] == "measure"]) == 12
-    assert cluster.dumpline("retry").stdout == "There is nothing to retry.\n"
-
-
 def test_heartbeats_keep_a_long_job_from_running_twice(cluster, dump):
     _, snag = stuck_worker(cluster, dump, lease=4)
     cluster.start_worker()

@@ -7,23 +7,15 @@ import signal
 import socket
 import subprocess
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 import dumpline
 from dumpline.api.stores import open_store
 from dumpline.ledger.contract import Progress
 from tests.cluster import CELERY, DUMPLINE, Cluster, wait_for
 from tests.servers import SECRET_KEY, RedisServer, free_port
-from tests.workers.rig import RUN, assert_same_as_a_clean_run, push, write_dump
-
-
-def scrape(port):
-    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as reply:
-        families = text_string_to_metric_families(reply.read().decode())
-    return {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
+from tests.workers.rig import RUN, assert_same_as_a_clean_run, push, scrape, write_dump
 
 
 def test_two_workers_give_a_real_dump_the_same_result_in_s3_as_a_local_run(corpus, redis_url, s3_url, tmp_path):

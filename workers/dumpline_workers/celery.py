@@ -11,6 +11,7 @@ from dumpline.errors import DumplineError
 from dumpline.processes import take_process
 from dumpline.submit.broker import TASK
 from dumpline_workers import logs
+from dumpline_workers.notifying import Notifying
 from dumpline_workers.options import celery_options
 from dumpline_workers.startup import EXIT_UNUSABLE, Startup
 from dumpline_workers.sweeper import Sweeper
@@ -33,7 +34,7 @@ logs.LOGGER.setLevel(settings.log_level.upper())
 app = Celery("dumpline", fixups=[])
 app.conf.update(options)
 app.task(name=TASK, Request=WakeUp)(work)
-app.steps["worker"].update([Startup, Sweeper])
+app.steps["worker"].update([Startup, Sweeper, Notifying])
 
 
 @signals.setup_logging.connect  # type: ignore[untyped-decorator]

@@ -4,7 +4,11 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from dumpline.engine.attempts import Ran
+
 LOGGER = logging.getLogger("dumpline")
+
+_LEVELS = {"done": logging.INFO, "failed": logging.WARNING, "postponed": logging.WARNING, "buried": logging.ERROR}
 
 
 class _JsonLines(logging.Formatter):
@@ -34,3 +38,12 @@ def install() -> None:
 
 def event(level: int, name: str, message: str, **fields: object) -> None:
     LOGGER.log(level, message, extra={"fields": {"event": name, **fields}})
+
+
+def attempt(ran: Ran) -> None:
+    job = ran.job
+    both = {"step": job.step, "rank": job.rank}
+    place = {"measure": both, "link": both, "notify": both, "close": {"step": job.step}}.get(job.stage, {})
+    message = f"{job}: {ran.outcome}" + f": {ran.cause}" * bool(ran.cause)
+    fields = {"run": job.run, "stage": job.stage, **place, "outcome": ran.outcome, "seconds": round(ran.seconds, 3)}
+    event(_LEVELS[ran.outcome], "job", message, **fields)

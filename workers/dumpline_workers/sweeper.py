@@ -1,4 +1,4 @@
-"""A thread in each worker's main process that keeps it on the roster, and wakes workers for jobs that were missed."""
+"""A thread in each worker's main process that keeps it on the roster, and wakes workers for missed jobs and sweeps."""
 
 import contextlib
 import logging
@@ -10,6 +10,7 @@ from celery import bootsteps
 import dumpline
 from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import load_settings
+from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import DumplineError
 from dumpline.ledger.roster import Worker
 from dumpline.submit.broker import Broker
@@ -52,11 +53,13 @@ class Sweeper(bootsteps.StartStopStep):  # type: ignore[misc]
     terminate = stop
 
     def _sweep(self, broker: Broker, me: Worker, lease: float) -> None:
-        failing = False
+        failing, webhook = False, configured_webhook()
         while not self._stopping.is_set():
             try:
+                if webhook:
+                    broker.roster.renew_webhook()
                 broker.roster.renew(me, lease)
-                broker.wake()
+                broker.wake(to_sweep=broker.sweeps.attend(after_outage=failing))
             except DumplineError as error:
                 if not failing:
                     logs.event(logging.WARNING, "unavailable", str(error))

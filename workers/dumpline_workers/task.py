@@ -1,4 +1,4 @@
-"""The one Celery task: wake up, and run jobs from the ledger."""
+"""The one Celery task: wake up, sweep if it is time to, and run jobs from the ledger."""
 
 import contextlib
 import functools
@@ -13,10 +13,10 @@ from celery.worker.request import Request
 
 from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import Settings, load_settings
-from dumpline.engine.runner import Ran, Runner
-from dumpline.engine.webhook import Webhook, configured_webhook
+from dumpline.engine import marks, recovery
+from dumpline.engine.runner import Runner
+from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import DumplineError
-from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 from dumpline.submit.broker import Broker
@@ -25,13 +25,15 @@ from dumpline_workers.names import process_name
 
 SHIFT_SECONDS = 1.0
 """After this long a task begins no more jobs and leaves a wake-up instead, which lets Celery stop between tasks."""
-
-_LEVELS = {"done": logging.INFO, "failed": logging.WARNING, "postponed": logging.WARNING, "buried": logging.ERROR}
+MIN_SWEEP_LIMIT_SECONDS = 60
+"""A sweep has a job's time limit, unless that is too short for one ever to end."""
 
 
 def work() -> None:
     try:
-        settings, broker, store, runner = _equipment()
+        settings, broker, context, runner = _equipment()
+        with _guarded(max(settings.job_timeout, MIN_SWEEP_LIMIT_SECONDS)):
+            _sweep(broker, context)
         end = time.monotonic() + SHIFT_SECONDS
         while time.monotonic() < end:
             broker.wake(taking=1)
@@ -39,9 +41,7 @@ def work() -> None:
                 ran = runner.run_one()
             if ran is None:
                 return
-            _report(ran)
-            if ran.job.stage == "diagnose" and ran.outcome == "done" and (webhook := _webhook()):
-                webhook.tell(store.blobs, Keys(ran.job.run))
+            logs.attempt(ran)
         broker.wake()
     except DumplineError as error:  # the sweeper sends another wake-up
         logs.event(logging.WARNING, "unavailable", str(error))
@@ -64,17 +64,32 @@ class WakeUp(Request):  # type: ignore[misc]
 
 
 @functools.cache
-def _equipment() -> tuple[Settings, Broker, Store, Runner]:
+def _equipment() -> tuple[Settings, Broker, Context, Runner]:
     """Made in each child, after the fork."""
     settings = load_settings()
     broker, context = Broker(settings.broker), Context(Store(open_blobs(settings.store)), settings.source_roots)
-    runner = Runner(context, broker.ledger, process_name(), lease=settings.lease, max_attempts=settings.max_attempts)
-    return settings, broker, context.store, runner
+    limits: dict[str, Any] = {"lease": settings.lease, "max_attempts": settings.max_attempts}
+    diagnosed = functools.partial(_enqueue_untold, broker, context.store)
+    return settings, broker, context, Runner(context, broker.ledger, process_name(), **limits, diagnosed=diagnosed)
 
 
-@functools.cache
-def _webhook() -> Webhook | None:
-    return configured_webhook()
+def _enqueue_untold(broker: Broker, store: Store, run: str) -> None:
+    """The webhook may be another worker's."""
+    with contextlib.suppress(DumplineError):  # the sweep that finds the run at rest does the same
+        if configured_webhook() or broker.roster.has_webhook():
+            marks.enqueue_untold(broker, store.blobs, run)
+
+
+def _sweep(broker: Broker, context: Context) -> None:
+    try:
+        swept = recovery.sweep(broker, context, webhook=bool(configured_webhook()))
+    except DumplineError as error:
+        logs.event(logging.WARNING, "unavailable", f"The search for lost jobs failed: {error}")
+        return
+    for run, count in swept.requeued.items():
+        logs.event(logging.WARNING, "requeued", f"Requeued what the broker lacked of {run}", run=run, jobs=count)
+    for run, cause in swept.stranded.items():
+        logs.event(logging.ERROR, "stranded", f"The run {run} is stranded. {cause}", run=run)
 
 
 @contextlib.contextmanager
@@ -90,12 +105,3 @@ def _guarded(seconds: int) -> Iterator[None]:
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGTERM, before)
-
-
-def _report(ran: Ran) -> None:
-    job = ran.job
-    both = {"step": job.step, "rank": job.rank}
-    place = {"measure": both, "link": both, "close": {"step": job.step}}.get(job.stage, {})
-    message = f"{job}: {ran.outcome}" + f": {ran.cause}" * bool(ran.cause)
-    fields = {"run": job.run, "stage": job.stage, **place, "outcome": ran.outcome, "seconds": round(ran.seconds, 3)}
-    logs.event(_LEVELS[ran.outcome], "job", message, **fields)

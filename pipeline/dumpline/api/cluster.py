@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dumpline.api.engines import broker_url
 from dumpline.api.stores import Location, open_store, store_url
 from dumpline.blobs.urls import open_blobs
+from dumpline.engine import marks
 from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Progress
 from dumpline.ledger.roster import Worker
@@ -68,11 +69,16 @@ def status(*, broker: str | None = None, store: Location | None = None) -> Statu
     except Unavailable as error:
         names, unfinished = {run: run for run in before}, set()
         warnings.append(str(error))
-    progress, lags, runs = ledger.progress(), ledger.lags(), []
-    for run in sorted(progress.keys() | unfinished):
+    progress, untold, lags, runs = ledger.progress(), queue.notify_ledger.progress(), ledger.lags(), []
+    for run in sorted(progress.keys() | untold.keys() | unfinished):
         jobs, name = progress.get(run, Progress()), names.get(run)
-        letters = [Letter(str(each.job), each.cause) for each in ledger.dead_letters(run)] if jobs.dead else []
-        stranded = run in unfinished and jobs == before.get(run, Progress()) and not letters
+        dead = ledger.dead_letters(run) if jobs.dead else []
+        stranded = run in unfinished and jobs == before.get(run, Progress()) and not dead
+        faults = untold.get(run, Progress())
+        dead += queue.notify_ledger.dead_letters(run) if faults.dead else []
+        letters = [Letter(str(each.job), each.cause) for each in dead]
+        if faults.open:
+            warnings.append(f"The webhook has yet to take {faults.open:,} of the faults of {name or run}")
         if name or jobs.open or letters:
             counts = (jobs.waiting, jobs.running, jobs.done)
             runs.append(RunStatus(name, run, *counts, lags.get(run, 0.0), stranded, letters))
@@ -82,7 +88,8 @@ def status(*, broker: str | None = None, store: Location | None = None) -> Statu
 def retry(run: str | None = None, *, broker: str | None = None, store: Location | None = None) -> Retried:
     """Requeues dead letters, and what else the store shows as unfinished or unreadable. By default, of every run."""
     queue, opened = Broker(broker_url(broker)), open_store(store)
-    progress = queue.ledger.progress()  # first, so that a run that begins meanwhile is not taken for a deleted one
+    # First, so that a run that begins meanwhile is not taken for a deleted one.
+    ledgers = {ledger: ledger.progress() for ledger in (queue.ledger, queue.notify_ledger)}
     entries = _entries(opened) if run is None else [opened.find(run)]
     requeued = {}
     for entry in entries:
@@ -93,14 +100,19 @@ def retry(run: str | None = None, *, broker: str | None = None, store: Location 
         dead = [letter.job for letter in queue.ledger.dead_letters(entry.id)]
         if dead or not all(job.serial for job in pending) or _is_unfinished(opened, entry.id):
             jobs = list({job.id: job for job in [*pending, *dead]}.values())
-            queue.enqueue(jobs)
+            marks.enqueue(queue, opened.blobs, jobs)
             requeued[entry.name] = len(jobs)
+        if untold := [letter.job for letter in queue.notify_ledger.dead_letters(entry.id)]:
+            queue.notify_ledger.add(untold)
+            requeued[entry.name] = requeued.get(entry.name, 0) + len(untold)
 
-    gone = progress.keys() - {entry.id for entry in entries} if run is None and opened.exists else set()
-    ended = sorted(each for each in gone if not progress[each].open)
-    for each in ended:
-        queue.ledger.forget(each)
-    return Retried(requeued, [each for each in ended if progress[each].dead])
+    dropped: set[str] = set()
+    for ledger, progress in ledgers.items() if run is None and opened.exists else ():
+        for gone in progress.keys() - {entry.id for entry in entries}:
+            if not progress[gone].open:
+                ledger.forget(gone)
+                dropped.update([gone] if progress[gone].dead else [])
+    return Retried(requeued, sorted(dropped))
 
 
 def _entries(store: Store) -> list[RunEntry]:

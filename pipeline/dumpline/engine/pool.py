@@ -14,21 +14,20 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
+from dumpline.engine import marks
+from dumpline.engine.local_notifier import LocalNotifier
 from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import Unavailable
 from dumpline.ledger.contract import Progress, require_diagnosis
 from dumpline.ledger.sqlite import SqliteLedger
 from dumpline.model.jobs import Job
 from dumpline.processes import start_module
-from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 
 if TYPE_CHECKING:
     from dumpline.engine.runner import Runner
 
 IDLE_SECONDS = 0.005
-WEBHOOK_SECONDS = 3.0
-"""How long a pool that is done waits for the webhook."""
 ALONE_SECONDS = 0.5
 """About what a child takes to start. Work that ends sooner is done without any."""
 FILES_PER_CHILD = 10_000
@@ -46,7 +45,8 @@ class LocalPool:
 
     def __init__(self, store: Store, url: str, concurrency: int) -> None:
         self._store, self._url, self._room = store, url, concurrency - 1
-        self._webhook = configured_webhook()
+        self._notifier = LocalNotifier(store.blobs, webhook) if (webhook := configured_webhook()) else None
+        self._taken_over: set[str] = set()
         self._folder = tempfile.TemporaryDirectory(prefix="dumpline-", ignore_cleanup_errors=True)
         self._path = f"{self._folder.name}/jobs.sqlite"
         self._ledger = SqliteLedger(self._path)
@@ -64,10 +64,13 @@ class LocalPool:
             child.communicate()
         self._ledger.close()
         self._folder.cleanup()
-        if self._webhook:
-            self._webhook.wait(WEBHOOK_SECONDS)
+        if self._notifier:
+            self._notifier.close()
 
     def enqueue(self, jobs: Sequence[Job]) -> None:
+        for run in {job.run for job in jobs if marks.reads_dump(job)} - self._taken_over:
+            marks.take_over(self._store.blobs, run)
+            self._taken_over.add(run)
         self._ledger.add(jobs)
 
     def check(self) -> None:
@@ -92,7 +95,7 @@ class LocalPool:
         try:
             for thread in threads:
                 thread.start()
-            while (progress := self._ledger.progress().get(run, Progress())).open:
+            while (progress := self._ledger.progress_of(run)).open:
                 report(progress)
                 self._reap()
                 if time.monotonic() - began > ALONE_SECONDS:
@@ -107,8 +110,8 @@ class LocalPool:
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join()
         require_diagnosis(self._ledger, run)
-        if self._webhook:
-            self._webhook.tell(self._store.blobs, Keys(run))
+        if self._notifier:
+            self._notifier.enqueue(run)
 
     def _grow(self, wanted: int) -> None:
         while len(self._children) < min(wanted, self._room - self._thread_count) and self._starts_left:

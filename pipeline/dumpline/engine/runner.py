@@ -1,15 +1,12 @@
 """One job from its claim to its end. The local pool and the Celery workers both run jobs this way."""
 
-import contextlib
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
 
 from dumpline.blobs.packs import Pruned
-from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound, StoreError, Unavailable
+from dumpline.engine.attempts import Outcome, Ran, cause_of, heartbeat
+from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
@@ -21,26 +18,24 @@ RETRY_SECONDS = 0.25
 """Before a failed job's second attempt. Each later one waits twice as long."""
 POSTPONE_SECONDS = 2.0
 
-Outcome = Literal["done", "failed", "postponed", "buried"]
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class Ran:
-    job: Job
-    outcome: Outcome
-    """A job is postponed, at no cost in attempts, when the store is at fault."""
-    seconds: float
-    cause: str = ""
-    following: int = 0
-
-
 class Runner:
+    """It calls `diagnosed` with the run's id after each diagnosis, before the ledger hears that the job has ended."""
+
     def __init__(
-        self, context: Context, ledger: Ledger, worker: str, *, lease: float = 60.0, max_attempts: int = 3
+        self,
+        context: Context,
+        ledger: Ledger,
+        worker: str,
+        *,
+        lease: float = 60.0,
+        max_attempts: int = 3,
+        diagnosed: Callable[[str], None] = lambda run: None,
     ) -> None:
         self._context, self._ledger, self._worker = context, ledger, worker
-        self._lease, self._max_attempts = lease, max_attempts
+        self._lease, self._max_attempts, self._diagnosed = lease, max_attempts, diagnosed
 
     def run_one(self) -> Ran | None:
         """None if no job is ready. Raises Unavailable if the ledger is, and the lease then brings the job back."""
@@ -51,8 +46,10 @@ class Runner:
         following: list[Job] = []
         outcome: Outcome
         try:
-            with self._heartbeat(claim):
+            with heartbeat(lambda: self._ledger.heartbeat(claim, self._lease), self._lease):
                 outcome, cause, following = self._attempt(claim)
+                if outcome == "done" and claim.job.stage == "diagnose":
+                    self._diagnosed(claim.job.run)
         except (Unavailable, BadArgument) as error:
             outcome, cause = "postponed", str(error)
         if outcome == "done":
@@ -74,7 +71,7 @@ class Runner:
                 raise
             except Exception as error:
                 _log.debug("%s failed", job, exc_info=True)
-                cause = str(error) if isinstance(error, DumplineError) else f"{type(error).__name__}: {error}"
+                cause = cause_of(error)
             if claim.attempt < self._max_attempts:
                 return "failed", cause, []
         try:
@@ -94,20 +91,3 @@ class Runner:
             elif not is_obsolete(self._context, job):
                 raise
             return []
-
-    @contextlib.contextmanager
-    def _heartbeat(self, claim: Claim) -> Iterator[None]:
-        ended = threading.Event()
-
-        def beat() -> None:
-            while not ended.wait(self._lease / 3):
-                with contextlib.suppress(Unavailable):
-                    self._ledger.heartbeat(claim, self._lease)
-
-        thread = threading.Thread(target=beat, name="dumpline-heartbeat", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()

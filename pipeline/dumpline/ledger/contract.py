@@ -81,6 +81,11 @@ class Ledger(Protocol):
     def progress(self) -> dict[str, Progress]:
         """By run id."""
 
+    def progress_of(self, run: str) -> Progress: ...
+
+    def job_ids(self, run: str) -> set[str]:
+        """Of the run's open jobs and dead letters."""
+
     def dead_letters(self, run: str) -> list[DeadLetter]: ...
 
     def forget(self, run: str) -> None:

@@ -198,14 +198,18 @@ function operations.ready(most, lost_cause)
   return math.min(ready, tonumber(most))
 end
 
+function operations.progress_of(run)
+  local open, running = call('HLEN', key(run, 'jobs')), count(run, 'running')
+  return {open - running, running, count(run, 'done'), call('HLEN', key(run, 'dead'))}
+end
+
 function operations.progress()
   local rows = {}
-  for _, run in ipairs(call('SMEMBERS', RUNS)) do
-    local open, running = call('HLEN', key(run, 'jobs')), count(run, 'running')
-    rows[#rows + 1] = {run, open - running, running, count(run, 'done'), call('HLEN', key(run, 'dead'))}
-  end
+  for _, run in ipairs(call('SMEMBERS', RUNS)) do rows[#rows + 1] = {run, unpack(operations.progress_of(run))} end
   return rows
 end
+
+function operations.job_ids(run) return {call('HKEYS', key(run, 'jobs')), call('HKEYS', key(run, 'dead'))} end
 
 function operations.lags()
   local rows = {}

@@ -12,10 +12,10 @@ from dumpline.model.jobs import Job
 
 
 class RedisLedger:
-    """A full Redis refuses `add` and nothing else."""
+    """A full Redis refuses `add` and nothing else. Ledgers of different names share nothing."""
 
-    def __init__(self, url: str) -> None:
-        self._call = Script(url, "ledger:", files("dumpline.ledger").joinpath("redis.lua").read_text())
+    def __init__(self, url: str, name: str = "ledger") -> None:
+        self._call = Script(url, f"{name}:", files("dumpline.ledger").joinpath("redis.lua").read_text())
 
     def add(self, jobs: Sequence[Job]) -> None:
         self._call("add", _batch(jobs))
@@ -42,6 +42,12 @@ class RedisLedger:
 
     def progress(self) -> dict[str, Progress]:
         return {run.decode(): Progress(*counts) for run, *counts in self._call("progress")}
+
+    def progress_of(self, run: str) -> Progress:
+        return Progress(*self._call("progress_of", run))
+
+    def job_ids(self, run: str) -> set[str]:
+        return {job.decode() for part in self._call("job_ids", run) for job in part}
 
     def dead_letters(self, run: str) -> list[DeadLetter]:
         records = map(json.loads, self._call("dead_letters", run))

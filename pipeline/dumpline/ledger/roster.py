@@ -21,6 +21,15 @@ for _, name in ipairs(redis.call('ZRANGEBYSCORE', ends, '-inf', now)) do
 end
 return ARGV[1] or redis.call('HVALS', records)
 """
+_WEBHOOK = """
+if ARGV[1] then
+  redis.call('DEL', KEYS[1])
+  redis.call('SET', KEYS[1], '', 'EX', ARGV[1])
+end
+return redis.call('EXISTS', KEYS[1])
+"""
+WEBHOOK_SECONDS = 600
+"""How long a cluster counts as having a webhook after the last worker that had one, which may only be restarting."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +45,7 @@ class Worker:
 class Roster:
     def __init__(self, url: str) -> None:
         self._call = Script(url, "workers:", _SOURCE)
+        self._webhook = Script(url, "workers:webhook", _WEBHOOK)
 
     def renew(self, worker: Worker, seconds: float) -> None:
         """The worker counts as alive for that long."""
@@ -43,6 +53,13 @@ class Roster:
 
     def leave(self, worker: Worker) -> None:
         self.renew(worker, 0)
+
+    def renew_webhook(self) -> None:
+        """Says that a worker with a webhook is alive."""
+        self._webhook(WEBHOOK_SECONDS)
+
+    def has_webhook(self) -> bool:
+        return bool(self._webhook())
 
     def alive(self) -> list[Worker]:
         return sorted((decode(Worker, record) for record in self._call()), key=lambda worker: worker.name)

@@ -91,6 +91,13 @@ class SqliteLedger:
             rows = self._db.execute(f"SELECT run, open, {count('running')}, done, {count('dead')} FROM runs").fetchall()
         return {run: Progress(opened - running, running, done, dead) for run, opened, running, done, dead in rows}
 
+    def progress_of(self, run: str) -> Progress:
+        return self.progress().get(run, Progress())
+
+    def job_ids(self, run: str) -> set[str]:
+        with self._lock, self._failures():
+            return {job for (job,) in self._db.execute("SELECT id FROM jobs WHERE run = ?", (run,))}
+
     def dead_letters(self, run: str) -> list[DeadLetter]:
         with self._transaction() as db:
             rows = db.execute("SELECT body, cause FROM jobs WHERE state = 'dead' AND run = ? ORDER BY id", (run,))

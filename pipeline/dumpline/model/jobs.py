@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["index", "measure", "link", "close", "diagnose", "compact"]
+Stage = Literal["index", "measure", "link", "close", "diagnose", "compact", "notify"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ class Job:
             return f"measure rank {self.rank}, step {self.step}"
         if self.stage == "compact":
             return f"compact {self.digest} of block {self.rank} from step {self.step}"
+        if self.stage == "notify":
+            return f"tell the webhook of the fault at rank {self.rank}, step {self.step}"
         if self.stage == "link":
             return "check watchpoints " + f"on rank {self.rank} " * (self.rank >= 0) + f"from step {self.step}"
         return f"close step {self.step}" if self.stage == "close" else f"{self.stage} {self.digest}".strip()

@@ -1,4 +1,4 @@
-"""The cluster's Redis: its ledger, its workers, and the Celery messages that wake them."""
+"""The cluster's Redis: its ledgers, its workers, and the Celery messages that wake them."""
 
 import base64
 import json
@@ -10,6 +10,7 @@ from dumpline.blobs.redis_client import connect, server_warnings
 from dumpline.ledger.redis import RedisLedger
 from dumpline.ledger.roster import Roster, Worker
 from dumpline.ledger.script import Script
+from dumpline.ledger.sweeps import Sweeps
 from dumpline.model.jobs import Job
 
 TASK = "dumpline.work"
@@ -48,7 +49,10 @@ class Broker:
     def __init__(self, url: str) -> None:
         self.url = redact(url)
         self.ledger = RedisLedger(url)
+        self.notify_ledger = RedisLedger(url, "notify")
+        """The notify jobs are apart, so that they count toward no run's backlog or lag."""
         self.roster = Roster(url)
+        self.sweeps = Sweeps(url)
         self._client = connect(url)
         self._top_up = Script(url, QUEUE, _TOP_UP)
 
@@ -58,9 +62,9 @@ class Broker:
             self.ledger.add(jobs[start : start + BATCH_JOBS])
             self.wake()
 
-    def wake(self, *, taking: int = 0) -> None:
+    def wake(self, *, taking: int = 0, to_sweep: bool = False) -> None:
         """See that a wake-up is queued for each ready job, apart from those that the caller is `taking` itself."""
-        wanted = self.ledger.ready(MAX_WAKE_UPS) - taking
+        wanted = self.ledger.ready(MAX_WAKE_UPS) - taking + to_sweep
         if wanted > 0:
             self._top_up(wanted, _MESSAGE, os.urandom(8).hex())
 
