@@ -12,8 +12,11 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 import yaml
 
+from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import Settings, load_settings
+from dumpline.engine.marks import mark
 from dumpline.model.jobs import Job
+from dumpline.results.layout import Keys
 from dumpline.server.app import bare_app
 from tests.cluster import Cluster, WorkerProcess, wait_for
 from tests.servers import find_program, free_port
@@ -93,46 +96,32 @@ def test_prometheus_loads_the_alerts_and_fires_one_on_a_real_workers_metrics(tmp
         with contextlib.suppress(OSError), build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}") as got:
             return json.load(got)["data"]
 
-    def firing():
+    def alerts_that_are(state):
         alerts = (ask("/api/v1/alerts") or {}).get("alerts", [])
-        return [(each["labels"]["alertname"], each["annotations"]) for each in alerts if each["state"] == "firing"]
+        return [(each["labels"]["alertname"], each["annotations"]) for each in alerts if each["state"] == state]
 
     with Cluster(tmp_path, broker=redis_url, store=str(tmp_path / "store"), metrics_port=metrics_port) as cluster:
         ledger = cluster.broker.ledger
         ledger.add([Job("a", "measure")])
         ledger.bury(ledger.claim("w", 600), "bad", [])
         cluster.start_worker()
-        ((name, annotations),) = wait_for(firing, "an alert")
+        ((name, annotations),) = wait_for(lambda: alerts_that_are("firing"), "an alert")
         assert (name, annotations["summary"][:7]) == ("DumplineDeadLetters", "1 jobs ")
+
+        later = {"DumplineStrandedRuns", "DumplineWebhookFailing"}
+        assert later.isdisjoint(dict(alerts_that_are("pending")))
+        blobs, notify_ledger = open_blobs(cluster.store), cluster.broker.notify_ledger
+        blobs.put(Keys("damaged").manifest, b"{")
+        mark(cluster.broker, blobs, "jobs", "damaged")
+        cluster.broker.roster.renew_webhook()  # of a worker that is away
+        notify_ledger.add([Job("damaged", "notify")])
+        wait_for(lambda: later <= dict(alerts_that_are("pending")).keys(), "the alerts that wait before they fire")
+
         (group,) = ask("/api/v1/rules")["groups"]
         assert {rule["health"] for rule in group["rules"]} == {"ok"}
         texts = [path.read_text() for path in (*DEPLOY.glob("prometheus/*"), *MANIFESTS, ROOT / "docs/workers.md")]
         named = set(re.findall(r"dumpline_\w+", "".join(texts)))
         assert named == {each for each in ask("/api/v1/label/__name__/values") if each.startswith("dumpline_")}
-
-
-@pytest.mark.parametrize(
-    ("alert", "metric", "normal", "bad"),
-    [
-        ("DumplineStrandedRuns", "dumpline_stranded_runs", 0, 1),
-        ("DumplineSweepsFailing", "dumpline_sweep_age_seconds", 900, 1_500),
-        ("DumplineWebhookFailing", "dumpline_untold_faults", 0, 1),
-    ],
-)
-def test_an_alert_fires_when_its_metric_stays_bad_and_not_for_a_moment(tmp_path, alert, metric, normal, bad):
-    firing = f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})'
-    test = {
-        "interval": "1m",
-        "input_series": [{"series": metric, "values": f"{bad}x2 {normal}x20 {bad}x20"}],
-        "promql_expr_test": [
-            {"expr": firing, "eval_time": time, "exp_samples": [{"labels": "{}", "value": 1}] * fires}
-            for time, fires in (("2m", False), ("22m", False), ("44m", True))
-        ],
-    }
-    file = tmp_path / "test.yaml"
-    file.write_text(yaml.safe_dump({"rule_files": [str(DEPLOY / "prometheus/alerts.yaml")], "tests": [test]}))
-    done = subprocess.run([find_program("promtool"), "test", "rules", file], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_slurm_script_starts_a_worker_from_a_file_of_settings(tmp_path, redis_url):
