@@ -9,6 +9,10 @@ class BadArgument(DumplineError, ValueError):
     """An argument, flag or setting has a value that cannot be used."""
 
 
+class AnotherJob(BadArgument):
+    """A run's name is held by another job than the one whose dump was given."""
+
+
 class UnsupportedDtype(DumplineError, TypeError):
     """The values are not numbers of a type that Dumpline measures."""
 

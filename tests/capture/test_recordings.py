@@ -19,10 +19,9 @@ from dumpline.capture.folder import STATUS_BYTES
 from dumpline.capture.value_files import HEADER_BYTES
 from dumpline.errors import BadArgument, BadFile, DumpNotFound, UnsupportedDtype
 from dumpline.formats.recorded.graphs import parse_graph
-from dumpline.formats.recorded.scan import _without
 from dumpline.formats.recorded.steps import decode_step, encode_step
 from dumpline.graph.dataflow import Dataflow
-from dumpline.model.spans import to_numbers, to_spans
+from dumpline.model.spans import to_numbers, to_spans, without
 from tests.cluster import wait_for
 
 TENSORS = dumpline.DumpConfig.preset("sync")
@@ -239,7 +238,7 @@ def test_a_damaged_graph_is_refused(second):
 @given(st.sets(st.integers(0, 30)), st.lists(st.tuples(st.integers(0, 30), st.integers(0, 5))))
 def test_the_steps_that_are_lost_are_those_due_and_not_accounted_for(due, runs):
     taken = [(first, first + length) for first, length in runs]
-    assert to_numbers(_without(to_spans(due), taken)) == sorted(due - set(to_numbers(taken)))
+    assert to_numbers(without(to_spans(due), taken)) == sorted(due - set(to_numbers(taken)))
 
 
 @pytest.mark.parametrize(

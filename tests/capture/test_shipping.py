@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 import dumpline
-from dumpline.capture.shipping import Shipper
+from dumpline.capture.origins import origin_of
+from dumpline.capture.shipping import Shipper, Target
 from tests import shell
 from tests.cluster import wait_for
 from tests.formats.dumps import Rank
@@ -61,7 +62,8 @@ def test_the_dumper_refuses_what_mindspore_would(dump):
 
 def test_a_broker_that_is_down_costs_one_warning_and_a_bounded_wait(dump, tmp_path, caplog):
     Rank(dump).settings().train(range(2))
-    shipper = Shipper(dump, run="job", store=tmp_path, broker=f"redis://127.0.0.1:{free_port()}/0").start()
+    target = Target("job", str(tmp_path), f"redis://127.0.0.1:{free_port()}/0")
+    shipper = Shipper(dump, origin_of(str(dump), 0, 1, 0, resumes=False), target, "job").start()
     wait_for(lambda: caplog.records, "the warning")
     assert "Not every step was shipped" in shipper.close(0.3)
     (record,) = caplog.records

@@ -10,7 +10,7 @@ from dumpline.errors import MissingObject
 from dumpline.formats.discovery import find_dump
 from dumpline.ledger.contract import Claim
 from dumpline.results.layout import Keys
-from dumpline.results.snapshot import Snapshot
+from dumpline.results.snapshot import Snapshot, read_page
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 from dumpline.submit.producer import Producer
@@ -61,7 +61,7 @@ class World:
         self.dump, self.random = str(dump), None if seed is None else random.Random(seed)
         self.objects, self.reads, self.waiting, self.done = {}, [], [], []
         self.before_write = lambda key: None
-        self.entry = self.store().own(self.dump, "job")
+        self.entry = self.store().join("job", self.dump)
         self.keys = Keys(self.entry.id)
 
     def store(self):
@@ -81,8 +81,9 @@ class World:
 
     def offer(self):
         """The whole dump, as `analyze` does."""
-        ranks = self.scan()
-        self._producer().mirror(ranks, range(ranks[-1].rank + 1))
+        ranks, producer = self.scan(), self._producer()
+        producer.add(ranks, range(ranks[-1].rank + 1), ended=True)
+        producer.finish()
 
     def offer_step(self, rank, step, expected):
         """One step of a job that is still running, from a producer that knows of no other."""
@@ -128,15 +129,14 @@ class World:
 def unnamed(world):
     """The run's objects that its manifest doesn't lead to."""
     snapshot, keys = world.snapshot(), world.keys
-    named = {keys.manifest, snapshot.manifest.catalog}
-    for number, ref in enumerate(snapshot.manifest.pages):
-        named |= {ref.key, ref.checkpoint}
-        named |= {keys.agreement(step, each.digest) for step, each in snapshot.page(number).closed.items()}
-    for entry in snapshot.rank_steps():
-        for part in entry.parts:
-            named.add(keys.segment(entry.step, entry.rank, part.digest, part.stamp))
-            named.add(keys.descriptor(part.digest, part.stamp))
-    named |= {keys.hits(each) for each in snapshot.checks()} | {each.key for each in snapshot.catalog.memories}
+    named = {keys.manifest, *snapshot.manifest.index_keys} | {each.key for each in snapshot.catalog.memories}
+    for ref in snapshot.manifest.all_pages:
+        page = read_page(snapshot.blobs, ref.key)
+        named |= {keys.agreement(step, each.digest) for step, each in page.closed.items()}
+        named |= {keys.hits(each) for checks in page.checks.values() for each in checks}
+        for entry in (each for ranks in page.steps.values() for each in ranks.values()):
+            named |= {keys.segment(entry.step, entry.rank, part) for part in entry.parts}
+            named |= {keys.descriptor(part.digest, part.stamp) for part in entry.parts}
     tiles = tuple(keys.tile(lane.kind, lane.block, each) for lane in snapshot.manifest.lanes for each in lane.tiles)
     named |= {key for key in world.objects if key.startswith(tiles)}
     for content_hash in snapshot.catalog.graphs:

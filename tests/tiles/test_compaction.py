@@ -108,7 +108,7 @@ def test_a_compaction_that_is_given_up_spoils_neither_verdict_nor_lookups_and_ca
     world.bury = lambda claim, cause, following: world.finish(claim, following)
     world.offer()
     with monkeypatch.context() as patch:
-        patch.setattr("dumpline.stages.merging.build_tile", lambda *_: 1 / 0)
+        patch.setattr("dumpline.stages.tile_building.build_tile", lambda *_: 1 / 0)
         runner = Runner(Context(world.store()), world, "worker", max_attempts=1)
         while runner.run_one():
             pass

@@ -34,9 +34,10 @@ def push(cluster, dump, *, run=RUN, upload=False):
     """Returns the run's id."""
     source, store = open_source(str(dump)), open_store(cluster.store)
     path = source.resolve(str(dump))
-    found, entry = find_dump(source, path), store.own(path, run)
+    found, entry = find_dump(source, path), store.join(run, path)
     producer = Producer(store.blobs, entry, source, path, cluster.broker.enqueue, upload)
-    producer.mirror(found.scan(), found.expected_ranks())
+    producer.add(found.scan(), found.expected_ranks(), ended=True)
+    producer.finish()
     return entry.id
 
 

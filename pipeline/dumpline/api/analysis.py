@@ -13,8 +13,13 @@ from dumpline.blobs.urls import open_source
 from dumpline.engine.pool import LocalPool
 from dumpline.formats.contract import Dump
 from dumpline.formats.discovery import find_dump
+from dumpline.formats.recorded.scan import origins_of
+from dumpline.housekeeping.deleting import delete_run
 from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
+from dumpline.results.records import RunEntry
+from dumpline.results.store import Store
+from dumpline.submit.naming import Claim, analyzed_run
 from dumpline.submit.producer import Producer
 from dumpline.submit.watchpoints import change_watchpoints
 
@@ -33,6 +38,7 @@ def analyze(
     upload: bool | None = None,
     concurrency: int | None = None,
     progress: bool = False,
+    replace: bool = False,
 ) -> Run:
     """Reads the dump at `path`, or whatever is new in it since the last time, and returns its run.
 
@@ -40,12 +46,13 @@ def analyze(
     `DUMPLINE_STORE`, else `.dumpline`. With a `broker`, or `DUMPLINE_BROKER`, it waits for the cluster's workers, and
     `upload` is as for `push`. Otherwise it uses up to `concurrency` processes; by default, one for each core.
     `watchpoints` is as for `check`. With a dump `config`, or its file, only what that selects is read.
-    `progress` shows a bar on a terminal.
+    `progress` shows a bar on a terminal. The run keeps all that it has measured, unless `replace` begins it anew.
     """
     wanted, source = read_watchpoints(watchpoints), open_source(os.fspath(path))
     location = source.resolve(os.fspath(path))
     with progress_bar(progress) as report:
-        dump, opened = _selected(find_dump(source, location), config), open_for_writing(store)
+        whole = find_dump(source, location)
+        dump, claim, opened = _selected(whole, config), Claim(location, origins_of(whole)), open_for_writing(store)
         with open_engine(opened, store, broker, concurrency) as engine:
 
             def enqueue(jobs: Sequence[Job]) -> None:
@@ -53,16 +60,22 @@ def analyze(
                 if isinstance(engine, LocalPool):
                     engine.prepare(producer.sent.files, producer.sent.bytes)
 
-            entry, expected = opened.own(location, run), dump.expected_ranks()
+            entry = _begun_anew(opened, claim, run) if replace else analyzed_run(opened, claim, run)
             change_watchpoints(opened.blobs, Keys(entry.id), wanted)
             upload = engine.cannot_read(location) if upload is None else upload
             producer = Producer(opened.blobs, entry, source, location, enqueue, upload)
-            if entry.shared:
-                producer.add(dump.scan(), expected, ended=True)
-            else:
-                producer.mirror(dump.scan(), expected)
+            producer.add(dump.scan(), dump.expected_ranks(), ended=True)
+            if not entry.shared:
+                producer.finish()
             engine.drain(entry.id, report)
     return Run(opened, entry)
+
+
+def _begun_anew(store: Store, claim: Claim, name: str | None) -> RunEntry:
+    """A run that is named is replaced, whichever dump it holds."""
+    if old := analyzed_run(store, claim, None) if name is None else store.lookup(name):
+        delete_run(store, old)
+    return analyzed_run(store, claim, old.name if old else name)
 
 
 def _selected(dump: Dump, config: "DumpConfig | Location | None") -> Dump:

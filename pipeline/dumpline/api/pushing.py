@@ -12,11 +12,13 @@ from dumpline.engine.pool import LocalPool
 from dumpline.errors import BadArgument
 from dumpline.formats.discovery import find_dump
 from dumpline.formats.places import MAX_RANK
+from dumpline.formats.recorded.scan import origins_of
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
 from dumpline.results.revision import latest
+from dumpline.submit.naming import Claim, pushed_run
 from dumpline.submit.producer import Producer, Sent
 from dumpline.submit.watchpoints import change_watchpoints
 
@@ -55,10 +57,15 @@ def push(
     url, others, source = broker_url(broker), all_ranks(ranks), open_source(os.fspath(path))
     wanted, location = read_watchpoints(watchpoints), source.resolve(os.fspath(path))
     dump, opened = find_dump(source, location), open_for_writing(store)
-    if others and (last := max(dump.expected_ranks(), default=0)) not in others:
+    origins = origins_of(dump)  # an earlier attempt may have had more ranks
+    if (
+        others
+        and (last := max(origins[-1].rank, origins[-1].ranks - 1) if origins else max(dump.expected_ranks(), default=0))
+        not in others
+    ):
         raise BadArgument(f"{location} has rank {last}, so its job has more than {len(others):,} ranks.")
     with open_engine(opened, store, url) as engine:
-        entry = opened.join(run, location, shared=True)
+        entry = pushed_run(opened, Claim(location, origins), run)
         change_watchpoints(opened.blobs, Keys(entry.id), wanted)
         upload = engine.cannot_read(location) if upload is None else upload
         producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload)

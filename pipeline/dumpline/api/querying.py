@@ -13,13 +13,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def sql(query: str, *, runs: str | Collection[str] | None = None, store: Location | None = None) -> "pa.Table":
-    """A DuckDB query's result. It sees the tables `tensors`, `hits`, `findings` and `nodes`, of `runs` or of all."""
-    return query_with(lambda result: result.to_arrow_table(), query, runs, store)
+def sql(
+    query: str, *, runs: str | Collection[str] | None = None, store: Location | None = None, attempt: int | None = None
+) -> "pa.Table":
+    """A DuckDB query's result. It sees the tables `tensors`, `hits`, `findings` and `nodes`, of `runs` or of all.
+
+    They hold each run's history or, with `attempt`, that attempt of each run that has one.
+    """
+    return query_with(lambda result: result.to_arrow_table(), query, runs, store, attempt)
 
 
 def query_with(
-    take: Callable[["DuckDBPyRelation"], T], query: str, runs: str | Collection[str] | None, store: Location | None
+    take: Callable[["DuckDBPyRelation"], T],
+    query: str,
+    runs: str | Collection[str] | None,
+    store: Location | None,
+    attempt: int | None,
 ) -> T:
     names = None if runs is None else [runs] if isinstance(runs, str) else list(runs)
-    return run_sql(open_store(store), query, names, take)
+    return run_sql(open_store(store), query, names, attempt, take)

@@ -31,11 +31,12 @@ T = TypeVar("T")
 class Run:
     """Comes from `analyze` or `open_run`. Each question is answered from the store as it then stands."""
 
-    def __init__(self, store: Store, entry: RunEntry) -> None:
-        self._store, self._entry = store, entry
+    def __init__(self, store: Store, entry: RunEntry, attempt: int | None = None) -> None:
+        self._store, self._entry, self._attempt = store, entry, attempt
 
     def __repr__(self) -> str:
-        return f"<Run {self.name!r} in {self._store.blobs.url}>"
+        narrowed = "" if self._attempt is None else f", attempt {self._attempt},"
+        return f"<Run {self.name!r}{narrowed} in {self._store.blobs.url}>"
 
     def _repr_html_(self) -> str:
         return self._html(whole_page=False)
@@ -46,7 +47,14 @@ class Run:
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_of(self._store, self._entry)
+        return verdict_of(self._store, self._entry, self._attempt)
+
+    def attempt(self, number: int | None) -> "Run":
+        """The steps of one start of the job, abandoned or not, and its verdict as that start left it.
+
+        Attempts count from 0. With None it shows its history: the latest attempt, after the steps that it resumed.
+        """
+        return self if number is None else Run(self._store, self._entry, number)
 
     def tensors(
         self,
@@ -58,6 +66,7 @@ class Run:
         sort: str | None = None,
         offset: int = 0,
         limit: int | None = None,
+        attempt: int | None = None,
     ) -> "pa.Table":
         """Statistics rows by step, rank and execution order.
 
@@ -68,7 +77,7 @@ class Run:
         from dumpline.query.tensors import Filter, select_tensors
 
         wanted = Filter(step, rank, match, non_finite)
-        return self._read(lambda snapshot: select_tensors(snapshot, wanted, sort, limit, offset))
+        return self.attempt(attempt)._read(lambda snapshot: select_tensors(snapshot, wanted, sort, limit, offset))
 
     def history(
         self,
@@ -78,6 +87,7 @@ class Run:
         scope: bool = False,
         rollup: bool = False,
         points: int | None = None,
+        attempt: int | None = None,
     ) -> "pa.Table":
         """The rows of one node or several, each named in full or by any part that fits no other. Raises NodeNotFound.
 
@@ -86,7 +96,7 @@ class Run:
         """
         from dumpline.query.history import history_of
 
-        return self._read(lambda snapshot: history_of(snapshot, node, rank, scope, rollup, points))
+        return self.attempt(attempt)._read(lambda snapshot: history_of(snapshot, node, rank, scope, rollup, points))
 
     def hits(
         self,
@@ -99,6 +109,7 @@ class Run:
         unchecked: bool = False,
         offset: int = 0,
         limit: int | None = None,
+        attempt: int | None = None,
     ) -> "pa.Table":
         """Watchpoint hits by step, rank and execution order. `match` is as for `tensors`.
 
@@ -108,7 +119,7 @@ class Run:
         from dumpline.query.hits import Wanted, select_hits
 
         wanted = Wanted(watchpoint, match, rank, step, unchecked)
-        return self._read(lambda snapshot: select_hits(snapshot, wanted, group, offset, limit))
+        return self.attempt(attempt)._read(lambda snapshot: select_hits(snapshot, wanted, group, offset, limit))
 
     def watchpoints(self) -> "list[WatchpointSummary]":
         """By name."""
@@ -117,7 +128,13 @@ class Run:
         return self._read(list_watchpoints)
 
     def value(
-        self, tensor: "str | Value", *, step: int, rank: int | None = None, occurrence: int | None = None
+        self,
+        tensor: "str | Value",
+        *,
+        step: int,
+        rank: int | None = None,
+        occurrence: int | None = None,
+        attempt: int | None = None,
     ) -> "Value":
         """A tensor whose elements can be read, compared and saved. Raises NodeNotFound and ValuesUnavailable.
 
@@ -125,7 +142,7 @@ class Run:
         """
         from dumpline.query.value_lookup import value_of
 
-        return self._read(lambda snapshot: value_of(snapshot, tensor, step, rank, occurrence))
+        return self.attempt(attempt)._read(lambda snapshot: value_of(snapshot, tensor, step, rank, occurrence))
 
     def graph(self, *, rank: int | None = None) -> "GraphView":
         """A rank's graphs; by default, the lowest rank's. Raises NodeNotFound if the dump has none."""
@@ -134,7 +151,13 @@ class Run:
         return self._read(lambda snapshot: graph_of(snapshot, rank))
 
     def node(
-        self, node: str, *, rank: int | None = None, step: int | None = None, stage: str | None = None
+        self,
+        node: str,
+        *,
+        rank: int | None = None,
+        step: int | None = None,
+        stage: str | None = None,
+        attempt: int | None = None,
     ) -> "NodeReport":
         """A node with its own statistics and those of its inputs and consumers. Raises NodeNotFound.
 
@@ -142,7 +165,7 @@ class Run:
         """
         from dumpline.query.nodes import node_report
 
-        return self._read(lambda snapshot: node_report(snapshot, node, rank, step, stage))
+        return self.attempt(attempt)._read(lambda snapshot: node_report(snapshot, node, rank, step, stage))
 
     def passes(self, *, rank: int | None = None) -> "Passes":
         """The compiler stages that `save_graphs` wrote. Raises NodeNotFound if the run has none."""
@@ -168,18 +191,20 @@ class Run:
         """
         from dumpline.query.export import export_table
 
-        return export_table(self._store.blobs, Keys(self._entry.id), table, format, file)
+        return export_table(self._store.blobs, Keys(self._entry.id), table, format, file, self._attempt)
 
     def prune(self, *, keep: int = 2, dry_run: bool = False) -> "Pruning":
         """Drops its uploaded tensors, but for a finding's step and `keep` dumped steps on each side of it."""
         from dumpline.housekeeping.pruning import prune_run
 
+        self._require_whole("pruned")
         return prune_run(self._store.blobs, Keys(self._entry.id), self.name, keep, dry_run)
 
     def copy(self, to: Location) -> "Run":
         """Copies it to another store, where it appears once it is whole, and returns the copy."""
         from dumpline.housekeeping.copying import copy_run
 
+        self._require_whole("copied")
         if not to:
             raise BadArgument("Name the store to copy to.")
         target = open_for_writing(to)
@@ -188,7 +213,12 @@ class Run:
 
     def delete(self) -> None:
         """Removes the run from its store. The dump itself is not touched."""
+        self._require_whole("deleted")
         delete_run(self._store, self._entry)
+
+    def _require_whole(self, done: str) -> None:
+        if self._attempt is not None:
+            raise BadArgument(f"Only a whole run can be {done}, and this is attempt {self._attempt} of {self.name!r}.")
 
     def _html(self, *, whole_page: bool) -> str:
         from dumpline.report.page import render
@@ -196,7 +226,9 @@ class Run:
         return self._read(lambda snapshot: render(snapshot, self.verdict, whole_page=whole_page))
 
     def _read(self, read: Callable[[Snapshot], T]) -> T:
-        return consistently(self._store.blobs, Keys(self._entry.id), read)
+        return consistently(
+            self._store.blobs, Keys(self._entry.id), lambda whole: read(whole.of_attempt(self._attempt))
+        )
 
 
 def open_run(name: str, *, store: Location | None = None) -> Run:

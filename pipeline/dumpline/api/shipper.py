@@ -7,10 +7,14 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 
-from dumpline.api.watching import watch
-from dumpline.capture.shipping import DONE, NEWS, TROUBLE
+from dumpline.api.pushing import all_ranks
+from dumpline.api.watch_link import Link, RunningJob
+from dumpline.api.watching import MAX_BACKLOG, follow
+from dumpline.capture.shipping import DONE, NEWS, RUN, TROUBLE
 from dumpline.errors import DumplineError, DumpNotFound, Unavailable
+from dumpline.model.origins import Origin
 from dumpline.processes import take_process
 
 ORPHAN_SECONDS = 600.0
@@ -31,9 +35,11 @@ def main() -> None:
     threading.Thread(target=_await_end, args=(ended,), daemon=True).start()
     threading.Thread(target=_follow_job, args=(orders["job"], ended), daemon=True).start()
     try:
+        target, job = orders["target"], RunningJob(Origin(**orders["origin"]), orders["chosen"], partial(_say, RUN))
         for path in orders["paths"]:
             with contextlib.suppress(DumpNotFound):  # the job wrote nothing there
-                watch(path, until=ended.is_set, **orders["target"])
+                link = Link(target["run"], target["store"], target["broker"], path, [], job)
+                follow(link, all_ranks(target["ranks"]), None, None, ended.is_set, MAX_BACKLOG)
     except (DumplineError, OSError) as error:
         _say(TROUBLE, f"Shipping stopped: {error}")
     else:

@@ -4,35 +4,25 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
 
 from dumpline.api.checking import read_watchpoints
-from dumpline.api.engines import open_engine
 from dumpline.api.pushing import Delivery, all_ranks, delivery_of
-from dumpline.api.stores import Location, open_for_writing
-from dumpline.blobs.urls import open_source
+from dumpline.api.stores import Location
+from dumpline.api.watch_link import Link
 from dumpline.engine.pool import LocalPool
 from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
+from dumpline.formats.contract import Dump, FoundRank
 from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
-from dumpline.results import inbox
-from dumpline.results.checks import Watched
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, RunEntry
-from dumpline.results.revision import latest
 from dumpline.results.snapshot import Snapshot, consistently
-from dumpline.results.store import Store
 from dumpline.submit.gate import SETTLE_SECONDS, Gate
 from dumpline.submit.memo import FolderMemo
 from dumpline.submit.notices import Notices, log
 from dumpline.submit.producer import Producer, Sent
-from dumpline.submit.watchpoints import change_watchpoints
 
-if TYPE_CHECKING:
-    from dumpline.engine.remote import Workers
-
+MAX_BACKLOG = 1_000
 POLL_SECONDS = 0.25
 CHECK_SECONDS = 1.0
 VERDICT_SECONDS = 5.0
@@ -52,7 +42,7 @@ def watch(
     upload: bool | None = None,
     idle: float | None = None,
     until: Callable[[], bool] | None = None,
-    max_backlog: int = 1_000,
+    max_backlog: int = MAX_BACKLOG,
 ) -> Delivery:
     """Pushes each step of the dump at `path` as it becomes whole. With no broker, it measures them itself.
 
@@ -62,69 +52,31 @@ def watch(
     """
     if max_backlog < 1 or not (idle is None or idle > 0):
         raise BadArgument("The backlog and the idle time must be above 0.")
-    with contextlib.ExitStack() as stack:
-        link = _Link(stack, run, store, broker, os.fspath(path), read_watchpoints(watchpoints))
-        watcher = _Watcher(link, all_ranks(ranks), upload, until or (lambda: False), max_backlog)
+    link = Link(run, store, broker, os.fspath(path), read_watchpoints(watchpoints))
+    return delivery_of(run, follow(link, all_ranks(ranks), upload, idle, until or (lambda: False), max_backlog))
+
+
+def follow(
+    link: Link, ranks: range, upload: bool | None, idle: float | None, until: Callable[[], bool], backlog: int
+) -> Sent:
+    watcher = _Watcher(link, ranks, upload, until, backlog)
+    with link.stack:
         try:
             watcher.follow(idle)
         except KeyboardInterrupt:
             watcher.leave()
             raise
-    return delivery_of(run, watcher.sent)
-
-
-class _Link:
-    """Reaches each server when first asked, so that one that is down at the start is waited for like any other."""
-
-    def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        run: str,
-        store: Location | None,
-        broker: str | None,
-        path: str,
-        wanted: list[Watched],
-    ) -> None:
-        self._stack, self._run, self._store, self._broker = stack, run, store, broker
-        self.began, self.stale_finish, self._wanted = time.time_ns(), 0, wanted
-        self.source = open_source(path)
-        self.path = self.source.resolve(path)
-
-    @cached_property
-    def store(self) -> Store:
-        return open_for_writing(self._store)
-
-    @cached_property
-    def engine(self) -> "LocalPool | Workers":
-        return self._stack.enter_context(open_engine(self.store, self._store, self._broker))
-
-    @cached_property
-    def run(self) -> RunEntry:
-        """A finish from before the watch began says nothing of this job, and is taken back."""
-        blobs, entry = self.store.blobs, self.store.join(self._run, self.path, shared=True)
-        catalog = latest(blobs, Keys(entry.id), lambda revision: revision.catalog)
-        self.stale_finish = catalog.finished if catalog.finished < self.began else catalog.reopened
-        if self.stale_finish > catalog.reopened:
-            log.warning("The run %s had been finished. It is open again, and keeps the steps that it has", entry.name)
-            inbox.post(blobs, Keys(entry.id), Announcement(catalog.finished, reopens=True))
-        change_watchpoints(blobs, Keys(entry.id), self._wanted)
-        self.engine.enqueue([Job(entry.id, "diagnose")])
-        self.work(entry)
-        return entry
-
-    def work(self, run: RunEntry) -> None:
-        if isinstance(self.engine, LocalPool):
-            self.engine.drain(run.id, lambda progress: None)
+    return watcher.sent
 
 
 class _Watcher:
-    def __init__(self, link: _Link, ranks: range, upload: bool | None, until: Callable[[], bool], backlog: int) -> None:
+    def __init__(self, link: Link, ranks: range, upload: bool | None, until: Callable[[], bool], backlog: int) -> None:
         self._link, self._ranks, self._upload, self._until, self._backlog = link, ranks, upload, until, backlog
         self._memo, self._notices = FolderMemo(), Notices()
         self._gate = Gate(self._memo)
         self._producer: Producer | None = None
         self._ended, self._uploading, self._checked = False, bool(upload), -CHECK_SECONDS
-        self._told_earlier = self._told_fault = False
+        self._told_earlier = self._told_fault = self._scanned = False
         self.sent = Sent()
 
     def follow(self, idle: float | None) -> None:
@@ -172,9 +124,13 @@ class _Watcher:
         if self._upload is None:
             self._uploading = link.engine.cannot_read(link.path)
 
+        stale_finish = link.stale_finish
+
         def read(snapshot: Snapshot) -> bool:
             self._tell_fault(snapshot)
-            return snapshot.manifest.finished and snapshot.catalog.finished > link.stale_finish
+            if self._producer:  # another host may have seen the job start again
+                self._producer.holdings.add_attempts(ref.attempt for ref in snapshot.manifest.attempts)
+            return snapshot.manifest.finished and snapshot.catalog.finished > stale_finish
 
         self._ended |= consistently(link.store.blobs, Keys(link.run.id), read)
         self._checked = time.monotonic()
@@ -207,20 +163,32 @@ class _Watcher:
         dump = find_dump(link.source, link.path, self._memo)
         self._producer = self._producer or self._new_producer()
         self._producer.upload = self._uploading
-        ranks = (self._gate.filter(rank, leaving=leaving) for rank in dump.scan())
-        self._producer.add(ranks, dump.expected_ranks(), self._ranks, ended=False)
-        link.work(link.run)
+        ranks = (self._gate.filter(rank, leaving=leaving) for rank in self._checked_ranks(self._producer, dump))
+        self._send(self._producer, dump, ranks, ended=False)
 
     def _send_all(self) -> None:
         """Trusts nothing that was remembered, of the dump or of the broker's jobs."""
         dump = find_dump(self._link.source, self._link.path)
-        self._new_producer().add(dump.scan(), dump.expected_ranks(), self._ranks, ended=True)
-        self._link.work(self._link.run)
+        producer = self._new_producer()
+        self._send(producer, dump, self._checked_ranks(producer, dump), ended=True)
+
+    def _checked_ranks(self, producer: Producer, dump: Dump) -> Iterable[FoundRank]:
+        """The first scan is checked whole, steps that are held back included, before anything of the run changes."""
+        ranks: Iterable[FoundRank] = self._link.scan(dump)
+        if not self._scanned:
+            producer.refuse_another_dump(ranks := list(ranks))
+            self._link.open_run()
+            self._scanned = True
+        return ranks
+
+    def _send(self, producer: Producer, dump: Dump, ranks: Iterable[FoundRank], *, ended: bool) -> None:
+        producer.add(ranks, dump.expected_ranks(), self._ranks, ended=ended)
+        self._link.work()
 
     def _new_producer(self) -> Producer:
         link = self._link
         producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self._uploading)
-        producer.sent, producer.watching = self.sent, True
+        producer.sent, producer.watcher = self.sent, link.id
         return producer
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:

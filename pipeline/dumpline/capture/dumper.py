@@ -10,13 +10,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 from dumpline.capture.mindspore_marks import CONFIG_VARIABLE
 from dumpline.capture.mindspore_selection import Marks
 from dumpline.capture.mindspore_steps import BETWEEN_STEPS, StepCounter, callback_for
-from dumpline.capture.shipping import Shipper
+from dumpline.capture.origins import origin_of
+from dumpline.capture.shipping import Shipper, Target
 from dumpline.config.choice import HOST_DEVICES, Choice
 from dumpline.config.dump import DumpConfig, as_config
 from dumpline.config.review import DIAGNOSTIC_PATH, review
@@ -58,13 +60,12 @@ class Dumper:
         given = config or os.environ.get(CONFIG_VARIABLE)
         self._given = as_config(given) if given else None
         self._path = _folder(path or (self._given.common_dump_settings.path if self._given else None))
-        self._run = os.path.basename(self._path) if run is None else run
         self._graphs = f"{self._path}_graphs" if save_graphs is True else save_graphs and os.path.abspath(save_graphs)
-        self._store, self._broker, self._ranks = store, broker, ranks
+        self._target = Target(run, os.fspath(store) if store else None, broker, ranks)
         self._schedules = os.environ.get("MS_ROLE") == "MS_SCHED"
         self._ships = ship and not self._schedules
         self._grouped = any(os.environ.get(name, "1") not in ("", "1") for name in _GROUP_SIZES)
-        self._described = False
+        self._described = self._resumes = False
         self._config: DumpConfig | None = None
         self._counter: StepCounter | None = None
         self._shipper: Shipper | None = None
@@ -87,8 +88,7 @@ class Dumper:
             raise BadArgument(f"MindSpore takes one dump config for each process, and has one for {Dumper._spent}.")
         config = self._final_config()
         os.makedirs(self._path, exist_ok=True)
-        if not self._grouped and not config.common_dump_settings.initial_iteration and self._has_tensors():
-            log.warning("%s already holds a dump, so this job's steps are numbered after that one's", self._path)
+        self._resumes = self._has_tensors()
         with tempfile.NamedTemporaryFile("w", prefix="dumpline-", suffix=".json", delete=False) as file:
             file.write(config.to_json())
         self._undo.callback(Path(file.name).unlink, missing_ok=True)
@@ -215,12 +215,14 @@ class Dumper:
         """In a group, each process ships its own rank. A process on its own may have launched the ranks."""
         if self._shipper or not self._ships or not self._config:
             return
-        path, graphs, ranks = self._path, self._graphs, self._ranks
-        if self._grouped and (group := _group()):
+        path, graphs, ranks = self._path, self._graphs, self._target.ranks
+        if group := _group() if self._grouped else None:
             path, graphs = self._rank_folder(), graphs and f"{graphs}/rank_{group[0]}"
             ranks = ranks or (group[1] if all(map(Choice(self._config).selects_rank, range(group[1]))) else None)
         also = [graphs] if graphs else []
-        self._shipper = Shipper(path, run=self._run, store=self._store, broker=self._broker, ranks=ranks, also=also)
+        first_step = self._config.common_dump_settings.initial_iteration or 0
+        origin = origin_of(self._path, *(group or (0, 1)), first_step, resumes=self._resumes)
+        self._shipper = Shipper(path, origin, replace(self._target, ranks=ranks), os.path.basename(self._path), also)
         self._shipper.start()
 
 

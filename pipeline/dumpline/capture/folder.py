@@ -2,57 +2,55 @@
 
 import contextlib
 import errno
+import itertools
 import logging
-import shutil
 from collections import deque
 from pathlib import Path
 
+from dumpline.capture.earlier_starts import EarlierStart, Files, earlier_starts, replace_file
 from dumpline.formats.recorded import layout
-from dumpline.formats.recorded.layout import Gap, Status
-from dumpline.model.codec import decode, encode
-from dumpline.model.spans import extend, to_spans
+from dumpline.formats.recorded.layout import REMOVED, Gap, Status
+from dumpline.model.codec import encode
+from dumpline.model.spans import extend
 
-EARLIER = ".earlier"
 STATUS_BYTES = 16 << 10
 """The status is padded to this size, so that it can be rewritten on a full disk."""
 MAX_GAPS = 50
 STATUS_STEPS = 100
 """While steps are being removed or lost, the status is written again after this many."""
-REMOVED = "removed to keep the recording within max_bytes"
 
 log = logging.getLogger("dumpline")
 
 
 class RankFolder:
-    """Once the budget is spent, the oldest steps make room, until a step is to be kept for good."""
+    """Once the budget is spent, the oldest steps make room, and the evidence of earlier starts' faults goes last.
+
+    After a step that is to be kept for good, only the earlier starts' other steps make room.
+    """
 
     def __init__(self, path: Path, status: Status, max_bytes: int) -> None:
-        self.path, self.status, self._max_bytes = path, status, max_bytes
-        self._steps: deque[tuple[int, dict[Path, int]]] = deque()
-        self._used, self._unsaved, self._rolling = STATUS_BYTES, 0, True
+        self.rank_path, self.status, self._max_bytes = path, status, max_bytes
+        self.path = path
+        """Where this start writes."""
+        self._earlier: deque[tuple[EarlierStart, Files]] = deque()
+        self._steps: deque[tuple[int, Files]] = deque()
+        self._evidence: deque[tuple[EarlierStart, Files]] = deque()
+        self._used, self._unsaved, self._warned = STATUS_BYTES, 0, False
         self._shelf: Path | None = None
         self.graphs = 0
         """The number of the next graph."""
 
-    def open(self, first_step: int) -> None:
-        """Steps that an earlier job left are kept if they come before `first_step`, and else set aside."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        names = [layout.GRAPH_FILE.fullmatch(each.name) for each in self.path.iterdir()]
-        graphs = [self.path / each[0] for each in names if each]
-        steps: dict[int, dict[Path, int]] = {}
-        for path in self.path.glob("steps_*/*"):
-            if match := layout.STEP_FILE.fullmatch(path.name) or layout.VALUES_FILE.fullmatch(path.name):
-                steps.setdefault(int(match[1]), {})[path] = path.stat().st_size
-            elif path.name.startswith(".step_") and path.name.endswith(".tmp"):
-                path.unlink()
-        self._steps.extend(sorted((step, files) for step, files in steps.items() if step < first_step))
-        if replaced := [path for step, files in steps.items() if step >= first_step for path in files]:
-            self._set_aside(replaced, graphs, first_step)
-        if self._steps:
-            self._resume(graphs, first_step)
-        else:
-            for path in graphs:
-                path.unlink()
+    def open(self) -> None:
+        """What earlier starts have left stays where it is, and counts toward the budget."""
+        self.rank_path.mkdir(parents=True, exist_ok=True)
+        starts, self.path = earlier_starts(self.rank_path)
+        for start in starts:
+            self._earlier.extend((start, files) for files in start.ordinary)
+            self._evidence.extend([(start, start.evidence)] if start.evidence else [])
+            self._used += start.fixed_bytes + sum(sum(files.values()) for files in (*start.ordinary, start.evidence))
+        with contextlib.suppress(OSError):  # the first step meets it too, and reports it
+            self.claim(0)
+        self.path.mkdir(exist_ok=True)
         self.save_status()
 
     def shelf(self, step: int) -> Path:
@@ -64,7 +62,7 @@ class RankFolder:
     def claim(self, size: int) -> None:
         """Raises OSError if the budget has no room."""
         if self._used + size > self._max_bytes:
-            if not self._rolling or self._max_bytes - size < self._used - sum(self._freeable(size)):
+            if not self._can_free(self._used + size - self._max_bytes):
                 raise OSError(errno.EDQUOT, f"the recording has reached max_bytes, which is {self._max_bytes:,}")
             while self._used + size > self._max_bytes:
                 self._remove_oldest()
@@ -76,17 +74,18 @@ class RankFolder:
     def write(self, path: Path, data: bytes) -> None:
         self.claim(len(data))
         try:
-            _replace(path, data)
+            replace_file(path, data)
         except OSError:
             self._shelf = None  # it may have been deleted
             self.refund(len(data))
             raise
 
-    def note_written(self, step: int, files: dict[Path, int], *, for_good: bool) -> None:
+    def note_written(self, step: int, files: Files, *, for_good: bool) -> None:
         extend(self.status.steps, step)
         self._steps.append((step, files))
-        self._rolling &= not for_good
-        if self._unsaved >= STATUS_STEPS:
+        if is_first_fault := for_good and self.status.fault is None:
+            self.status.fault = step
+        if is_first_fault or self._unsaved >= STATUS_STEPS:
             self.save_status()
 
     def note_lost(self, step: int, reason: str) -> None:
@@ -105,65 +104,40 @@ class RankFolder:
         """If it cannot be written at all, the recording is never closed, and so reads as incomplete."""
         data, path, self._unsaved = encode(self.status).ljust(STATUS_BYTES), self.path / layout.STATUS, 0
         try:
-            _replace(path, data)
+            replace_file(path, data)
         except OSError:
             with contextlib.suppress(OSError), path.open("r+b") as file:
                 file.write(data)
                 file.truncate()
 
-    def _freeable(self, size: int) -> list[int]:
-        """The sizes of as many of the oldest steps as `size` needs."""
-        sizes, lacking = [], self._used + size - self._max_bytes
-        for _, files in self._steps:
-            sizes.append(sum(files.values()))
-            if (lacking := lacking - sizes[-1]) <= 0:
-                break
-        return sizes
+    def _can_free(self, size: int) -> bool:
+        later = (self._steps, self._evidence) if self.status.fault is None else ()
+        sizes = (sum(files.values()) for _, files in itertools.chain(self._earlier, *later))
+        return any(freed >= size for freed in itertools.accumulate(sizes))
 
     def _remove_oldest(self) -> None:
-        step, files = self._steps.popleft()
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "%s has reached max_bytes. From now on, its oldest steps make room for new ones", self.rank_path
+            )
+        if self._earlier or not self._steps:
+            start, files = (self._earlier or self._evidence).popleft()
+            start.note_removal()
+        else:
+            step, files = self._steps.popleft()
+            self._note_removal(step)
         for path, size in files.items():
             path.unlink(missing_ok=True)
             self._used -= size
-        if path.parent != self._shelf:
-            with contextlib.suppress(OSError):
-                path.parent.rmdir()
+        for shelf in {path.parent for path in files} - {self._shelf}:
+            with contextlib.suppress(OSError):  # it still holds something
+                shelf.rmdir()
+
+    def _note_removal(self, step: int) -> None:
         self._unsaved += 1
         if (gaps := self.status.gaps) and gaps[0].reason == REMOVED:
             gaps[0].last = step
         else:
-            log.warning("%s has reached max_bytes. From now on, its oldest steps make room for new ones", self.path)
             gaps.insert(0, Gap(step, step, REMOVED))
             self.save_status()
-
-    def _set_aside(self, files: list[Path], graphs: list[Path], first_step: int) -> None:
-        earlier = self.path / EARLIER
-        shutil.rmtree(earlier, ignore_errors=True)
-        for path in files:
-            (earlier / path.parent.name).mkdir(parents=True, exist_ok=True)
-            path.replace(earlier / path.parent.name / path.name)
-        for path in [*graphs, *self.path.glob(layout.STATUS)]:
-            shutil.copyfile(path, earlier / path.name)
-        text = "%s held an earlier job's steps from %d on. They are in %s until a later job's take their place"
-        log.warning(text, self.path, first_step, earlier)
-
-    def _resume(self, graphs: list[Path], first_step: int) -> None:
-        self.graphs = 1 + max((int(each.stem.removeprefix("graph_")) for each in graphs), default=-1)
-        self._used += sum(each.stat().st_size for each in graphs) + sum(sum(each.values()) for _, each in self._steps)
-        self.status.steps = to_spans(step for step, _ in self._steps)
-        with contextlib.suppress(OSError, ValueError):
-            gaps = decode(Status, (self.path / layout.STATUS).read_bytes()).gaps
-            self.status.gaps = [
-                Gap(each.first, min(each.last, first_step - 1), each.reason) for each in gaps if each.first < first_step
-            ]
-
-
-def _replace(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.tmp")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise

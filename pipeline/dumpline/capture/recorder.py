@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import sys
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
@@ -14,7 +15,8 @@ import numpy as np
 
 from dumpline import kernel
 from dumpline.capture.folder import RankFolder
-from dumpline.capture.shipping import Shipper
+from dumpline.capture.origins import origin_of
+from dumpline.capture.shipping import Shipper, Target
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import MAX_CALLS, Call, Reading, Tape
 from dumpline.capture.value_files import ValueFiles
@@ -69,19 +71,21 @@ class Recorder:
         for name, number in ("first_step", first_step), ("max_bytes", max_bytes), ("evidence_bytes", evidence_bytes):
             if not 0 <= number < 10**15:
                 raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
-        rank, ranks = _place(rank, ranks)
+        rank, self._declared_ranks = _place(rank, ranks)
+        ranks = self._declared_ranks or rank + 1
         self._step, self._sites, self._job = int(first_step), Sites(), None
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, level)
         if model is not None or optimizer is not None:
             self._job = self._job_of(model, optimizer, level, evidence_bytes)
             self._sites, status.framework = self._job.sites, self._job.framework
 
-        root = Path(path).expanduser().absolute()
-        self._folder = RankFolder(root / f"rank_{rank}", status, max_bytes)
+        self._root = Path(path).expanduser().absolute()
+        self._folder = RankFolder(self._root / f"rank_{rank}", status, max_bytes)
         self._writer = StepWriter(self._folder, self._choice, self._sites)
-        self._shipper = None
-        if run or store or broker:
-            self._shipper = Shipper(self._folder.path, run=run or root.name, store=store, broker=broker, ranks=ranks)
+        self._shipper: Shipper | None = None
+        self._target = (
+            Target(run or None, os.fspath(store) if store else None, broker, ranks) if run or store or broker else None
+        )
         self._listed = lru_cache(maxsize=MAX_CALLS)(self._choice.selects_node) if self._choice.listed_kernels else None
         self._marked_only, self._obeys_marks = self._choice.marked_only, config is None or self._choice.marked_only
         self._tape: Tape | None = None
@@ -103,16 +107,18 @@ class Recorder:
             raise BadArgument("This recorder has been closed. Make another, with first_step to carry on from it.")
         if self._state == "new":
             self._state = "started"
+            status, resumes = self._folder.status, bool(self._job and self._job.has_optimizer_state)
+            status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
             try:
-                self._folder.open(self._step)
+                self._folder.open()
             except OSError as error:
                 self._warn(f"{self._folder.path} cannot be written: {error.strerror}")
             if not self._choice.selects_rank(self._folder.status.rank):
                 self._job = None
             if self._job:
                 self._consult_marks(self._job.attach())
-            if self._shipper:
-                self._shipper.start()
+            if self._target:
+                self._shipper = Shipper(self._folder.rank_path, status.origin, self._target, self._root.name).start()
             atexit.register(self.close)
             self._begin()
         return self
@@ -195,7 +201,10 @@ class Recorder:
             self._job.begin(self._tape, self._values)
 
     def _end(self) -> None:
-        tape, self._tape = self._tape, None
+        tape, self._tape, status = self._tape, None, self._folder.status
+        if self._job and self._job.resumed and status.origin and status.origin.afresh:
+            status.origin = replace(status.origin, afresh=False)  # the state was loaded after the recorder started
+            self._folder.save_status()
         if not tape:
             return
         try:
@@ -219,19 +228,21 @@ class Recorder:
 
 
 def _place(rank: int | None, ranks: int | None) -> tuple[int, int]:
-    """From the arguments, else the process group, else the variables that torchrun sets."""
+    """From the arguments, else the process group, else torchrun's variables. The size is 0 if none says it."""
     group = sys.modules.get("torch.distributed")
-    told = os.environ.get("RANK", 0), os.environ.get("WORLD_SIZE", 1)
+    is_alone = rank is None and "RANK" not in os.environ
+    told = os.environ.get("RANK", 0), os.environ.get("WORLD_SIZE", int(is_alone))
     if group and group.is_available() and group.is_initialized():
         told = group.get_rank(), group.get_world_size()
     try:
         rank = int(told[0]) if rank is None else rank
-        ranks = max(rank + 1, int(told[1])) if ranks is None else ranks
+        size = int(told[1]) if ranks is None else ranks
     except ValueError:
         raise BadArgument("RANK or WORLD_SIZE is not a number. Give the recorder rank and ranks.") from None
+    ranks = max(rank + 1, size) if ranks is None else ranks
     if not 0 <= rank < ranks <= MAX_RANK + 1:
         raise BadArgument(f"Rank {rank} of {ranks} cannot be: ranks go from 0 to at most {MAX_RANK:,}.")
-    return rank, ranks
+    return rank, size if size == ranks else 0
 
 
 def _as_numpy(array: Any) -> np.ndarray:

@@ -8,36 +8,43 @@ import os
 import subprocess
 import threading
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import IO
 
+from dumpline.model.origins import Origin
 from dumpline.processes import start_module
 
 CLOSE_SECONDS = 60.0
-NEWS, TROUBLE, DONE = "news", "trouble", "done"
+NEWS, TROUBLE, RUN, DONE = "news", "trouble", "run", "done"
 """The kinds of line that the child prints."""
 
 log = logging.getLogger("dumpline")
 
 
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The arguments of `dumpline.watch`."""
+
+    run: str | None
+    store: str | None = None
+    broker: str | None = None
+    ranks: int | None = None
+
+
 class Shipper:
     """Watches `path` into a run, as `dumpline.watch` does. A job's process gives the folder of its own rank.
 
-    `also` are folders to send once, at the end. If the job is killed, the child still sends what is left.
+    With no run chosen, it is called `default_name`. If another job has the name, the run gets a suffix. `also` are
+    folders to send once, at the end. If the job is killed, the child still sends what is left.
     """
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        run: str,
-        store: str | os.PathLike[str] | None = None,
-        broker: str | None = None,
-        ranks: int | None = None,
-        also: Sequence[str] = (),
+        self, path: str | os.PathLike[str], origin: Origin, target: Target, default_name: str, also: Sequence[str] = ()
     ) -> None:
-        self._path, self._run, self._owner = os.path.abspath(path), run, os.getpid()
-        target = {"run": run, "store": store and os.fspath(store), "broker": broker, "ranks": ranks}
-        self._orders = {"paths": [self._path, *also], "job": self._owner, "target": target}
+        self._path, self._owner = os.path.abspath(path), os.getpid()
+        self._run = default_name if target.run is None else target.run
+        self._orders = {"paths": [self._path, *also], "job": self._owner, "origin": asdict(origin)}
+        self._orders |= {"target": asdict(target) | {"run": self._run}, "chosen": target.run is not None}
         self._child: subprocess.Popen[bytes] | None = None
         self._listener = threading.Thread(target=self._listen, name="dumpline-shipper", daemon=True)
         self._trouble, self._done, self._started = "", False, False
@@ -89,6 +96,8 @@ class Shipper:
                 kind, _, text = line.strip().partition(" ")
                 if kind == DONE:
                     self._done = True
+                elif kind == RUN:
+                    self._run = text
                 elif kind == TROUBLE:
                     self._warn(text)
                 elif kind == NEWS:

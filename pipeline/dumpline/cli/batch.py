@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 import dumpline
-from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.options import Attempt, Json, RunName, Store
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.errors import BadArgument
 
@@ -26,6 +26,7 @@ def sql(
     runs: Annotated[
         list[str] | None, typer.Option("--run", metavar="RUN", help="Only this run. Repeat it for more. [default: all]")
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -35,12 +36,16 @@ def sql(
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
     if as_json:
         with tempfile.TemporaryFile("w+") as spool:  # nothing is printed of a query that fails or begins again
-            query_with(lambda result: _write_json(result, spool), text, runs or None, store)
+            query_with(lambda result: _write_json(result, spool), text, runs or None, store, attempt)
             spool.seek(0)
             shutil.copyfileobj(spool, sys.stdout)
         return
     header, rows = query_with(
-        lambda result: (result.columns, list(itertools.islice(_rows(result), TEXT_ROWS + 1))), text, runs or None, store
+        lambda result: (result.columns, list(itertools.islice(_rows(result), TEXT_ROWS + 1))),
+        text,
+        runs or None,
+        store,
+        attempt,
     )
     if header == ["explain_key", "explain_value"]:
         say("\n".join(plan for _, plan in rows))
@@ -89,6 +94,7 @@ def export(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="[default: standard output]", show_default=False)
     ] = "-",
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -97,7 +103,7 @@ def export(
         raise BadArgument("--json reports on a file, so it needs -o FILE. For the rows as JSON, give --format jsonl.")
     if output == "-" and sys.stdout.isatty():
         raise BadArgument("An export is not for a terminal. Give -o FILE, or pipe it.")
-    opened = dumpline.open_run(run, store=store)
+    opened = dumpline.open_run(run, store=store).attempt(attempt)
     rows = opened.export(sys.stdout.buffer if output == "-" else output, table=table, format=format)
     if as_json:
         say_json({"run": run, "file": output, "rows": rows})

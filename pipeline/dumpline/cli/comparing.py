@@ -30,6 +30,8 @@ def compare(
         typer.Option(metavar="X", help="The relative error to allow; 0 asks for equal values. [default: by type]"),
     ] = None,
     statistics: Annotated[bool, typer.Option("--statistics", help="Read no tensor file.")] = False,
+    attempt: Annotated[int | None, typer.Option(metavar="N", help="Only this attempt of RUN_A.")] = None,
+    other_attempt: Annotated[int | None, typer.Option(metavar="N", help="Only this attempt of RUN_B.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -37,7 +39,9 @@ def compare(
 
     Exits with 0 if they are the same, 1 if they differ, 2 if it could not run, and 3 if the data is incomplete.
     """
-    found = dumpline.compare(run, other, store=store, step=step, rank=rank, tolerance=tolerance, statistics=statistics)
+    ours = dumpline.open_run(run, store=store).attempt(attempt)
+    theirs = dumpline.open_run(other, store=store).attempt(other_attempt)
+    found = dumpline.compare(ours, theirs, step=step, rank=rank, tolerance=tolerance, statistics=statistics)
     if as_json:
         say_json(found.to_dict())
     else:

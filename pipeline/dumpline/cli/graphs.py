@@ -7,7 +7,7 @@ import typer
 
 import dumpline
 from dumpline.cli.node_views import say_node
-from dumpline.cli.options import Json, NodeName, Offset, RunName, Step, Store
+from dumpline.cli.options import Attempt, Json, NodeName, Offset, RunName, Step, Store
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.errors import BadArgument
 
@@ -38,6 +38,7 @@ def graph(
     stage: Stage = None,
     offset: Offset = 0,
     limit: Limit = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -46,7 +47,7 @@ def graph(
         raise BadArgument("--depth needs --export. To list a node's neighbours, use dumpline node --walk.")
     if as_json and export not in (None, "json"):
         raise BadArgument(f"--json cannot go with --export {export}.")
-    view = _view(run, store, rank, stage)
+    view = _view(run, store, attempt, rank, stage)
     if export is None:
         _answer(view, view.scope(scope, offset=offset, limit=_limit(limit, as_json)), as_json)
     else:
@@ -69,11 +70,12 @@ def search(
     stage: Stage = None,
     offset: Offset = 0,
     limit: Limit = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Find the nodes that meet all the criteria given."""
-    view, limit = _view(run, store, rank, stage), _limit(limit, as_json)
+    view, limit = _view(run, store, attempt, rank, stage), _limit(limit, as_json)
     page = view.search(
         text, regex=regex, type=op_type, category=category, source=source, scope=scope, offset=offset, limit=limit
     )
@@ -94,20 +96,21 @@ def node(
     stage: Stage = None,
     offset: Offset = 0,
     limit: Limit = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Show a node: its source line, attributes, edges and tensors."""
     if walk is not None or depth is not None:
-        view = _view(run, store, rank, stage)
+        view = _view(run, store, attempt, rank, stage)
         _answer(view, _walk(view, node, walk or "neighbours", depth, offset, _limit(limit, as_json)), as_json)
         return
-    report = dumpline.open_run(run, store=store).node(node, rank=rank, step=step, stage=stage)
+    report = dumpline.open_run(run, store=store).attempt(attempt).node(node, rank=rank, step=step, stage=stage)
     say_node(report, as_json)
 
 
-def _view(run: str, store: str | None, rank: int | None, stage: str | None) -> "GraphView":
-    opened = dumpline.open_run(run, store=store)
+def _view(run: str, store: str | None, attempt: int | None, rank: int | None, stage: str | None) -> "GraphView":
+    opened = dumpline.open_run(run, store=store).attempt(attempt)
     return opened.graph(rank=rank) if stage is None else opened.passes(rank=rank).graph(stage)
 
 

@@ -6,7 +6,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Json, Rank, RunName, Store
+from dumpline.cli.options import Attempt, Json, Rank, RunName, Store
 from dumpline.cli.output import cell_of, counted, say, say_json_rows, say_table
 from dumpline.cli.statistics import Row
 from dumpline.model.phrases import non_finite_of, type_of
@@ -24,11 +24,16 @@ def history(
     points: Annotated[
         int | None, typer.Option(metavar="N", help="The most rows for a tensor. Spikes and NaN steps are kept.")
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Show nodes' tensors over the steps."""
-    table = dumpline.open_run(run, store=store).history(nodes, rank=rank, scope=scope, rollup=rollup, points=points)
+    table = (
+        dumpline.open_run(run, store=store)
+        .attempt(attempt)
+        .history(nodes, rank=rank, scope=scope, rollup=rollup, points=points)
+    )
     if as_json:
         say_json_rows(table)
         return

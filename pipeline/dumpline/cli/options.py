@@ -37,3 +37,9 @@ Offset = Annotated[int, typer.Option(metavar="N", help="Skip this many results."
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Rank = Annotated[int | None, typer.Option(metavar="N", help="Only this rank.")]
 Step = Annotated[int | None, typer.Option(metavar="N", help="Only this step.")]
+Attempt = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Only this start of the job, from 0, abandoned steps included. [default: its history]"
+    ),
+]

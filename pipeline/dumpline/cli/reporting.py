@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import dumpline
-from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.options import Attempt, Json, RunName, Store
 from dumpline.cli.output import say, say_json
 
 
@@ -15,11 +15,12 @@ def report(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="[default: RUN.html]", show_default=False)
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Write a run's verdict, heat map and key histories as one HTML file."""
-    page, file = dumpline.open_run(run, store=store).report(), output or f"{run}.html"
+    page, file = dumpline.open_run(run, store=store).attempt(attempt).report(), output or f"{run}.html"
     Path(file).write_text(page, encoding="utf-8", errors="backslashreplace")
     if as_json:
         say_json({"run": run, "file": file})

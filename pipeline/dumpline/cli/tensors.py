@@ -6,7 +6,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Json, Match, Offset, Rank, RunName, Step, Store
+from dumpline.cli.options import Attempt, Json, Match, Offset, Rank, RunName, Step, Store
 from dumpline.cli.output import say, say_json_rows, say_table
 from dumpline.model.spans import describe, to_spans
 
@@ -27,11 +27,12 @@ def tensors(
     limit: Annotated[
         int | None, typer.Option(metavar="N", help=f"The most rows. [default: {SHOWN_ROWS}; with --json, all]")
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """List tensors with their statistics, in execution order."""
-    opened, cut = dumpline.open_run(run, store=store), limit is None and not as_json
+    opened, cut = dumpline.open_run(run, store=store).attempt(attempt), limit is None and not as_json
     table = opened.tensors(
         step=step,
         rank=rank,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import dumpline
-from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.options import Attempt, Json, RunName, Store
 from dumpline.errors import BadArgument
 
 _TENSOR = "A node's name, or any part that fits no other. Add :1 for another output, or :input:0 for an input."
@@ -30,27 +30,31 @@ def value(
     other_step: Annotated[int | None, _number("Subtract the same tensor at this step.")] = None,
     other_rank: Annotated[int | None, _number("Subtract the same tensor on this rank.")] = None,
     other_run: Annotated[str | None, typer.Option(metavar="RUN", help="Subtract the same tensor of this run.")] = None,
+    other_attempt: Annotated[int | None, _number("Subtract the same tensor of this attempt.")] = None,
     rtol: Annotated[float, typer.Option(metavar="X", help="The relative tolerance of a difference.")] = 1e-5,
     atol: Annotated[float, typer.Option(metavar="X", help="The absolute tolerance of a difference.")] = 1e-8,
     limit: Annotated[int, _number("The most non-finite or differing elements to list.")] = 20,
     save: Annotated[str | None, typer.Option(metavar="FILE", help="Write it as a .npy file.")] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Show a tensor's values, its non-finite elements or its difference from another, or save it."""
     from dumpline.cli.value_views import View  # NumPy is slow to import, and most commands don't need it
 
-    diff = (other_step, other_rank, other_run) != (None, None, None)
+    diff = any(each is not None for each in (other_step, other_rank, other_run, other_attempt))
     if non_finite + diff + (save is not None) > 1:
         raise BadArgument("Give only one of --non-finite, --save and the --other options.")
-    opened = dumpline.open_run(run, store=store)
+    opened = dumpline.open_run(run, store=store).attempt(attempt)
     found = opened.value(tensor, step=step, rank=rank, occurrence=occurrence)
     view = View(found, index, as_json)
     if non_finite:
         view.non_finite(limit)
     elif diff:
         second = opened if other_run is None else dumpline.open_run(other_run, store=store)
-        other = second.value(found, step=step if other_step is None else other_step, rank=other_rank)
+        other = second.value(
+            found, step=step if other_step is None else other_step, rank=other_rank, attempt=other_attempt
+        )
         view.difference(other, rtol, atol, limit)
     elif save is not None:
         view.save(save)

@@ -7,7 +7,7 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
+from dumpline.cli.options import Attempt, Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
 from dumpline.cli.output import counted, say, say_gaps, say_json, say_table
 from dumpline.model.spans import describe, to_spans
 
@@ -22,6 +22,7 @@ _COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning"
 def analyze(
     path: DumpPath,
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Begin the run anew, and drop all that it had.")] = False,
     watchpoints: Watchpoints = None,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="Read only what this dump config selects.")] = None,
     store: Store = None,
@@ -44,16 +45,17 @@ def analyze(
         upload=upload,
         concurrency=concurrency,
         progress=True,
+        replace=replace,
     )
     answer(analyzed.verdict, as_json)
 
 
-def diagnose(run: RunName, store: Store = None, as_json: Json = False) -> None:
+def diagnose(run: RunName, attempt: Attempt = None, store: Store = None, as_json: Json = False) -> None:
     """Print a stored run's verdict.
 
     Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
-    answer(dumpline.open_run(run, store=store).verdict, as_json)
+    answer(dumpline.open_run(run, store=store).attempt(attempt).verdict, as_json)
 
 
 def answer(verdict: "Verdict", as_json: bool) -> None:
@@ -65,18 +67,29 @@ def answer(verdict: "Verdict", as_json: bool) -> None:
 
 
 def _say_verdict(verdict: "Verdict") -> None:
-    say(f"{verdict.run}: {verdict.status}", color=_COLORS[verdict.status], bold=True)
+    warnings = sum(finding.severity == "warning" for finding in verdict.findings)
+    if verdict.status == "healthy" and warnings:
+        say(f"{verdict.run}: no fault, {counted(warnings, 'warning')}", color=_COLORS["warning"], bold=True)
+    else:
+        say(f"{verdict.run}: {verdict.status}", color=_COLORS[verdict.status], bold=True)
     reach = [describe("rank", to_spans(verdict.ranks)), describe("step", to_spans(verdict.steps))]
+    reach += [counted(len(verdict.attempts), "attempt")] if len(verdict.attempts) > 1 else []
     so_far = "" if verdict.finished else " so far; the run has not finished"
     say("; ".join([counted(verdict.tensors, "tensor"), *reach * bool(verdict.steps)]) + so_far)
     for finding in verdict.findings:
         say()
         _say_finding(finding)
     say_gaps(verdict.problems, verdict.caveats)
-    if verdict.status == "fault":
-        first = verdict.findings[0]
-        names = [verdict.run, first.node]
-        say(f"\nNext: dumpline history {shlex.join(['--'] * any(each[:1] == '-' for each in names) + names)}")
+    for first in verdict.findings[:1]:
+        if first.severity == "fault" or (first.severity == "warning" and first.evidence.get("abandoned")):
+            say(f"\nNext: {_history_command(verdict, first)}")
+
+
+def _history_command(verdict: "Verdict", finding: "Finding") -> str:
+    names, number = [verdict.run, finding.node], finding.evidence["attempt"]
+    left = verdict.attempts[number].abandoned_from
+    flags = ["--attempt", str(number)] if left is not None and finding.step >= left else []
+    return shlex.join(["dumpline", "history", *flags, *["--"] * any(each[:1] == "-" for each in names), *names])
 
 
 def _say_finding(finding: "Finding") -> None:

@@ -6,7 +6,19 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Broker, Concurrency, Json, Match, Offset, Rank, RunName, Step, Store, Watchpoints
+from dumpline.cli.options import (
+    Attempt,
+    Broker,
+    Concurrency,
+    Json,
+    Match,
+    Offset,
+    Rank,
+    RunName,
+    Step,
+    Store,
+    Watchpoints,
+)
 from dumpline.cli.output import counted, say, say_json, say_json_rows, say_table
 from dumpline.cli.verdicts import answer
 from dumpline.errors import BadArgument
@@ -64,11 +76,12 @@ def hits(
     limit: Annotated[
         int | None, typer.Option(metavar="N", help=f"The most rows. [default: {SHOWN_ROWS}; with --json, all]")
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """List watchpoint hits, with the threshold and the actual value."""
-    opened, cut = dumpline.open_run(run, store=store), limit is None and not as_json
+    opened, cut = dumpline.open_run(run, store=store).attempt(attempt), limit is None and not as_json
     table = opened.hits(
         watchpoint=watchpoint,
         match=match,

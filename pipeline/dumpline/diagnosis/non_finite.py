@@ -88,7 +88,7 @@ class NonFinite:
             self.patterns = {each: ids for each, ids in self.patterns.items() if (_SKIPPED, False) not in ids}
         for entry in entries:
             parts = [replace(part, summary=part.summary and replace(part.summary, problems=[])) for part in entry.parts]
-            self.previous[entry.rank] = replace(entry, parts=parts, location="")
+            self.previous[entry.rank] = replace(entry, parts=parts, location="", pending=[])
 
     def findings(self) -> list[tuple[bool, Finding]]:
         """Each with whether it may be only a mask."""

@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar
 from dumpline.blobs.source import Source
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
+from dumpline.model.origins import Origin
+from dumpline.model.spans import Spans
 from dumpline.model.tensors import Batch, Caveat, Overflows, Record
 from dumpline.model.verdict import Problem
 
@@ -46,10 +48,16 @@ class FoundStep:
     """Called only for a step that is new or changed."""
     whole: bool
     """Whether the files show that the job has finished writing it."""
+    listing: str = ""
+    """What it can be known by under any number, if `digest` can change while its files stay."""
+    folders: tuple[str, ...] = ()
+    """Those that it fills besides `location`."""
 
 
 @dataclass(frozen=True, slots=True)
 class FoundRank:
+    """One start of one rank. Only some formats can tell a rank's starts apart."""
+
     rank: int
     location: str
     graphs: list[FoundGraph] = field(default_factory=list)
@@ -58,7 +66,20 @@ class FoundRank:
     saved_files: list[str] = field(default_factory=list)
     """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
     absences: dict[Problem, list[str]] = field(default_factory=dict)
-    """Those of the problems that only say that steps are missing, each with the locations that they would have."""
+    """Those of the problems that only say that files are missing, each with the locations of their steps."""
+    steps_of: dict[Problem, int] = field(default_factory=dict)
+    """The first step that a problem concerns, where its path doesn't show it."""
+    origin: Origin | None = None
+    shipped_by: Origin | None = None
+    """That of the job that is writing it, where the dump itself has no record of its starts."""
+    began: int = 0
+    """With no origin, when its first tensor was written, in nanoseconds. 0 if the dump doesn't say."""
+    later_starts: int = 0
+    """How many of the rank's starts follow this one in the dump."""
+    held_back: list[int] = field(default_factory=list)
+    """The steps that are there, and that a watcher has left out for now."""
+    rotated: Spans = field(default_factory=list)
+    """The steps that were removed on purpose, to make room."""
 
 
 class Dump(Protocol):
@@ -68,7 +89,7 @@ class Dump(Protocol):
         """The ranks that the files show the job to have had, present or not."""
 
     def scan(self) -> Iterator[FoundRank]:
-        """Each rank that is present, in order, with its steps in order."""
+        """Each rank that is present, in order, and each of its starts, with their steps in order."""
 
 
 Item = Record | Batch | Overflows | Problem | Caveat

@@ -59,7 +59,8 @@ class _SelectedDump:
     def _step(self, found: FoundStep) -> FoundStep:
         if self._selection == Selection((), SIDES):
             return found
-        return replace(found, digest=digest(found.digest, encode(self._selection)), parts=partial(self._parts, found))
+        content, listing = digest(found.digest, encode(self._selection)), found.listing or found.digest
+        return replace(found, digest=content, listing=listing, parts=partial(self._parts, found))
 
     def _parts(self, found: FoundStep) -> list[Artifact]:
         parts = [replace(each, selection=self._selection) for each in found.parts()]

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import pruned_key
-from dumpline.diagnosis.completeness import expected_ranks, is_finished, tally_of
+from dumpline.diagnosis.completeness import Quorum, quorum_of, tally_of
 from dumpline.errors import BadArgument, MissingObject
 from dumpline.query.parallel import in_parallel
 from dumpline.results import documents
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Page
+from dumpline.results.records import Catalog, Page
 from dumpline.results.revision import Revision, latest
 
 BATCH = 256
@@ -64,37 +64,44 @@ def prune_run(blobs: Blobs, keys: Keys, name: str, keep: int, dry_run: bool) -> 
 
 
 def _divide(packs: set[str], keep: int, revision: Revision) -> tuple[list[_Upload], list[_Upload]]:
-    """The uploads to drop, and those to keep."""
-    snapshot, catalog = revision.snapshot, revision.catalog
+    """The uploads to drop, and those to keep. A step's number counts alike in every attempt."""
+    snapshot, catalog, last_attempt = revision.snapshot, revision.catalog, revision.attempts[-1:]
+    quorums = {
+        each.name: quorum_of(revision.roster(each.name), catalog, is_latest=each in last_attempt)
+        for each in revision.attempts
+    }
     uploads: list[_Upload] = []
-    steps: defaultdict[int, list[int]] = defaultdict(list)
+    steps: defaultdict[int, set[int]] = defaultdict(set)
     pending: set[int] = set()
-    for number in reversed(range(revision.page_count)):  # the last is the first to be replaced
-        page = revision.page(number)
-        pending.update(_pending(revision, page, snapshot.page(number)))
+    ends: dict[int, list[int]] = {}
+    for name, number in revision.pages():
+        page = revision.page(name, number)
+        pending.update(_pending(catalog, quorums[name], page, revision.stored_page(name, number)))
         for entry in (each for ranks in page.steps.values() for each in ranks.values()):
-            steps[entry.rank] += [entry.step] * bool(entry.rows)
+            if entry.rows:
+                steps[entry.rank].add(entry.step)
+                if name == last_attempt[0].name:
+                    ends.setdefault(entry.rank, []).append(entry.step)
             parts = (each for each in entry.parts if snapshot.keys.pack(each.digest, each.stamp) in packs)
             uploads += [_Upload(entry.step, entry.rank, each.digest, each.stamp) for each in parts]
 
     # A change watchpoint reads a step with the one before it, and the job's next step may bring a finding.
     findings, linked = {each.step for each in snapshot.manifest.findings}, "values" in catalog.groups.values()
-    last = max(keep * (not is_finished(catalog)), linked)
+    last = max(keep * any(not each.finished for each in quorums.values()), linked)
     near: set[tuple[int, int]] = set()
-    for rank, own in steps.items():
-        own.sort()
-        around = itertools.chain(_around(own, findings, keep), _around(own, pending, max(keep, 1)), own[::-1][:last])
+    for rank, numbers in steps.items():
+        own, newest = sorted(numbers), sorted(ends.get(rank, ()), reverse=True)[:last]
+        around = itertools.chain(_around(own, findings, keep), _around(own, pending, max(keep, 1)), newest)
         near.update((step, rank) for step in around)
+    uploads = list(dict.fromkeys(uploads))  # two editions of a step can share a part
     wanted = [each.step in pending or each.step in findings or each[:2] in near for each in uploads]
     dropped = [each for each, stays in zip(uploads, wanted, strict=True) if not stays]
     return dropped, list(itertools.compress(uploads, wanted))
 
 
-def _pending(revision: Revision, page: Page, folded: Page) -> Iterator[int]:
+def _pending(catalog: Catalog, quorum: Quorum, page: Page, folded: Page) -> Iterator[int]:
     """The steps on which the last word has not been said."""
-    catalog = revision.catalog
-    yield from (step for step, _ in tally_of(page, catalog).to_close)
-    awaited = 0 if is_finished(catalog) else len(expected_ranks(catalog))
+    yield from (step for step, _ in tally_of(page, quorum).to_close)
     raw = {group for group, reach in catalog.groups.items() if reach == "values"}
     for step, ranks in page.steps.items():
         checks, parts = page.checks.get(step, []), [part for each in ranks.values() for part in each.parts]
@@ -102,7 +109,8 @@ def _pending(revision: Revision, page: Page, folded: Page) -> Iterator[int]:
         if (
             (ranks, checks, page.closed.get(step))
             != (folded.steps.get(step), folded.checks.get(step, []), folded.closed.get(step))
-            or 0 < len(ranks) < awaited
+            or 0 < len(ranks) < quorum.awaited
+            or any(each.pending for each in ranks.values())
             or any(not part.summary or part.summary.retry for part in parts)
             or any(each.is_open for each in checks)
             or not needed <= {each.place for each in checks}

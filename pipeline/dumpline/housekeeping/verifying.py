@@ -10,7 +10,8 @@ from dumpline.model.codec import encode
 from dumpline.results import documents, inbox
 from dumpline.results.inventory import Item, Role, notes_of
 from dumpline.results.layout import Keys, run_key
-from dumpline.results.records import Announcement
+from dumpline.results.records import Announcement, PageRef
+from dumpline.results.retrying import Tries
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.store import Store
 
@@ -30,6 +31,7 @@ def find_damage(store: Store, name: str) -> tuple[int, list[Damage]]:
     keys, sound = Keys(entry.id), set[int]()
     suspects: set[str] = set()
     stored, found, count = b"", list[Damage](), 0
+    tries = Tries(store.blobs, "verify a run that keeps changing")
     while True:
         try:
             snapshot = Snapshot(store.blobs, keys)
@@ -43,6 +45,7 @@ def find_damage(store: Store, name: str) -> tuple[int, list[Damage]]:
         if missing <= suspects:
             return 2 + count, sorted(found)
         suspects |= missing
+        tries.failed()
 
 
 def _survey(snapshot: Snapshot, sound: set[int]) -> tuple[int, list[Damage]]:
@@ -77,8 +80,9 @@ def repairable(damage: list[Damage]) -> set[str]:
 
 def drop(blobs: Blobs, keys: Keys, damaged: set[str]) -> None:
     """Writes a revision that doesn't name those. The next diagnose job plans their tiles again."""
+    tries = Tries(blobs, "replace a run's manifest")
     while not _swapped(Snapshot(blobs, keys), damaged):
-        pass  # another writer came first
+        tries.failed()  # another writer came first
     inbox.post(blobs, keys, Announcement(0))
 
 
@@ -89,14 +93,18 @@ def _swapped(snapshot: Snapshot, damaged: set[str]) -> bool:
     for lane in old.lanes:
         gone = [each for each in lane.tiles if keys.tile(lane.kind, lane.block, each) in folders]
         gone += [each for each in lane.planned if any(map(each.overlaps, gone))]
-        retired.update(keys.attempts(lane.kind, lane.block, each) for each in gone)
+        retired.update(keys.builds(lane.kind, lane.block, each) for each in gone)
         tiles, planned = ([tile for tile in each if tile not in gone] for each in (lane.tiles, lane.planned))
         lanes.append(replace(lane, tiles=tiles, planned=planned))
     catalog = old.catalog
     if any(key.startswith(f"{keys.root}index/memory-") for key in damaged):
         memories = [each for each in snapshot.catalog.memories if each.key not in damaged]
-        retired.add(catalog)
         documents.write(blobs, catalog := keys.new_index("catalog"), replace(snapshot.catalog, memories=memories))
-    pages = [replace(ref, checkpoint="") if ref.checkpoint in damaged else ref for ref in old.pages]
-    new = replace(old, revision=old.revision + 1, catalog=catalog, pages=pages, lanes=lanes, retired=sorted(retired))
+
+    def sound(pages: list[PageRef]) -> list[PageRef]:
+        return [replace(ref, checkpoint="") if ref.checkpoint in damaged else ref for ref in pages]
+
+    attempts = [replace(ref, abandoned=sound(ref.abandoned)) for ref in old.attempts]
+    new = replace(old, revision=old.revision + 1, catalog=catalog, pages=sound(old.pages), attempts=attempts)
+    new = replace(new, lanes=lanes, retired=sorted(retired | (old.index_keys - new.index_keys)))
     return blobs.swap(keys.manifest, snapshot.stored, encode(new))

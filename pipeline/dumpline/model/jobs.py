@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["index", "measure", "link", "close", "diagnose", "compact"]
+Stage = Literal["index", "measure", "merge", "link", "close", "diagnose", "compact"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,10 +19,13 @@ class Job:
     rank: int = 0
     after: tuple[str, ...] = ()
     """Ids of jobs that must end first, as done or dead-lettered."""
+    attempt: str = ""
+    """The name of the run's attempt whose steps it concerns."""
 
     @property
     def id(self) -> str:
-        return f"{self.stage}:{self.step}:{self.rank}:{self.digest}:{self.stamp}"
+        own = f"{self.stage}:{self.step}:{self.rank}:{self.digest}:{self.stamp}"
+        return f"{own}:{self.attempt}" if self.attempt else own
 
     @property
     def serial(self) -> bool:
@@ -30,8 +33,8 @@ class Job:
         return self.stage == "diagnose"
 
     def __str__(self) -> str:
-        if self.stage == "measure":
-            return f"measure rank {self.rank}, step {self.step}"
+        if self.stage in ("measure", "merge"):
+            return f"{self.stage} rank {self.rank}, step {self.step}"
         if self.stage == "compact":
             return f"compact {self.digest} of block {self.rank} from step {self.step}"
         if self.stage == "link":

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 Spans = list[tuple[int, int]]
+NEVER = 2**63 - 1
+"""A step that no job reaches."""
 
 
 def extend(spans: Spans, number: int) -> None:
@@ -22,6 +24,32 @@ def to_spans(numbers: Iterable[int]) -> Spans:
 
 def to_numbers(spans: Spans) -> list[int]:
     return [number for first, last in spans for number in range(first, last + 1)]
+
+
+def united(spans: Iterable[tuple[int, int]]) -> Spans:
+    """Of spans that may overlap, or be empty."""
+    joined: Spans = []
+    for first, last in sorted(span for span in spans if span[0] <= span[1]):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = (joined[-1][0], max(last, joined[-1][1]))
+        else:
+            joined.append((first, last))
+    return joined
+
+
+def without(spans: Spans, taken: Spans) -> Spans:
+    left: Spans = []
+    waiting = sorted(taken, reverse=True)
+    for first, last in sorted(spans):
+        while waiting and waiting[-1][0] <= last:
+            start, stop = waiting[-1]
+            left += [(first, start - 1)] * (first < start)
+            first = max(first, stop + 1)
+            if stop > last:
+                break
+            waiting.pop()
+        left += [(first, last)] * (first <= last)
+    return left
 
 
 def describe(noun: str, spans: Spans) -> str:

@@ -31,11 +31,23 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class AttemptSummary:
+    """One start of the job. Its steps are null until it has any results."""
+
+    attempt: int
+    ranks: list[int]
+    first_step: int | None
+    last_step: int | None
+    abandoned_from: int | None
+    """The first of its steps that the run's history doesn't follow."""
+
+
+@dataclass(frozen=True, slots=True)
 class Verdict:
     """A run's status, with its findings, most important first.
 
     `ranks` and `steps` are those with results. While `finished` is false, more may follow.
-    `caveats` qualify the answer without changing the status.
+    `caveats` qualify the answer without changing the status. `attempts` has an entry for each start of the job.
     """
 
     run: str
@@ -47,6 +59,7 @@ class Verdict:
     findings: list[Finding]
     problems: list[Problem]
     caveats: list[str]
+    attempts: list[AttemptSummary] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -20,6 +20,7 @@ from dumpline.query.parallel import in_parallel
 from dumpline.query.tables import SCHEMAS, pieces_of
 from dumpline.results.holding import hold
 from dumpline.results.layout import Keys
+from dumpline.results.retrying import Tries
 
 GROUP_ROWS, TEXT_ROWS = 65_536, 8_192
 """The rows that are held for one of Parquet's row groups, and for one write of text."""
@@ -28,12 +29,12 @@ Target = str | os.PathLike[str] | BinaryIO
 Write = Callable[[pa.Table], object]
 
 
-def export_table(blobs: Blobs, keys: Keys, table: str, format: str | None, target: Target) -> int:
+def export_table(blobs: Blobs, keys: Keys, table: str, format: str | None, target: Target, attempt: int | None) -> int:
     """Returns the number of rows."""
     table = _chosen("table", table, list(SCHEMAS))
     suffix = Path(target).suffix[1:] if isinstance(target, str | os.PathLike) else ""
     format, count = _chosen("format", format or suffix or "csv", list(_WRITERS)), 0
-    groups = _grouped(_in_order(blobs, keys, table), GROUP_ROWS if format == "parquet" else TEXT_ROWS)
+    groups = _grouped(_in_order(blobs, keys, table, attempt), GROUP_ROWS if format == "parquet" else TEXT_ROWS)
     opened = whole_file(target) if isinstance(target, str | os.PathLike) else contextlib.nullcontext(target)
     with opened as file, _WRITERS[format](file, SCHEMAS[table]) as write:
         for rows in groups:
@@ -48,10 +49,11 @@ def _chosen(what: str, given: str, choices: list[str]) -> str:
     return name
 
 
-def _in_order(blobs: Blobs, keys: Keys, table: str) -> Iterator[pa.Table]:
+def _in_order(blobs: Blobs, keys: Keys, table: str, attempt: int | None) -> Iterator[pa.Table]:
     """What is written cannot be taken back. So if the run drops an object, its new revision gives the rest."""
-    request, snapshot = Request(SCHEMAS[table]), hold(blobs, keys)
+    request, snapshot = Request(SCHEMAS[table]), hold(blobs, keys, attempt)
     reached: tuple[int | str, ...] = ()
+    tries = Tries(blobs, "export a run that keeps changing")
     while True:
         rest = (each for each in pieces_of(snapshot, table, request) if each.place > reached)
         try:
@@ -60,9 +62,10 @@ def _in_order(blobs: Blobs, keys: Keys, table: str) -> Iterator[pa.Table]:
                 reached = place
             return
         except MissingObject:
-            before, snapshot = snapshot, hold(blobs, keys)
+            before, snapshot = snapshot, hold(blobs, keys, attempt)
             if snapshot.stored == before.stored:
                 raise
+            tries.failed()
 
 
 def _grouped(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -36,7 +36,7 @@ def passes_of(snapshot: Snapshot, rank: int | None) -> Passes:
 
 
 def rank_of(snapshot: Snapshot, rank: int | None) -> Rank:
-    ranks = snapshot.catalog.ranks
+    ranks = snapshot.ranks
     if rank is not None and ranks and rank not in ranks:
         raise NodeNotFound(f"The run has no rank {rank}. It has {describe('rank', to_spans(ranks))}.")
     number = min(ranks, default=0) if rank is None else rank

@@ -37,7 +37,7 @@ def history_of(
         table = _rollup(snapshot, lanes, wanted, scope)
         return (table if points is None else thinned(table, points)).drop_columns("key")
     names = lanes.names(() if scope else wanted)
-    if not names.num_rows and rank is not None and (ranks := snapshot.catalog.ranks):
+    if not names.num_rows and rank is not None and (ranks := snapshot.ranks):
         raise NodeNotFound(f"Rank {rank} has no tensors. The run has {describe('rank', to_spans(ranks))}.")
     keys = _keys(names, wanted, scope)
     table = in_order(gathered("rows", lanes.rows(keys)))

@@ -76,7 +76,7 @@ def node_report(
 
 def _at_finding(snapshot: Snapshot, name: str, rank: int | None, step: int | None) -> tuple[int | None, int | None]:
     for finding in snapshot.manifest.findings:
-        if finding.node == name and rank in (None, finding.rank):
+        if finding.node == name and rank in (None, finding.rank) and not finding.evidence.get("abandoned"):
             return finding.rank, finding.step if step is None else step
     return rank, step
 

@@ -22,7 +22,7 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
     tables = []
     for part in entry.parts:
         if part.summary and part.summary.rows:
-            key = keys.segment(entry.step, entry.rank, part.digest, part.stamp)
+            key = keys.segment(entry.step, entry.rank, part)
             tables.append(from_parquet(blobs.get(key), key, columns))
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table().select(columns or SCHEMA.names)
     return table.append_column("order", pa.array(np.arange(table.num_rows)))

@@ -67,7 +67,8 @@ def heat_map_of(snapshot: Snapshot, cells: int, ranks: Bounds = (None, None), st
     """With at most `cells` bins. `ranks` and `steps` are the first and the last to show."""
     if cells < 1:
         raise BadArgument("A heat map needs at least one cell.")
-    table = _KEPT.get((snapshot.blobs, snapshot.keys, snapshot.manifest.revision), lambda: _cells(snapshot))
+    revision = snapshot.blobs, snapshot.keys, snapshot.manifest.revision, snapshot.attempt
+    table = _KEPT.get(revision, lambda: _cells(snapshot))
     columns = {name: table[name].to_numpy() for name in table.column_names}
     inside = _within(columns["rank"], ranks) & _within(columns["step"], steps)
     if not inside.all():

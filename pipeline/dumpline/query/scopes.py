@@ -90,7 +90,7 @@ def scope_page(
     Unless `graph` names one, it shows the graphs that ran in that step, or else all.
     """
     every = indexes_of(graph_of(snapshot, rank, stage))
-    rank = min(snapshot.catalog.ranks) if rank is None else rank
+    rank = min(snapshot.ranks) if rank is None else rank
     names = [index.name for index in every]
     if not (indexes := [index for index in every if graph in (None, index.name)]):
         raise NodeNotFound(f"Rank {rank} has no graph {graph!r}. It has {', '.join(names[:20])}.")

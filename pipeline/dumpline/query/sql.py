@@ -18,7 +18,8 @@ from dumpline.query.parallel import in_parallel
 from dumpline.query.tables import SCHEMAS, Piece, pieces_of
 from dumpline.results.holding import Held, hold
 from dumpline.results.layout import Keys
-from dumpline.results.snapshot import Snapshot
+from dumpline.results.retrying import Tries
+from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.results.store import Store
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ _SETTINGS = {
 }
 
 
-def run_sql(store: Store, query: str, runs: Sequence[str] | None, take: Callable[["DuckDBPyRelation"], T]) -> T:
+def run_sql(
+    store: Store, query: str, runs: Sequence[str] | None, attempt: int | None, take: Callable[["DuckDBPyRelation"], T]
+) -> T:
     """`take` of the last statement's result. If a run drops an object that the query needs, all of it is done again."""
     try:
         import duckdb
@@ -41,10 +44,12 @@ def run_sql(store: Store, query: str, runs: Sequence[str] | None, take: Callable
     if not query.strip():
         raise BadArgument("The query is empty.")
     for name in runs or ():
-        store.find(name)
-    moving: set[str] = set()
+        keys = Keys(store.find(name).id)
+        if attempt is not None:
+            consistently(store.blobs, keys, lambda snapshot: snapshot.of_attempt(attempt))
+    moving, tries = set[str](), Tries(store.blobs, "query runs that keep changing")
     while True:
-        reading = _Reading(store, store.names() if runs is None else runs, moving)
+        reading = _Reading(store, store.names() if runs is None else runs, attempt, moving)
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="dumpline-") as spill,
@@ -67,6 +72,7 @@ def run_sql(store: Store, query: str, runs: Sequence[str] | None, take: Callable
         if not isinstance(failure, MissingObject | RunNotFound) or not reading.has_moved(name):
             raise failure
         moving.add(name)
+        tries.failed()
 
 
 class _Table(ds.InMemoryDataset):  # type: ignore[misc]
@@ -85,8 +91,8 @@ class _Table(ds.InMemoryDataset):  # type: ignore[misc]
 class _Reading:
     """One try at a query. A run is opened when a scan first needs it, and every scan sees that revision."""
 
-    def __init__(self, store: Store, names: Sequence[str], moving: set[str]) -> None:
-        self._store, self._names, self._moving = store, names, moving
+    def __init__(self, store: Store, names: Sequence[str], attempt: int | None, moving: set[str]) -> None:
+        self._store, self._names, self._attempt, self._moving = store, names, attempt, moving
         self._snapshots: dict[str, Snapshot] = {}
         self._scans: list[Generator[pa.RecordBatch]] = []
         self._lock = threading.Lock()
@@ -116,6 +122,8 @@ class _Reading:
         try:
             for name in sorted(request.possible("run", self._names)):
                 snapshot = self._open(name)
+                if self._attempt and snapshot.attempt is None:
+                    continue  # it has no such attempt
                 pieces = pieces_of(snapshot, table, request, tiled=not isinstance(snapshot, Held))
                 for rows in in_parallel(partial(read, name), pieces):
                     yield from rows.to_batches()
@@ -130,5 +138,6 @@ class _Reading:
                 blobs, keys = self._store.blobs, Keys(self._store.find(name).id)
                 snapshot = Snapshot(blobs, keys)
                 changing = name in self._moving or not snapshot.manifest.finished or snapshot.manifest.waiting
-                self._snapshots[name] = hold(blobs, keys) if changing else snapshot
+                attempt = self._attempt if (self._attempt or 0) < len(snapshot.whole.attempts) else None
+                self._snapshots[name] = hold(blobs, keys, attempt) if changing or attempt is not None else snapshot
             return self._snapshots[name]

@@ -162,9 +162,9 @@ def _nodes(snapshot: Snapshot, request: Request) -> Iterator[Piece]:
         table = table.append_column("rank", pa.repeat(pa.scalar(rank, pa.int32()), table.num_rows))
         return table.append_column("graph", pa.repeat(file.name, table.num_rows))
 
-    for rank in sorted(request.possible("rank", catalog.ranks)):
-        stages = set(catalog.ranks[rank].saved_files)
-        for file in sorted(catalog.ranks[rank].graphs, key=lambda each: each.name):
+    for rank in sorted(request.possible("rank", snapshot.ranks)):
+        stages = set(snapshot.ranks[rank].saved_files)
+        for file in sorted(snapshot.ranks[rank].graphs, key=lambda each: each.name):
             if file.path not in stages and file.hash in catalog.graphs and catalog.graphs[file.hash].nodes:
                 yield Piece(partial(read, rank, file), (rank, file.name))
 

@@ -35,7 +35,7 @@ def value_of(snapshot: Snapshot, tensor: str | Value, step: int, rank: int | Non
     except ValuesUnavailable:
         # A recorder keeps values only on the rank that went wrong.
         for finding in snapshot.manifest.findings:
-            if rank is None and finding.step == step:
+            if rank is None and finding.step == step and not finding.evidence.get("abandoned"):
                 with contextlib.suppress(NodeNotFound, ValuesUnavailable):
                     return _lookup(snapshot, tensor, step, finding.rank, occurrence)
         raise

@@ -1,16 +1,17 @@
-"""A run's verdict and its line in the list of runs. Both come from the manifest alone."""
+"""A run's verdict and its line in the list of runs. Neither reads a page."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import RunNotFound, StoreError
-from dumpline.model.spans import to_numbers
-from dumpline.model.verdict import Problem, Status, Verdict
+from dumpline.model.spans import to_numbers, united
+from dumpline.model.verdict import AttemptSummary, Problem, Status, Verdict
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest, RunEntry
-from dumpline.results.snapshot import Snapshot
+from dumpline.results.liveness import silence
+from dumpline.results.records import Manifest, PageRef, RunEntry
+from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.results.store import Store
 
 
@@ -31,8 +32,8 @@ class RunSummary:
     error: str | None = None
 
 
-def verdict_of(store: Store, entry: RunEntry) -> Verdict:
-    return _read(store, entry)[0]
+def verdict_of(store: Store, entry: RunEntry, attempt: int | None = None) -> Verdict:
+    return _read(store, entry, attempt)[0]
 
 
 def list_runs(store: Store) -> list[RunSummary]:
@@ -56,18 +57,42 @@ def has_queued_work(blobs: Blobs, keys: Keys) -> bool:
     return inbox.has_announcements(blobs, keys) or Snapshot(blobs, keys).manifest.waiting > 0
 
 
-def _read(store: Store, entry: RunEntry) -> tuple[Verdict, Manifest]:
+def open_problems(snapshot: Snapshot, unfolded: bool) -> list[Problem]:
+    """Those that no manifest can know. `unfolded` is whether announcements waited before the snapshot was taken."""
+    manifest = snapshot.manifest
+    queued = (
+        [Problem(manifest.source, "has queued work with no result yet")] if unfolded or not manifest.revision else []
+    )
+    return queued + silence(snapshot.blobs, snapshot.keys, manifest)
+
+
+def _read(store: Store, entry: RunEntry, attempt: int | None = None) -> tuple[Verdict, Manifest]:
     keys = Keys(entry.id)
     unfolded = inbox.has_announcements(store.blobs, keys)  # first: a note that is gone by then is in the manifest
-    manifest = Snapshot(store.blobs, keys).manifest
-    problems, tallies = manifest.problems, [page.tally for page in manifest.pages]
-    if unfolded or not manifest.revision:
-        problems = [*problems, Problem(entry.source, "has queued work with no result yet")]
+    snapshot = consistently(store.blobs, keys, lambda whole: whole.of_attempt(attempt))
+    manifest = snapshot.manifest
+    problems, tallies = manifest.problems + open_problems(snapshot, unfolded), [page.tally for page in manifest.pages]
     status: Status = "incomplete" if problems else "healthy"
     if any(finding.severity == "fault" for finding in manifest.findings):
         status = "fault"
-    ranks = sorted({rank for tally in tallies for rank in to_numbers(tally.measured[0])})
-    steps = [step for tally in tallies for step in to_numbers(tally.measured[1])]
-    tensors = sum(tally.tensors for tally in tallies)
-    reach = (manifest.finished, ranks, steps, tensors)
-    return Verdict(entry.name, status, *reach, manifest.findings, problems, manifest.caveats), manifest
+    reach = (manifest.finished, *_reach(manifest.pages), sum(tally.tensors for tally in tallies))
+    said = manifest.findings, problems, manifest.caveats
+    return Verdict(entry.name, status, *reach, *said, _attempts(snapshot.whole)), manifest
+
+
+def _reach(pages: list[PageRef]) -> tuple[list[int], list[int]]:
+    """The ranks and the steps that have results."""
+    ranks = to_numbers(united(span for page in pages for span in page.tally.measured[0]))
+    return ranks, [step for page in pages for step in to_numbers(page.tally.measured[1])]
+
+
+def _attempts(manifest: Manifest) -> list[AttemptSummary]:
+    summaries, own = [], manifest.own_pages
+    for number, ref in enumerate(manifest.attempts):
+        ranks, steps = (
+            united(span for page in own[ref.attempt.name] for span in page.tally.measured[at]) for at in (0, 1)
+        )
+        first, last = (steps[0][0], steps[-1][1]) if steps else (None, None)
+        abandoned_from = min((spans[0][0] for page in ref.abandoned for _, spans in page.tally.coverage), default=None)
+        summaries.append(AttemptSummary(number, to_numbers(ranks), first, last, abandoned_from))
+    return summaries

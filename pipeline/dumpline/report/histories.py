@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from dumpline.errors import BadArgument, NodeNotFound
-from dumpline.model.verdict import Verdict
+from dumpline.model.verdict import Finding, Verdict
 from dumpline.query.history import history_of
 from dumpline.query.objects import read_rows
 from dumpline.results.snapshot import Snapshot
@@ -27,10 +27,10 @@ class History:
 
 def key_histories(snapshot: Snapshot, verdict: Verdict) -> list[History]:
     histories: dict[str, History] = {}
-    for title, node, slot in _wanted(snapshot, verdict):
+    for title, node, slot, attempt in _wanted(snapshot, verdict):
         if node not in histories and len(histories) < MAX_HISTORIES:
             with contextlib.suppress(NodeNotFound, BadArgument):  # a finding can name what was not dumped
-                rows = history_of(snapshot, node, None, rollup=True, points=POINTS).to_pylist()
+                rows = history_of(snapshot.of_attempt(attempt), node, None, rollup=True, points=POINTS).to_pylist()
                 histories[node] = History(title, node, _one_series(rows, slot))
     return list(histories.values())
 
@@ -42,17 +42,23 @@ def _one_series(rows: list[dict[str, Any]], slot: int) -> list[dict[str, Any]]:
     return [row for row in rows if tensor(row) == tensor(chosen)]
 
 
-def _wanted(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, str, int]]:
+def _wanted(snapshot: Snapshot, verdict: Verdict) -> Iterator[tuple[str, str, int, int | None]]:
+    """Each title, node and slot, and the attempt if the run's history has left it."""
     serious = [each for each in verdict.findings if each.severity != "note"]
     for first in serious[:1]:
-        evidence = first.evidence
-        yield f"The {first.severity}", first.node, (evidence.get("tensor") or evidence).get("slot") or 0
+        evidence, attempt = first.evidence, _abandoned(first)
+        yield f"The {first.severity}", first.node, (evidence.get("tensor") or evidence).get("slot") or 0, attempt
         for each in [each for each in evidence.get("inputs") or () if each["node"]][:MAX_INPUTS]:
-            yield f"Its input {each['slot']}", each["node"], 0
+            yield f"Its input {each['slot']}", each["node"], 0, attempt
     if loss := _loss(snapshot):
-        yield "The loss, or the forward pass's last scalar", loss, 0
+        yield "The loss, or the forward pass's last scalar", loss, 0, None
     for each in serious[1:]:
-        yield f"Another {each.severity}", each.node, 0
+        yield f"Another {each.severity}", each.node, 0, _abandoned(each)
+
+
+def _abandoned(finding: Finding) -> int | None:
+    attempt: int = finding.evidence["attempt"]
+    return attempt if finding.evidence.get("abandoned") else None
 
 
 def _loss(snapshot: Snapshot) -> str | None:

@@ -1,6 +1,6 @@
 """The stored records of watchpoints: their definitions, and how checking them ended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dumpline.model.verdict import Severity
@@ -47,6 +47,13 @@ class Checked:
     def has_rows(self) -> bool:
         return any(each.hits or each.unchecked for each in self.counts.values())
 
+    def falls_short_of(self, other: "Checked") -> bool:
+        """Whether it has read or found less, for want of a file or because its job was given up."""
+        if self.failure or not self.lost:
+            return bool(self.failure)
+        pairs = [(self.counts.get(name, Counts()), counts) for name, counts in other.counts.items()]
+        return any(new.hits < old.hits or new.unchecked > old.unchecked for new, old in pairs)
+
 
 @dataclass(frozen=True, slots=True)
 class Check:
@@ -62,6 +69,8 @@ class Check:
     previous: int | None = None
     """The rank's last step before this one that has tensors."""
     result: Checked | None = None
+    earlier: tuple[int, Checked] | None = None
+    """The revision and result of the check that this one makes again. They stand if it cannot read as much."""
 
     @property
     def place(self) -> tuple[str, int]:
@@ -71,6 +80,17 @@ class Check:
     def is_open(self) -> bool:
         """Whether a job could give it a result, or a better one."""
         return self.result is None or bool(self.result.failure)
+
+    @property
+    def stored(self) -> "Check":
+        """The check whose hits are in the store."""
+        return replace(self, revision=self.earlier[0], result=self.earlier[1], earlier=None) if self.earlier else self
+
+    def again(self, digest: str, revision: int, previous: int | None) -> "Check":
+        """An open check in its place."""
+        known = self.stored
+        earlier = (known.revision, known.result) if known.result and not known.result.failure else None
+        return Check(self.group, self.step, self.rank, digest, revision, previous, None, earlier)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +102,11 @@ class Memory:
     step: int
     digest: str
     key: str
+    attempt: str = ""
+
+    @property
+    def owner(self) -> tuple[str, int, str]:
+        return self.group, self.rank, self.attempt
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,3 +11,5 @@ class Descriptor:
     artifact: Artifact
     pack: PackIndex | None = None
     """Where the files are in the store, if the producer uploaded them."""
+    sample: str = ""
+    """A digest of the beginnings of a few of the files, which tells files that were copied from files made anew."""

@@ -11,7 +11,7 @@ class Held(Snapshot):
     """It keeps its pages as they are stored. Its segments and hits go only if a file or a watchpoint changes."""
 
     def __init__(self, snapshot: Snapshot, pages: dict[str, bytes]) -> None:
-        vars(self).update(vars(snapshot), catalog=snapshot.catalog)
+        vars(self).update(vars(snapshot), catalog=snapshot.catalog, ranks=snapshot.ranks)
         self._pages = pages
 
     def page(self, number: int) -> Page:
@@ -21,10 +21,11 @@ class Held(Snapshot):
         return documents.parse(self.blobs, key, Page, self._pages[key])
 
 
-def hold(blobs: Blobs, keys: Keys) -> Held:
+def hold(blobs: Blobs, keys: Keys, attempt: int | None = None) -> Held:
     pages: dict[str, bytes] = {}
 
     def fetch(snapshot: Snapshot) -> Held:
+        snapshot = snapshot.of_attempt(attempt)
         held = Held(snapshot, pages)
         wanted = [each.key for each in reversed(snapshot.manifest.pages)]  # the last is the first to be replaced
         for key in pages.keys() - wanted:

@@ -1,7 +1,6 @@
 """Every object that a revision names, and how to tell that each is sound."""
 
 import collections
-import itertools
 import json
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,7 +20,7 @@ from dumpline.results.descriptors import Descriptor
 from dumpline.results.graphs import decode_graph
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import Announcement, Catalog, Manifest, Outcome, Page
+from dumpline.results.records import Announcement, Catalog, Manifest, Outcome, Page, Roster
 
 PIECE_BYTES = 8 << 20
 DEPTH = 3
@@ -77,7 +76,12 @@ def items_of(keys: Keys, manifest: Manifest) -> Iterator[Item]:
     """Those that the manifest names itself. What a live run replaces soonest comes first."""
     if manifest.catalog:
         yield Item(manifest.catalog, "result", partial(_catalog, keys))
-    for ref in reversed(manifest.pages):
+    for attempt in manifest.attempts:
+        if attempt.roster not in ("", manifest.catalog):
+            yield Item(attempt.roster, "result", _roster)
+        if attempt.conclusion:
+            yield Item(attempt.conclusion, "result", _document)
+    for ref in reversed(manifest.all_pages):
         yield Item(ref.key, "result", partial(_page, keys))
         if ref.checkpoint:
             yield Item(ref.checkpoint, "shortcut", _document)
@@ -103,26 +107,30 @@ def _note(kind: type, data: bytes) -> list[Item]:
 
 def _catalog(keys: Keys, data: bytes) -> list[Item]:
     catalog = decode(Catalog, zlib.decompress(data))
-    hashes = {file.hash for rank in catalog.ranks.values() for file in rank.graphs} | catalog.graphs.keys()
     return [
         *(Item(each.key, "shortcut", _document) for each in catalog.memories),
-        *(Item(keys.descriptor(each, 0), "upload", _descriptor) for each in sorted(hashes)),
+        *(Item(keys.descriptor(each, 0), "upload", _descriptor) for each in sorted(catalog.graphs)),
         *(Item(keys.graph(name), "result", _graph) for name, each in catalog.graphs.items() if not each.retry),
     ]
+
+
+def _roster(data: bytes) -> list[Item]:
+    decode(Roster, zlib.decompress(data))
+    return []
 
 
 def _page(keys: Keys, data: bytes) -> list[Item]:
     page, items = decode(Page, zlib.decompress(data)), []
     for entry in (each for ranks in page.steps.values() for each in ranks.values()):
-        for part in entry.parts:
+        for part in (part for version in entry.versions for part in version.parts):
             items.append(Item(keys.descriptor(part.digest, part.stamp), "upload", _descriptor))
             if part.summary and part.summary.rows:
-                key = keys.segment(entry.step, entry.rank, part.digest, part.stamp)
+                key = keys.segment(entry.step, entry.rank, part)
                 items.append(Item(key, "result", partial(_table, segments.SCHEMA, part.summary.rows)))
     for closed in page.closed.values():
         if not closed.failure:
             items.append(Item(keys.agreement(closed.step, closed.digest), "result", _agreement))
-    for check in itertools.chain.from_iterable(page.checks.values()):
+    for check in (each.stored for checks in page.checks.values() for each in checks):
         if check.result and check.result.has_rows:
             items.append(Item(keys.hits(check), "result", partial(_table, hits.SCHEMA, None)))
     return items

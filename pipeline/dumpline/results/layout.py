@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from typing import Final
 
 from dumpline.results.checks import Check
+from dumpline.results.records import Part
 from dumpline.results.tiling import Kind, Tile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 2
 FORMAT_KEY = "dumpline.json"
 RUNS = "runs/"
 DATA = "data/"
@@ -47,6 +49,10 @@ class Keys:
         return f"{self.root}told/"
 
     @property
+    def alive(self) -> str:
+        return f"{self.root}alive/"
+
+    @property
     def raw(self) -> str:
         return f"{self.root}raw/"
 
@@ -59,8 +65,9 @@ class Keys:
     def graph(self, content_hash: str) -> str:
         return f"{self.root}graphs/{content_hash}.parquet"
 
-    def segment(self, step: int, rank: int, digest: str, stamp: int) -> str:
-        return f"{self.root}segments/{step}/{rank}-{digest}-{stamp}.parquet"
+    def segment(self, step: int, rank: int, part: Part) -> str:
+        ending = ".trimmed.parquet" if part.trimmed else ".parquet"
+        return f"{self.root}segments/{step}/{rank}-{part.digest}-{part.stamp}{ending}"
 
     def agreement(self, step: int, digest: str) -> str:
         return f"{self.root}agreements/{step}-{digest}.parquet"
@@ -68,13 +75,13 @@ class Keys:
     def hits(self, check: Check) -> str:
         return f"{self.root}hits/{check.step}/{check.rank}-{check.group}-{check.revision}.parquet"
 
-    def attempts(self, kind: Kind, block: int, tile: Tile) -> str:
+    def builds(self, kind: Kind, block: int, tile: Tile) -> str:
         """Each job that builds the tile writes a folder in this one."""
         return f"{self.root}tiles/{kind}/{block}-{tile.first}-{tile.revision}/"
 
     def tile(self, kind: Kind, block: int, tile: Tile) -> str:
         assert tile.built
-        return f"{self.attempts(kind, block, tile)}{tile.built.attempt}/"
+        return f"{self.builds(kind, block, tile)}{tile.built.attempt}/"
 
     def new_index(self, kind: str) -> str:
         return f"{self.root}index/{kind}-{os.urandom(8).hex()}.json.z"

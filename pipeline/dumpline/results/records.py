@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dumpline.model.codec import digest
-from dumpline.model.spans import Spans
+from dumpline.model.origins import Origin
+from dumpline.model.spans import Spans, to_numbers
 from dumpline.model.verdict import Finding, Problem
+from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
 from dumpline.results.tiling import Compacted, Lane
 
@@ -18,7 +20,9 @@ class RunEntry:
     """Where the first producer read the dump."""
     created: float
     shared: bool = False
-    """Whether producers add to it, each its own ranks. Otherwise it mirrors the dump at `source`."""
+    """Whether producers add to it, each its own ranks. Otherwise `analyze` made it, of the dump at `source`."""
+    origin: Origin | None = None
+    """That of the rank that made it, by which the job's other ranks know the run before anything else is stored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,12 +73,12 @@ class Part:
     stamp: int
     """Tells apart two announcements of the same files, so that a key is never used again once it is deleted."""
     summary: Summary | None = None
+    trimmed: bool = False
+    """Whether its segment has only the rows that the step's other parts lack."""
 
 
 @dataclass(frozen=True, slots=True)
 class RankStep:
-    """One with no parts marks a step that has gone from the dump."""
-
     rank: int
     step: int
     stamp: int
@@ -82,6 +86,21 @@ class RankStep:
     location: str = ""
     graphs: dict[str, str] = field(default_factory=dict)
     parts: list[Part] = field(default_factory=list)
+    attempt: str = ""
+    listing: str = ""
+    """What a scan knows it by, even under another number."""
+    folders: list[str] = field(default_factory=list)
+    """Those that it fills besides `location`."""
+    pending: "list[RankStep]" = field(default_factory=list)
+    """The step as later scans found it, oldest first. Each is measured, and then merged with this one."""
+
+    @property
+    def versions(self) -> "list[RankStep]":
+        return [self, *self.pending]
+
+    @property
+    def can_merge(self) -> bool:
+        return bool(self.pending) and self.measured and self.pending[0].measured
 
     @property
     def summaries(self) -> list[Summary]:
@@ -113,17 +132,54 @@ class GraphFile:
 
 
 @dataclass(frozen=True, slots=True)
+class RankProblem:
+    path: str
+    reason: str
+    step: int | None = None
+    """The first that it concerns, if not all. It ceases to count once a restart has abandoned that step."""
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.path, self.reason)
+
+
+@dataclass(frozen=True, slots=True)
 class Rank:
+    """One rank in one attempt."""
+
     rank: int
     stamp: int
     location: str
     graphs: list[GraphFile] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[RankProblem] = field(default_factory=list)
     finished: bool = False
     saved_files: list[str] = field(default_factory=list)
     """The paths of the files that `save_graphs` wrote. Those that are parsed are among `graphs` too."""
     watched: bool = False
     """Whether a watcher follows it, and has yet to send its last steps."""
+    watcher: str = ""
+    """The id under which that watcher gives signs of life."""
+    attempt: str = ""
+    origin: Origin | None = None
+    rotated: Spans = field(default_factory=list)
+    """The steps that the recorder removed to make room before the run had them."""
+
+
+@dataclass(slots=True)
+class Roster:
+    """An attempt's ranks."""
+
+    ranks: dict[int, Rank] = field(default_factory=dict)
+    expected: Spans = field(default_factory=list)
+
+    @property
+    def all_ranks(self) -> set[int]:
+        """Those that are expected or have come."""
+        return {*to_numbers(self.expected), *self.ranks}
+
+    @property
+    def graph_hashes(self) -> set[str]:
+        return {file.hash for rank in self.ranks.values() for file in rank.graphs}
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +201,20 @@ class Measured:
 
 
 @dataclass(frozen=True, slots=True)
+class Merged:
+    """How holding a rank's step against a later version of it ended."""
+
+    step: int
+    rank: int
+    stamp: int
+    """That of the later version."""
+    parts: list[Part]
+    """Those that the step has from now on."""
+    changed: bool = False
+    """Whether some tensor now has other values, so that the earlier rows must be kept apart."""
+
+
+@dataclass(frozen=True, slots=True)
 class Closed:
     """How comparing one step's ranks ended."""
 
@@ -157,13 +227,15 @@ class Closed:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """A note from a stage. One field is set."""
+    """A note from a stage. One of the results is set."""
 
     indexed: Indexed | None = None
     measured: Measured | None = None
     closed: Closed | None = None
     linked: Linked | None = None
     compacted: Compacted | None = None
+    merged: Merged | None = None
+    attempt: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,25 +246,23 @@ class Announcement:
     ranks: list[Rank] = field(default_factory=list)
     steps: list[RankStep] = field(default_factory=list)
     expected: Spans = field(default_factory=list)
-    replaces: bool = False
-    """Whether `expected` is all that the run has, so that other ranks leave it."""
+    attempt: Attempt | None = None
+    """The one whose ranks `expected` adds to."""
     finishes: bool = False
     reopens: bool = False
     """Whether it takes back every finish up to its stamp."""
     watchpoints: list[Watched] = field(default_factory=list)
+    recheck: list[str] = field(default_factory=list)
+    """Groups of watchpoints whose checks are to be made again, where a file was missing or a job was given up."""
 
 
 @dataclass(slots=True)
 class Catalog:
-    """What is known of a run apart from its steps."""
+    """What is known of a run apart from its attempts."""
 
-    ranks: dict[int, Rank] = field(default_factory=dict)
     graphs: dict[str, Indexed] = field(default_factory=dict)
-    expected: Spans = field(default_factory=list)
-    replaced: int = 0
-    """The stamp of the last announcement that replaced `expected`."""
     finished: int = 0
-    """The stamp of the last that finished the run."""
+    """The stamp of the last announcement that finished the run."""
     reopened: int = 0
     watchpoints: dict[str, Watched] = field(default_factory=dict)
     memories: list[Memory] = field(default_factory=list)
@@ -221,7 +291,7 @@ class Catalog:
 
 @dataclass(slots=True)
 class Page:
-    """Consecutive steps, each with all of its ranks."""
+    """Consecutive steps of one attempt, each with all of its ranks."""
 
     steps: dict[int, dict[int, RankStep]] = field(default_factory=dict)
     closed: dict[int, Closed] = field(default_factory=dict)
@@ -246,10 +316,16 @@ class Tally:
     to_check: int = 0
     non_finite: int = 0
     """Tensors that hold NaN or Inf."""
+    to_merge: list[tuple[int, int, int]] = field(default_factory=list)
+    """The step, rank and stamp of each later version that is ready to be merged."""
 
     @property
     def queued(self) -> int:
-        return self.waiting + len(self.to_close) + self.to_check
+        return self.waiting + len(self.to_close) + self.to_check + len(self.to_merge)
+
+    @property
+    def last_step(self) -> int:
+        return max((steps[-1][1] for _, steps in self.coverage), default=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,6 +336,34 @@ class PageRef:
     checkpoint: str = ""
     """The key of the diagnosis as it stood after this page. It can be made again."""
     tally: Tally = field(default_factory=Tally)
+    attempt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    """What the verdict says of an attempt, with the steps that it resumed."""
+
+    findings: list[Finding] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    watchpoints: dict[str, Counts] = field(default_factory=dict)
+    unread_watchpoints: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRef:
+    attempt: Attempt
+    roster: str = ""
+    abandoned: list[PageRef] = field(default_factory=list)
+    """Its pages that are not in the run's history."""
+    base: str = ""
+    """The key of the checkpoint from which its diagnosis carried on."""
+    conclusion: str = ""
+    """A key. The latest attempt has none, since the manifest speaks for it."""
+    faults: list[Finding] = field(default_factory=list)
+    """Those of its conclusion."""
+    unread: list[Problem] = field(default_factory=list)
+    """The first of its conclusion's problems, but for those that only show that the job was stopped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -270,6 +374,11 @@ class Manifest:
     updated: float = 0.0
     catalog: str = ""
     pages: list[PageRef] = field(default_factory=list)
+    """The run's history: the latest attempt, after the steps of those that it resumed."""
+    attempts: list[AttemptRef] = field(default_factory=list)
+    """In order."""
+    watchers: dict[str, Spans] = field(default_factory=dict)
+    """By id, the ranks of each watcher that has yet to send its last steps."""
     finished: bool = False
     diagnosis: int = 0
     """The version of the rules that made the findings."""
@@ -284,10 +393,29 @@ class Manifest:
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""
-    format: Literal[1] = 1
+    format: Literal[2] = field(kw_only=True)
     """A later release raises it to keep this one from a single run, whose new fields a rewrite would drop."""
+
+    @property
+    def all_pages(self) -> list[PageRef]:
+        return [*self.pages, *(page for ref in self.attempts for page in ref.abandoned)]
+
+    @property
+    def own_pages(self) -> dict[str, list[PageRef]]:
+        """By the attempt's name, and in order."""
+        pages: dict[str, list[PageRef]] = {ref.attempt.name: [] for ref in self.attempts}
+        for page in self.all_pages:
+            pages[page.attempt].append(page)
+        return pages
+
+    @property
+    def index_keys(self) -> set[str]:
+        """The objects in `index/` that it names itself."""
+        of_pages = (key for page in self.all_pages for key in (page.key, page.checkpoint))
+        of_attempts = (key for ref in self.attempts for key in (ref.roster, ref.conclusion))
+        return {self.catalog, *of_pages, *of_attempts} - {""}
 
     @property
     def waiting(self) -> int:
         """Jobs whose results are still to come."""
-        return self.indexing + sum(page.tally.queued for page in self.pages)
+        return self.indexing + sum(page.tally.queued for page in self.all_pages)

@@ -1,6 +1,8 @@
 """A run's next revision: a snapshot with notes folded in. Their order and their repeats don't change the result."""
 
-from collections.abc import Callable, Iterator
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,24 +11,46 @@ from dumpline.blobs.packs import pruned_key
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
-from dumpline.results.checks import Linked
+from dumpline.results.attempts import Attempt, in_order
+from dumpline.results.checks import Check, Linked
 from dumpline.results.inbox import Notes, collect
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Catalog, Closed, Indexed, Measured, Page, Part, RankStep
-from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.records import (
+    Announcement,
+    Catalog,
+    Closed,
+    Indexed,
+    Measured,
+    Merged,
+    Page,
+    Part,
+    RankStep,
+    Roster,
+    Summary,
+)
+from dumpline.results.retrying import Tries
+from dumpline.results.snapshot import Snapshot, consistently, read_page, read_roster
 
 T = TypeVar("T")
 
 
 class Revision:
+    """An attempt goes by its name here, and a page by its number among the attempt's own."""
+
     def __init__(self, snapshot: Snapshot, notes: Notes) -> None:
-        self.snapshot = snapshot
+        self.snapshot, self._keys = snapshot, snapshot.keys
         old = snapshot.catalog
-        self.catalog: Catalog = replace(
-            old, ranks=dict(old.ranks), graphs=dict(old.graphs), watchpoints=dict(old.watchpoints)
-        )
-        self.changed: dict[int, Page] = {}
-        """By the page's number in the snapshot."""
+        self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))
+        self.refs = {ref.attempt.name: ref for ref in snapshot.manifest.attempts}
+        self.stored_pages = snapshot.manifest.own_pages
+        self._attempts = {name: ref.attempt for name, ref in self.refs.items()}
+        self._firsts = {name: [page.first for page in pages] for name, pages in self.stored_pages.items()}
+        self.rosters: dict[str, Roster] = {}
+        self.changed: dict[str, dict[int, Page]] = {}
+        """Like `rosters`, it has only those that a note has touched."""
+        self.rechecked: set[str] = set()
+        self.outdated: dict[str, set[int]] = {}
+        """For an earlier edition, the steps that it has just gained."""
         self.retired: set[str] = set()
         self.compacted = [each.compacted for each in notes.outcomes if each.compacted]
         for announcement in notes.announcements:
@@ -35,44 +59,83 @@ class Revision:
             if outcome.indexed:
                 self._indexed(outcome.indexed)
             if outcome.measured:
-                self._measured(outcome.measured)
+                self._measured(outcome.attempt, outcome.measured)
+            if outcome.merged:
+                self._merged(outcome.attempt, outcome.merged)
             if outcome.closed:
-                self._closed(outcome.closed)
+                self._closed(outcome.attempt, outcome.closed)
             if outcome.linked:
-                self._linked(outcome.linked)
+                self._linked(outcome.attempt, outcome.linked)
         groups, memories = self.catalog.groups, self.catalog.memories
         self.retired.update(each.key for each in memories if each.group not in groups)
         self.catalog.memories = [each for each in memories if each.group in groups]
 
     @property
-    def page_count(self) -> int:
-        return max(len(self.snapshot.manifest.pages), len(self.changed))
+    def attempts(self) -> list[Attempt]:
+        return in_order(self._attempts.values())
 
-    def page(self, number: int) -> Page:
-        return self.changed.get(number) or self.snapshot.page(number)
+    def roster(self, name: str) -> Roster:
+        ref = self.refs.get(name)
+        return self.rosters.get(name) or read_roster(self.snapshot.blobs, ref.roster if ref else "")
+
+    def page_count(self, name: str) -> int:
+        return max(len(self.stored_pages.get(name, ())), len(self.changed.get(name, ())))
+
+    def page(self, name: str, number: int) -> Page:
+        return self.changed.get(name, {}).get(number) or self.stored_page(name, number)
+
+    def stored_page(self, name: str, number: int) -> Page:
+        refs = self.stored_pages.get(name)
+        return read_page(self.snapshot.blobs, refs[number].key) if refs else Page()
+
+    def pages(self) -> Iterator[tuple[str, int]]:
+        """The name and number of each. The last come first, since a live run soon replaces them."""
+        for attempt in reversed(self.attempts):
+            yield from ((attempt.name, number) for number in reversed(range(self.page_count(attempt.name))))
 
     def rank_steps(self) -> Iterator[RankStep]:
-        for number in range(self.page_count):
-            yield from (each for ranks in self.page(number).steps.values() for each in ranks.values())
+        """Of all attempts, in no order."""
+        for name, number in self.pages():
+            yield from (entry for ranks in self.page(name, number).steps.values() for entry in ranks.values())
 
-    def _edit(self, step: int) -> Page:
-        number = self.snapshot.page_number(step)
-        if number not in self.changed:
-            old = self.snapshot.page(number)
+    def entry(self, name: str, step: int, rank: int) -> RankStep | None:
+        return self.page(name, self._number(name, step)).steps.get(step, {}).get(rank)
+
+    def _number(self, name: str, step: int) -> int:
+        return max(0, bisect.bisect_right(self._firsts.get(name, ()), step) - 1)
+
+    def _edit(self, name: str, step: int) -> Page:
+        number, changed = self._number(name, step), self.changed.setdefault(name, {})
+        if number not in changed:
+            old = self.stored_page(name, number)
             steps = {at: dict(ranks) for at, ranks in old.steps.items()}
-            self.changed[number] = Page(steps, dict(old.closed), {at: list(each) for at, each in old.checks.items()})
-        return self.changed[number]
+            changed[number] = Page(steps, dict(old.closed), {at: list(each) for at, each in old.checks.items()})
+        return changed[number]
+
+    def _edit_roster(self, name: str) -> Roster:
+        self._attempts.setdefault(name, Attempt(name))
+        if name not in self.rosters:
+            old = self.roster(name)
+            self.rosters[name] = Roster(dict(old.ranks), old.expected)
+        return self.rosters[name]
+
+    def _put(self, entry: RankStep) -> None:
+        attempt = self._attempts.setdefault(entry.attempt, Attempt(entry.attempt))
+        if entry.step < attempt.first_step:
+            self._attempts[entry.attempt] = replace(attempt, first_step=entry.step)
+        page = self._edit(entry.attempt, entry.step)
+        ranks = page.steps.setdefault(entry.step, {})
+        old, ranks[entry.rank] = ranks.get(entry.rank), entry
+        if (not old or old.stamp != entry.stamp) and (closed := page.closed.pop(entry.step, None)):
+            self.retired.add(self._keys.agreement(closed.step, closed.digest))
 
     def _announce(self, note: Announcement) -> None:
         catalog = self.catalog
-        if note.stamp > catalog.replaced:
-            expected = set(to_numbers(note.expected))
-            if note.replaces:
-                catalog.replaced = note.stamp
-                catalog.ranks = {at: each for at, each in catalog.ranks.items() if at in expected}
-            else:
-                expected.update(to_numbers(catalog.expected))
-            catalog.expected = to_spans(expected)
+        if attempt := note.attempt:
+            self._attempts[attempt.name] = self._attempts.get(attempt.name, attempt).joined(attempt)
+        if note.expected:
+            roster = self._edit_roster(attempt.name if attempt else "")
+            roster.expected = to_spans({*to_numbers(roster.expected), *to_numbers(note.expected)})
         if note.finishes:
             catalog.finished = max(catalog.finished, note.stamp)
         if note.reopens:
@@ -80,85 +143,145 @@ class Revision:
         for watched in note.watchpoints:
             if watched.name not in catalog.watchpoints or watched.stamp > catalog.watchpoints[watched.name].stamp:
                 catalog.watchpoints[watched.name] = watched
+        self.rechecked.update(note.recheck)
         for rank in note.ranks:
-            if rank.rank not in catalog.ranks or rank.stamp > catalog.ranks[rank.rank].stamp:
-                catalog.ranks[rank.rank] = rank
-        for new in note.steps:
-            page = self._edit(new.step)
-            ranks = page.steps.setdefault(new.step, {})
-            old = ranks.get(new.rank)
-            if old and new.stamp <= old.stamp:
-                continue
-            if closed := page.closed.pop(new.step, None):  # with one rank left, no other would take its place
-                self.retired.add(self.snapshot.keys.agreement(closed.step, closed.digest))
-            kept = {(part.digest, part.stamp): part for part in old.parts} if old else {}
-            ranks[new.rank] = replace(new, parts=[kept.pop((part.digest, part.stamp), part) for part in new.parts])
-            for part in kept.values():
-                self._retire(new.step, new.rank, part)
+            ranks = self._edit_roster(rank.attempt).ranks
+            if rank.rank not in ranks or rank.stamp > ranks[rank.rank].stamp:
+                ranks[rank.rank] = rank
+        for entry in note.steps:
+            self._offered(entry)
+
+    def _offered(self, new: RankStep) -> None:
+        """Rows that were measured stay in place until a merge job has held the new ones against them."""
+        old = self.entry(new.attempt, new.step, new.rank)
+        if not new.parts or (old and new.stamp <= old.versions[-1].stamp):
+            self._release(new, new.parts)
+            return
+        known = {_key(part): part for version in (old.versions if old else ()) for part in version.parts}
+        new = replace(new, parts=[known.get(_key(part), part) for part in new.parts])
+        if old and old.parts and (old.rows or old.pending or not old.measured):
+            self._put(replace(old, pending=[*old.pending, new]))
+        else:
+            self._put(new)
+            self._release(new, known.values())
 
     def _indexed(self, new: Indexed) -> None:
         old = self.catalog.graphs.get(new.hash)
-        if old is None or old.retry or not new.retry:
+        if old is None or old.retry or (not new.retry and new.nodes >= old.nodes):
             self.catalog.graphs[new.hash] = new
 
-    def _measured(self, note: Measured) -> None:
-        ranks, new = self._edit(note.step).steps.get(note.step, {}), note.part
-        entry = ranks.get(note.rank) or RankStep(note.rank, note.step, 0)
-        for at, old in enumerate(entry.parts):
-            if (old.digest, old.stamp) == (new.digest, new.stamp):
-                if not (old.summary and new.summary and new.summary.buried and not old.summary.buried):
-                    ranks[note.rank] = replace(entry, parts=[*entry.parts[:at], new, *entry.parts[at + 1 :]])
-                return
-        self._retire(note.step, note.rank, new)
+    def _measured(self, name: str, note: Measured) -> None:
+        def with_result(version: RankStep) -> RankStep:
+            return replace(version, parts=[note.part if _improves(note.part, old) else old for old in version.parts])
 
-    def _closed(self, new: Closed) -> None:
-        page = self._edit(new.step)
+        if entry := self.entry(name, note.step, note.rank):
+            self._put(replace(with_result(entry), pending=list(map(with_result, entry.pending))))
+        self._release(RankStep(note.rank, note.step, 0, attempt=name), [note.part])
+
+    def _merged(self, name: str, note: Merged) -> None:
+        old = self.entry(name, note.step, note.rank)
+        if not old or not old.pending or old.pending[0].stamp != note.stamp:
+            self._release(RankStep(note.rank, note.step, 0, attempt=name), note.parts)
+            return
+        new, *later = old.pending
+        if note.parts != new.parts:  # some of the old rows stay, and need their graphs
+            new = replace(new, graphs=new.graphs | old.graphs, location=old.location, folders=old.folders)
+        self._put(replace(new, parts=note.parts, pending=later))
+        if note.changed:
+            self._outdate(replace(old, pending=[]))
+        self._release(old, [*old.parts, *old.pending[0].parts])
+
+    def _outdate(self, entry: RankStep) -> None:
+        """Keeps it in the first edition of its attempt that has room for it."""
+        attempt = self._attempts[entry.attempt]
+        editions = (replace(attempt, edition=at, first_step=entry.step, afresh=False) for at in itertools.count(1))
+        edition = next(each for each in editions if not self.entry(each.name, entry.step, entry.rank))
+        self._attempts.setdefault(edition.name, edition)
+        if rank := self.roster(entry.attempt).ranks.get(entry.rank):
+            self._edit_roster(edition.name).ranks[entry.rank] = replace(rank, attempt=edition.name, problems=[])
+        self._put(replace(entry, attempt=edition.name))
+        self.outdated.setdefault(edition.name, set()).add(entry.step)
+
+    def _closed(self, name: str, new: Closed) -> None:
+        page = self.page(name, self._number(name, new.step))
         old = page.closed.get(new.step)
         if new.digest != closing_digest(page.steps.get(new.step, {})):
             if not old or old.digest != new.digest:
-                self.retired.add(self.snapshot.keys.agreement(new.step, new.digest))
+                self.retired.add(self._keys.agreement(new.step, new.digest))
             return
         if old and old.digest != new.digest:
-            self.retired.add(self.snapshot.keys.agreement(old.step, old.digest))
+            self.retired.add(self._keys.agreement(old.step, old.digest))
         elif old and new.failure and not old.failure:
             return
-        page.closed[new.step] = new
+        self._edit(name, new.step).closed[new.step] = new
 
-    def _linked(self, note: Linked) -> None:
+    def _linked(self, name: str, note: Linked) -> None:
         for new in note.checks:
-            checks, asked = self._edit(new.step).checks.get(new.step, []), (new.place, new.revision)
+            checks, asked = self._edit(name, new.step).checks.get(new.step, []), (new.place, new.revision)
             at = next((at for at, old in enumerate(checks) if (old.place, old.revision) == asked), None)
             if at is None:
-                self.retired.add(self.snapshot.keys.hits(new))
-            elif checks[at].is_open or not new.is_open:
-                checks[at] = new
+                if all((old.place, old.stored.revision) != asked for old in checks):
+                    self.retired.add(self._keys.hits(new))
+            elif checks[at].is_open:
+                checks[at] = self._checked(checks[at], new)
         if memory := note.memory:
             memories = self.catalog.memories
-            held = next((each for each in memories if (each.group, each.rank) == (memory.group, memory.rank)), None)
+            held = next((each for each in memories if each.owner == memory.owner), None)
             if (held.key if held else "") == note.replaces:
                 self.catalog.memories = [*(each for each in memories if each is not held), memory]
                 self.retired.update(filter(None, [note.replaces]))
             elif held != memory:
                 self.retired.add(memory.key)
 
-    def _retire(self, step: int, rank: int, part: Part) -> None:
-        keys = self.snapshot.keys
-        self.retired.add(keys.segment(step, rank, part.digest, part.stamp))
-        pack = keys.pack(part.digest, part.stamp)
-        self.retired.update((keys.descriptor(part.digest, part.stamp), pack, pruned_key(pack)))
+    def _checked(self, asked: Check, new: Check) -> Check:
+        if not asked.earlier or not new.result or new.result.failure:
+            return replace(new, earlier=asked.earlier)
+        is_less, new = new.result.falls_short_of(asked.earlier[1]), replace(new, earlier=None)
+        kept, dropped = (asked.stored, new) if is_less else (new, asked.stored)
+        self.retired.add(self._keys.hits(dropped))
+        return kept
+
+    def _release(self, place: RankStep, parts: Iterable[Part]) -> None:
+        """Retires the objects of those parts that no version or edition of the rank's step names."""
+        attempt = self._attempts.get(place.attempt)
+        names = [name for name, each in self._attempts.items() if attempt and each.id == attempt.id]
+        entries = filter(None, (self.entry(name, place.step, place.rank) for name in names))
+        named = {_key(part) for entry in entries for version in entry.versions for part in version.parts}
+        for part in parts:
+            if _key(part) not in named:
+                self.retired.add(self._keys.segment(place.step, place.rank, part))
+            if not {(part.digest, part.stamp, False), (part.digest, part.stamp, True)} & named:
+                pack = self._keys.pack(part.digest, part.stamp)
+                self.retired.update((self._keys.descriptor(part.digest, part.stamp), pack, pruned_key(pack)))
 
 
 def latest(blobs: Blobs, keys: Keys, read: Callable[[Revision], T]) -> T:
     """`read` of all that the store knows of a run, the notes that wait in its inbox included."""
+    tries = Tries(blobs, "read a run's notes")
     while True:
         try:
             notes = collect(blobs, keys)  # first: a note that is gone by then is in the manifest
             break
         except MissingObject:
-            continue
+            tries.failed()
     return consistently(blobs, keys, lambda snapshot: read(Revision(snapshot, notes)))
 
 
 def closing_digest(ranks: dict[int, RankStep]) -> str:
     """Of everything that comparing a step's ranks reads."""
     return digest(*(f"{each.identity}{each.stamp}" for _, each in sorted(ranks.items())))
+
+
+def _key(part: Part) -> tuple[str, int, bool]:
+    return part.digest, part.stamp, part.trimmed
+
+
+def _improves(new: Part, old: Part) -> bool:
+    """A job that ran again may have found its files gone, or have been given up."""
+    if _key(new) != _key(old) or not new.summary:
+        return False
+    return not old.summary or _worth(new.summary) >= _worth(old.summary)
+
+
+def _worth(summary: Summary) -> tuple[int, bool, bool]:
+    return summary.rows, not summary.retry, not summary.buried

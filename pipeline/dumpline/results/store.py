@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import itertools
 import os
 import re
 import time
@@ -10,10 +9,13 @@ from dataclasses import dataclass
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError
-from dumpline.model.codec import digest, encode
+from dumpline.model.codec import encode
+from dumpline.model.origins import Origin
 from dumpline.results import documents
 from dumpline.results.layout import DATA, FORMAT_KEY, FORMAT_VERSION, RUNS, Keys, run_key
 from dumpline.results.records import Manifest, RunEntry
+from dumpline.results.retrying import Tries
+from dumpline.results.snapshot import parse_manifest
 
 MAX_NAME_BYTES = 200
 _UNFIT = re.compile(r"^[.\s]|\s$|[/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -31,8 +33,10 @@ class Store:
         self.blobs = blobs
         self.exists = False
         """Whether it had ever held a run when it was opened."""
+        self._format: bytes | None = None
         with contextlib.suppress(MissingObject):
-            version = documents.read(blobs, FORMAT_KEY, _Format).format
+            self._format = blobs.get(FORMAT_KEY)
+            version = documents.parse(blobs, FORMAT_KEY, _Format, self._format).format
             self.exists = True
             if version > FORMAT_VERSION:
                 raise StoreError(
@@ -59,43 +63,36 @@ class Store:
             hint = "dumpline runs lists those it has." if names else "It is empty: is --store or DUMPLINE_STORE right?"
         raise RunNotFound(f"The store {self.blobs.url} has no run {name!r}. {hint}")
 
-    def join(self, name: str, source: str, *, shared: bool = False) -> RunEntry:
+    def join(self, name: str, source: str, *, shared: bool = False, origin: Origin | None = None) -> RunEntry:
         """The run of this name, made if there is none. Of many producers that ask at once, all get the same."""
         if not _fits(name):
             raise BadArgument(
                 f"{name!r} cannot name a run. Use 1 to {MAX_NAME_BYTES} bytes with no slash or control character, "
                 "no dot at the start and no space at either end."
             )
+        tries = Tries(self.blobs, "make a run")
         while (entry := self.lookup(name)) is None:
             slug = re.sub(r"[^A-Za-z0-9]+", "-", name)[:32].strip("-")
-            entry = RunEntry(name, f"{slug}-{os.urandom(6).hex()}".lstrip("-"), source, time.time(), shared)
-            documents.write(self.blobs, Keys(entry.id).manifest, Manifest(name, source, updated=entry.created))
+            entry = RunEntry(name, f"{slug}-{os.urandom(6).hex()}".lstrip("-"), source, time.time(), shared, origin)
+            manifest = Manifest(name, source, updated=entry.created, format=FORMAT_VERSION)
+            documents.write(self.blobs, Keys(entry.id).manifest, manifest)
             if not self.enter(entry):
-                self.blobs.delete([Keys(entry.id).manifest])
+                # A swap that was sent twice reports failure after it has succeeded.
+                self.blobs.delete([] if self.lookup(name) == entry else [Keys(entry.id).manifest])
+                tries.failed()
+        self.mark()
         return entry
 
     def enter(self, entry: RunEntry) -> bool:
         """Lists a run whose manifest is written, unless its name is taken."""
-        self.blobs.swap(FORMAT_KEY, None, encode(_Format(FORMAT_VERSION)))
+        self.mark()
         return self.blobs.swap(run_key(entry.name), None, encode(entry))
 
-    def own(self, source: str, name: str | None) -> RunEntry:
-        """The run that holds the dump at `source` and no other, named after its folder unless `name` is given."""
-        if name is not None:
-            entry = self.join(name, source)
-            if entry.source != source:
-                raise BadArgument(
-                    f"The run {name!r} holds the dump at {entry.source}, not {source}. "
-                    "Choose another name, or delete that run first."
-                )
-            return entry
-        base = _UNFIT.sub("_", source.rstrip("/").rpartition("/")[2])
-        base = base.encode()[: MAX_NAME_BYTES - 20].decode(errors="ignore").strip() or "dump"
-        own = f"{base}-{digest(source)[:6]}"
-        if (earlier := self.lookup(own)) and earlier.source == source:
-            return earlier
-        candidates = itertools.chain([base, own], (f"{own}-{number}" for number in itertools.count(2)))
-        return next(entry for each in candidates if (entry := self.join(each, source)).source == source)
+    def mark(self) -> None:
+        """Says that the store has this format, before anything is added that an earlier release would misread."""
+        if self._format != (current := encode(_Format(FORMAT_VERSION))):
+            self.blobs.swap(FORMAT_KEY, self._format, current)
+            self._format = current
 
     def delete(self, entry: RunEntry, *, busy: bool) -> None:
         """`busy` leaves a mark, by which jobs still queued know that the run was deleted and not mislaid."""
@@ -107,7 +104,7 @@ class Store:
         """A run whose entry is too damaged to give its id. Its manifest has its name too."""
         for key in [key for key in self.blobs.keys(DATA) if key == Keys(key.split("/")[1]).manifest]:
             with contextlib.suppress(StoreError):
-                if documents.read(self.blobs, key, Manifest).name == name:
+                if parse_manifest(self.blobs, key, self.blobs.get(key)).name == name:
                     self._remove(Keys(key.split("/")[1]), busy=True)
         self.blobs.delete([run_key(name)])
 
@@ -126,6 +123,11 @@ class Store:
             self.blobs.put(keys.deleted, b"")
         self.blobs.delete([keys.manifest])
         self.sweep(keys)
+
+
+def fit_name(text: str) -> str:
+    """As near to it as a run's name can be, with room for a suffix."""
+    return _UNFIT.sub("_", text).encode()[: MAX_NAME_BYTES - 20].decode(errors="ignore").strip() or "dump"
 
 
 def _fits(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Recording in the store that a job was given up, so that the verdict says so with no ledger at hand."""
 
 import contextlib
+from dataclasses import replace
 
 from dumpline.errors import StoreError
 from dumpline.model.jobs import Job
@@ -13,14 +14,15 @@ from dumpline.results.snapshot import Snapshot
 from dumpline.stages.compact import failed
 from dumpline.stages.context import Context
 from dumpline.stages.link import given_up
+from dumpline.stages.merge import unmerged
 
 
 def is_obsolete(context: Context, job: Job) -> bool:
     """Whether the files that a job was to measure have since been replaced."""
 
     def is_named(revision: Revision) -> bool:
-        ranks = revision.page(revision.snapshot.page_number(job.step)).steps.get(job.step, {})
-        parts = ranks[job.rank].parts if job.rank in ranks else []
+        entry = revision.entry(job.attempt, job.step, job.rank)
+        parts = [part for version in entry.versions for part in version.parts] if entry else []
         return any((part.digest, part.stamp) == (job.digest, job.stamp) for part in parts)
 
     return job.stage == "measure" and not latest(context.store.blobs, Keys(job.run), is_named)
@@ -36,6 +38,8 @@ def bury(context: Context, job: Job, cause: str) -> list[Job]:
         outcome = Outcome(closed=Closed(job.step, job.digest, failure=cause))
     elif job.stage == "link":
         outcome = Outcome(linked=given_up(snapshot, job, cause))
+    elif job.stage == "merge":
+        outcome = Outcome(merged=unmerged(snapshot, job, cause))
     elif job.stage == "compact":
         outcome = Outcome(compacted=failed(snapshot, job, cause))
     elif job.stage == "measure":
@@ -47,5 +51,5 @@ def bury(context: Context, job: Job, cause: str) -> list[Job]:
         outcome = Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary)))
     else:
         return []  # the notes that it didn't fold in keep the run incomplete
-    inbox.post(context.store.blobs, Keys(job.run), outcome)
+    inbox.post(context.store.blobs, Keys(job.run), replace(outcome, attempt=job.attempt))
     return [Job(job.run, "diagnose")]

@@ -74,7 +74,8 @@ class Checker:
     def _history(self, first_open: int) -> Linked:
         """Carries on from the memory, unless a step up to it has changed. Then it begins at the rank's first step."""
         snapshot, place = self._snapshot, (self._job.digest, self._job.rank)
-        held = next((each for each in snapshot.catalog.memories if (each.group, each.rank) == place), None)
+        owner = (*place, self._job.attempt)
+        held = next((each for each in snapshot.catalog.memories if each.owner == owner), None)
         state, start = History(), 0
         if held and held.step < first_open:
             at = next((each for each in snapshot.checks(held.step) if each.place == place), None)
@@ -87,9 +88,10 @@ class Checker:
         checks = list(itertools.islice((each for each in snapshot.checks(start) if each.place == place), HISTORY_STEPS))
         done = []
         for check in checks:
-            results = check_history(self._watchpoints, self._table(snapshot.entry(check.step, check.rank)), state)
-            done += [self._stored(check, results)] if check.is_open else []
-        memory = Memory(*place, checks[-1].step, checks[-1].digest, snapshot.keys.new_index("memory"))
+            entry = snapshot.entry(check.step, check.rank)
+            results = check_history(self._watchpoints, self._table(entry), state)
+            done += [self._stored(check, results)] if check.is_open and entry.attempt == self._job.attempt else []
+        memory = Memory(*place, checks[-1].step, checks[-1].digest, snapshot.keys.new_index("memory"), owner[2])
         documents.write(snapshot.blobs, memory.key, state)
         return Linked(done, memory, held.key if held else "")
 

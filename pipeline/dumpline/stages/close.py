@@ -16,6 +16,7 @@ def close(context: Context, job: Job) -> list[Job]:
     blobs, keys = context.store.blobs, Keys(job.run)
 
     def compare(snapshot: Snapshot) -> list[Job]:
+        snapshot = snapshot.up_to(job.attempt)
         page = snapshot.page(snapshot.page_number(job.step))
         done = page.closed.get(job.step)
         if closing_digest(page.steps.get(job.step, {})) != job.digest:
@@ -25,7 +26,7 @@ def close(context: Context, job: Job) -> list[Job]:
         entries = snapshot.ranks_at(job.step)
         columns, pattern = compare_ranks(Reading(blobs, keys), entries)
         blobs.put(keys.agreement(job.step, job.digest), encode_agreement(columns, [each.rank for each in entries]))
-        inbox.post(blobs, keys, Outcome(closed=Closed(job.step, job.digest, pattern)))
+        inbox.post(blobs, keys, Outcome(closed=Closed(job.step, job.digest, pattern), attempt=job.attempt))
         return [Job(job.run, "diagnose")]
 
     return consistently(blobs, keys, compare)

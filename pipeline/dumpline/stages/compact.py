@@ -15,7 +15,7 @@ from dumpline.submit.jobs import compact_job
 
 
 def compact(context: Context, job: Job) -> list[Job]:
-    from dumpline.stages.merging import build_tile  # pyarrow's compute functions are slow to import
+    from dumpline.stages.tile_building import build_tile  # pyarrow's compute functions are slow to import
 
     def build(snapshot: Snapshot) -> Compacted | None:
         for lane, plan in _plans(snapshot, job):

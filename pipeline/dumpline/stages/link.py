@@ -17,10 +17,10 @@ def link(context: Context, job: Job) -> list[Job]:
 
     def check(snapshot: Snapshot) -> Linked | None:
         checks = checks_of(snapshot, job)
-        return Checker(context, snapshot, job).run(checks) if checks else None
+        return Checker(context, snapshot.up_to(job.attempt), job).run(checks) if checks else None
 
     if linked := consistently(context.store.blobs, Keys(job.run), check):
-        inbox.post(context.store.blobs, Keys(job.run), Outcome(linked=linked))
+        inbox.post(context.store.blobs, Keys(job.run), Outcome(linked=linked, attempt=job.attempt))
     return [Job(job.run, "diagnose")]  # even so: this job may have been asked for again while it ran
 
 

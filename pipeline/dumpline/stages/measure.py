@@ -1,25 +1,26 @@
 """The measure stage: the statistics of one part of a rank's step."""
 
-import numpy as np
+import contextlib
+from dataclasses import replace
+
 import pyarrow as pa
 
 from dumpline import kernel
-from dumpline.diagnosis.trends.vitals import vitals_of
-from dumpline.errors import BadFile
-from dumpline.formats.failures import UNREADABLE, problem_of
+from dumpline.errors import BadFile, MissingObject
+from dumpline.formats.failures import problem_of
 from dumpline.formats.readers import step_reader
-from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import NEG_INF, Batch, Caveat, Chunks, Overflows, Record, Reported, is_float
+from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported
 from dumpline.model.verdict import Problem
 from dumpline.query.objects import read_flows
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Measured, Outcome, Part, Summary
-from dumpline.results.segments import Row, batch_segment, build_segment, encode_segment, kinds_of, layout_digest
+from dumpline.results.parquet import from_parquet
+from dumpline.results.records import Measured, Outcome, Part
+from dumpline.results.segments import SCHEMA, Row, batch_segment, build_segment, encode_segment
 from dumpline.stages.context import Context
-
-MAX_PROBLEMS = 1_000
+from dumpline.stages.row_matching import match_rows
+from dumpline.stages.summaries import still_unread, summary_of
 
 
 def measure(context: Context, job: Job) -> list[Job]:
@@ -51,23 +52,26 @@ def measure(context: Context, job: Job) -> list[Job]:
         elif isinstance(item, Problem):
             problems.append(item)
 
-    layout, pattern, non_finite, vitals = "", "", 0, None
     tables += [build_segment(job.rank, job.step, rows)] if rows else []
-    if count := sum(each.num_rows for each in tables):
-        table = pa.concat_tables(tables).combine_chunks()
-        blobs.put(keys.segment(job.step, job.rank, job.digest, job.stamp), encode_segment(table))
-        kinds, layout = kinds_of(table), layout_digest(table)
-        if non_finite := int(np.count_nonzero(kinds)):
-            pattern = digest(layout, kinds.tobytes())
-        problems += _unknown(table, kinds == 0)
-        vitals = vitals_of(table, layout, spoilt=bool(non_finite and kinds.max() > NEG_INF))
-    retry = len(flows) < len(artifact.graphs) or any(each.reason.startswith(UNREADABLE) for each in problems)
-    listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
-    summary = Summary(
-        count, layout, non_finite, pattern, listed, unlisted, caveats, retry, overflows=overflows, vitals=vitals
-    )
-    inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary))))
+    table, part = pa.concat_tables(tables or [SCHEMA.empty_table()]), Part(job.digest, job.stamp)
+    key = keys.segment(job.step, job.rank, part)
+    with contextlib.suppress(MissingObject):  # it is there only if this job has run before
+        earlier = from_parquet(blobs.get(key), key).cast(SCHEMA)
+        table, problems = _no_less(earlier, table), still_unread(problems, earlier)
+    table = table.combine_chunks()
+    if table.num_rows:
+        blobs.put(key, encode_segment(table))
+    summary = summary_of(table, problems)
+    retry = summary.retry or len(flows) < len(artifact.graphs)
+    part = replace(part, summary=replace(summary, caveats=caveats, retry=retry, overflows=overflows))
+    inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, part), attempt=job.attempt))
     return [Job(job.run, "diagnose")]
+
+
+def _no_less(earlier: pa.Table, table: pa.Table) -> pa.Table:
+    """The files may have gone since, or have been written again by another attempt."""
+    gone, changed, added = match_rows(earlier, table)
+    return pa.concat_tables([earlier, table.filter(added)]) if gone or changed else table
 
 
 def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes | Reported:
@@ -79,19 +83,3 @@ def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes 
     for chunk in values.chunks:
         accumulator.update(chunk)
     return accumulator.finish()
-
-
-def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
-    """A reported tensor with neither counts nor a max and min may hold anything."""
-    silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
-    doubtful = np.logical_or.reduce(silent) & unflagged
-    listed = table.select(["path", "node", "dtype", "count"]).filter(doubtful).to_pylist() if doubtful.any() else []
-    rows = [row for row in listed if row["count"] and is_float(row["dtype"])]
-    if not rows:
-        return []
-    reason = (
-        f"gives neither NaN and Inf counts nor a max and min for {len(rows):,} float tensors, such as one of "
-        f"{rows[0]['node']}"
-    )
-    advice = ". Add max and min to statistic_category" * rows[0]["path"].lower().endswith(".csv")
-    return [Problem(rows[0]["path"], reason + advice)]

@@ -1,8 +1,9 @@
 """The checks that a run's watchpoints call for. They stand in its pages, with no result until a link job gives one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from dumpline.diagnosis.completeness import expected_ranks, is_finished
+from dumpline.diagnosis.completeness import Quorum
 from dumpline.model.codec import digest
 from dumpline.results.checks import ALL_RANKS, Check, Reach
 from dumpline.results.records import Catalog, Page, RankStep
@@ -24,22 +25,32 @@ class Plan:
 
     trails: dict[int, Trail] = field(default_factory=dict)
 
-    def fold(self, page: Page, catalog: Catalog, revision: int) -> dict[int, list[Check]]:
+    def fold(
+        self, page: Page, catalog: Catalog, quorum: Quorum, revision: int, rechecked: Collection[str]
+    ) -> dict[int, list[Check]]:
         """The page's checks by step. Those that read the same as before keep their results."""
+
+        def check(old: Check | None, new: Check) -> Check:
+            if old is None:
+                return new
+            lacking = old.group in rechecked and old.result and (old.result.lost or old.result.failure)
+            return old.again(new.digest, revision, new.previous) if lacking or old.digest != new.digest else old
+
         groups, checks = catalog.groups, {}
-        needed = 1 if is_finished(catalog) else len(expected_ranks(catalog))
         for step, ranks in sorted(page.steps.items()) if groups else ():
             entries = [each for _, each in sorted(ranks.items()) if each.parts]
             reads = [(entry.rank, self.trails.get(entry.rank, Trail()).step, self._advance(entry)) for entry in entries]
-            if len(entries) >= needed and all(each.measured for each in entries):
+            if len(entries) >= quorum.awaited and all(each.measured for each in entries):
                 reads.append((ALL_RANKS, None, {"ranks": closing_digest(ranks)}))
-            old = {(each.place, each.digest): each for each in page.checks.get(step, ())}
+            old = {each.place: each for each in page.checks.get(step, ())}
             checks[step] = [
-                old.get(((group, rank), digests[reach])) or Check(group, step, rank, digests[reach], revision, previous)
+                check(old.pop((group, rank), None), Check(group, step, rank, digests[reach], revision, previous))
                 for rank, previous, digests in reads
                 for group, reach in groups.items()
                 if reach in digests
             ]
+            # While an earlier step is being measured, a result that may not be had again must wait for it.
+            checks[step] += [each for each in old.values() if groups.get(each.group) == "values" and each.stored.result]
         return {step: each for step, each in checks.items() if each}
 
     def _advance(self, entry: RankStep) -> dict[Reach, str]:

@@ -10,10 +10,12 @@ from dumpline.stages.diagnose import diagnose
 from dumpline.stages.index import index
 from dumpline.stages.link import link
 from dumpline.stages.measure import measure
+from dumpline.stages.merge import merge
 
 STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
     "index": index,
     "measure": measure,
+    "merge": merge,
     "link": link,
     "close": close,
     "diagnose": diagnose,

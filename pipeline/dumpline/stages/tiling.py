@@ -4,9 +4,12 @@ Only the marking of stale cells bears on what queries return. Planning decides w
 """
 
 import bisect
+import heapq
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import get_args
 
 from dumpline.results.cells import cells_at
@@ -61,12 +64,15 @@ class Tiler:
         for note in notes:
             self._compacted(note)
 
-    def compare(self, old: Page, new: Page) -> None:
-        """Marks the cells that differ."""
-        for step in old.steps.keys() | new.steps.keys():
-            if (old.steps.get(step), old.checks.get(step)) != (new.steps.get(step), new.checks.get(step)):
+    def compare(self, old: Iterable[Page], new: Iterable[Page]) -> None:
+        """Marks the cells that differ. Both are in order, and are read one page at a time."""
+        sides = [_steps_of(pages, side) for side, pages in enumerate((old, new))]
+        for step, found in itertools.groupby(heapq.merge(*sides), key=itemgetter(0)):
+            pages = {side: page for _, side, page in found}
+            one, other = pages.get(0, Page()), pages.get(1, Page())
+            if (one.steps.get(step), one.checks.get(step)) != (other.steps.get(step), other.checks.get(step)):
                 for kind in get_args(Kind):
-                    before, now = ({(c.rank, c.identity) for c in cells_at(each, step, kind)} for each in (old, new))
+                    before, now = ({(c.rank, c.identity) for c in cells_at(each, step, kind)} for each in (one, other))
                     for rank in sorted({rank for rank, _ in before ^ now}):
                         self._changed(kind, step, rank)
 
@@ -100,7 +106,7 @@ class Tiler:
 
     def _drop(self, lane: Lane, dropped: list[Tile]) -> None:
         lane.tiles, lane.planned = ([t for t in each if t not in dropped] for each in (lane.tiles, lane.planned))
-        self._retired.update(self._snapshot.keys.attempts(lane.kind, lane.block, each) for each in dropped)
+        self._retired.update(self._snapshot.keys.builds(lane.kind, lane.block, each) for each in dropped)
 
     def _compacted(self, note: Compacted) -> None:
         keys, lane, new = self._snapshot.keys, self._lanes[note.kind, note.block], note.tile
@@ -115,7 +121,7 @@ class Tiler:
             return
         self._drop(lane, [each for each in lane.tiles if each.overlaps(plan)])
         bisect.insort(lane.tiles, replace(new, stale=plan.stale), key=lambda each: each.first)
-        written = self._snapshot.blobs.keys(keys.attempts(lane.kind, lane.block, plan))  # by jobs that were killed too
+        written = self._snapshot.blobs.keys(keys.builds(lane.kind, lane.block, plan))  # by jobs that were killed too
         self._retired |= {f"{key.rpartition('/')[0]}/" for key in written} - {keys.tile(lane.kind, lane.block, new)}
 
     def _rebuilds(self, lane: Lane, outlook: Outlook) -> Iterator[tuple[int, int]]:
@@ -163,7 +169,7 @@ class Tiler:
 
     def _between(self, first: int, last: int, outlook: Outlook) -> Iterator[_Step]:
         start, end = (max(0, bisect.bisect_right(outlook.firsts, step) - 1) for step in (first, last))
-        for number in range(start, end + 1):
+        for number in range(start, end + 1) if outlook.firsts else ():
             if number not in self._steps:
                 patient = not outlook.finished and number >= len(outlook.firsts) - LIVE_PAGES
                 page = outlook.page(number)
@@ -171,9 +177,13 @@ class Tiler:
             yield from (each for each in self._steps[number] if first <= each.step <= last)
 
 
+def _steps_of(pages: Iterable[Page], side: int) -> Iterator[tuple[int, int, Page]]:
+    return ((step, side, page) for page in pages for step in sorted(page.steps))
+
+
 def _step(page: Page, step: int, least_ranks: int) -> _Step:
     entries = [each for each in page.steps[step].values() if each.parts]
-    settled = len(entries) >= least_ranks and all(each.measured for each in entries)
+    settled = len(entries) >= least_ranks and all(each.measured and not each.pending for each in entries)
     found = _Step(step, settled and all(each.result for each in page.checks.get(step, ())), Counter(), Counter())
     for kind in get_args(Kind) if found.settled else ():
         for cell in cells_at(page, step, kind):

@@ -12,6 +12,9 @@ QUIET_SECONDS = 30.0
 """A step that stays unfinished this long is sent as it is, since a job that hangs or dies leaves its evidence there."""
 _UNFINISHED = "may be unfinished: nothing shows that the job wrote all of this step"
 
+_Start = tuple[int, str, int]
+"""A rank, and what tells its starts apart."""
+
 
 @dataclass(slots=True)
 class _Sight:
@@ -26,18 +29,19 @@ class Gate:
 
     def __init__(self, memo: FolderMemo) -> None:
         self._memo = memo
-        self._sights: dict[tuple[int, int], _Sight] = {}
-        self._problems: dict[int, dict[Problem, float]] = {}
+        self._sights: dict[tuple[_Start, int], _Sight] = {}
+        self._problems: dict[_Start, dict[Problem, float]] = {}
         self.confirming = False
         """Set when a step waits only for its second listing."""
 
     def filter(self, found: FoundRank, *, leaving: bool = False) -> FoundRank:
         """`leaving` says that no later scan will follow, so that what is held back must be listed as a problem."""
         now, steps, doubts = time.monotonic(), [], []
+        start = found.rank, found.origin.id if found.origin else "", found.began if found.later_starts else 0
         for step in found.steps:
-            sight = self._sights.get((found.rank, step.step))
+            sight = self._sights.get((start, step.step))
             if sight is None or (sight.digest, sight.whole) != (step.digest, step.whole):
-                sight = self._sights[found.rank, step.step] = _Sight(step.digest, step.whole, now)
+                sight = self._sights[start, step.step] = _Sight(step.digest, step.whole, now)
             sight.passed |= now - sight.since >= (SETTLE_SECONDS if step.whole else QUIET_SECONDS)
             if sight.passed:
                 steps.append(step)
@@ -48,15 +52,17 @@ class Gate:
                 doubts.append(Problem(step.location, _UNFINISHED))
 
         # An empty folder or half a row is no problem while its step is being written.
-        before = self._problems.get(found.rank, {})
-        first_seen = self._problems[found.rank] = {each: before.get(each, now) for each in found.problems}
+        before = self._problems.get(start, {})
+        first_seen = self._problems[start] = {each: before.get(each, now) for each in found.problems}
         newest = max(found.steps, key=lambda each: each.step, default=None)
         settled = {each.location for each in steps if each is not newest or each.whole}
         problems = [
             each
             for each, since in first_seen.items()
             if leaving
+            or found.later_starts
             or now - since >= QUIET_SECONDS
             or not settled.isdisjoint((each.path, each.path.rpartition("/")[0]))
         ]
-        return replace(found, steps=steps, problems=problems + doubts)
+        held_back = [each.step for each in found.steps if not self._sights[start, each.step].passed]
+        return replace(found, steps=steps, problems=problems + doubts, held_back=held_back)

@@ -8,7 +8,7 @@ from dumpline.results.checks import Check, Reach
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Page, Part, RankStep
 from dumpline.results.revision import Revision, latest
-from dumpline.results.snapshot import Snapshot
+from dumpline.results.snapshot import Snapshot, read_page
 from dumpline.results.tiling import Lane, Tile
 
 MEASURE_VERSION = 1
@@ -22,17 +22,18 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
 
     def read(revision: Revision) -> list[Job]:
         catalog = revision.catalog
-        hashes = sorted({file.hash for rank in catalog.ranks.values() for file in rank.graphs})
-        unread = [each for each in hashes if each not in catalog.graphs or catalog.graphs[each].retry]
+        hashes = {each for attempt in revision.attempts for each in revision.roster(attempt.name).graph_hashes}
+        unread = [each for each in sorted(hashes) if each not in catalog.graphs or catalog.graphs[each].retry]
         graph_jobs = {each: Job(keys.run, "index", each) for each in unread}
         jobs = list(graph_jobs.values())
-        for entry in revision.rank_steps():
-            parts = [part for part in entry.parts if not part.summary or part.summary.retry]
-            jobs += measure_jobs(keys.run, entry, parts, graph_jobs)
-        for number in range(revision.page_count):
-            failed = (each for each in revision.page(number).closed.values() if each.failure)
-            jobs += [Job(keys.run, "close", each.digest, step=each.step) for each in failed]
-            jobs += link_jobs(keys.run, revision.page(number), catalog, again=True)
+        for entry in sorted(filter(_has_work, revision.rank_steps()), key=lambda each: (each.step, each.rank)):
+            for version in entry.versions:
+                jobs += measure_jobs(keys.run, version, list(filter(_may_do_better, version.parts)), graph_jobs)
+        for name, number in revision.pages():
+            page = revision.page(name, number)
+            failed = (each for each in page.closed.values() if each.failure)
+            jobs += [Job(keys.run, "close", each.digest, step=each.step, attempt=name) for each in failed]
+            jobs += link_jobs(keys.run, name, page, catalog, again=True)
         jobs += [
             compact_job(keys.run, lane, each) for lane in revision.snapshot.manifest.lanes for each in lane.planned
         ]
@@ -47,14 +48,20 @@ def digest_of(step: FoundStep) -> str:
 
 def measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
     after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
-    return [Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after) for part in parts]
+    return [
+        Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after, entry.attempt) for part in parts
+    ]
+
+
+def merge_job(run: str, attempt: str, step: int, rank: int, stamp: int) -> Job:
+    return Job(run, "merge", "", stamp, step, rank, attempt=attempt)
 
 
 def compact_job(run: str, lane: Lane, plan: Tile) -> Job:
     return Job(run, "compact", lane.kind, plan.revision, plan.first, lane.block)
 
 
-def link_jobs(run: str, page: Page, catalog: Catalog, *, again: bool = False) -> list[Job]:
+def link_jobs(run: str, attempt: str, page: Page, catalog: Catalog, *, again: bool = False) -> list[Job]:
     """A job's first step is the same however much of its work is ready, so that asking twice makes one job.
 
     `again` includes the checks that were given up.
@@ -65,7 +72,8 @@ def link_jobs(run: str, page: Page, catalog: Catalog, *, again: bool = False) ->
         for check in page.checks.get(step, ()):
             if check.group in groups and (check.is_open if again else check.result is None):
                 size = STEPS_PER_JOB.get(groups[check.group])
-                jobs[Job(run, "link", check.group, step=steps[at - at % size] if size else 0, rank=check.rank)] = None
+                first = steps[at - at % size] if size else 0
+                jobs[Job(run, "link", check.group, step=first, rank=check.rank, attempt=attempt)] = None
     return list(jobs)
 
 
@@ -73,11 +81,20 @@ def checks_of(snapshot: Snapshot, job: Job) -> list[Check]:
     """Those that a link job has yet to make."""
     if job.digest not in snapshot.catalog.groups:
         return []
+    refs = snapshot.whole.own_pages.get(job.attempt, [])
     if size := STEPS_PER_JOB.get(snapshot.catalog.groups[job.digest]):
-        pages = [snapshot.page(snapshot.page_number(job.step))]
-    else:
-        failed = bool(snapshot.manifest.unread_watchpoints)
-        pages = [snapshot.page(at) for at, ref in enumerate(snapshot.manifest.pages) if ref.tally.to_check or failed]
+        refs = [ref for ref in refs if ref.first <= job.step][-1:]
+    elif not snapshot.whole.unread_watchpoints:
+        refs = [ref for ref in refs if ref.tally.to_check]
+    pages = [read_page(snapshot.blobs, ref.key) for ref in refs]
     steps = [(page, step) for page in pages for step in sorted(page.steps) if step >= job.step][:size]
     checks = (each for page, step in steps for each in page.checks.get(step, ()))
     return [each for each in checks if each.place == (job.digest, job.rank) and each.is_open]
+
+
+def _has_work(entry: RankStep) -> bool:
+    return any(_may_do_better(part) for version in entry.versions for part in version.parts)
+
+
+def _may_do_better(part: Part) -> bool:
+    return not part.trimmed and (not part.summary or part.summary.retry)

@@ -1,41 +1,52 @@
-"""Bringing a run up to date with a dump: only what is new, changed or unfinished becomes a job."""
+"""Adding a dump to a run: only what is new, changed or unfinished becomes a job, and nothing ever leaves the run."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import write_pack
 from dumpline.blobs.source import Source
+from dumpline.errors import AnotherJob
 from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest, encode
 from dumpline.model.jobs import Job
-from dumpline.model.spans import describe, to_numbers, to_spans
-from dumpline.model.verdict import Problem
+from dumpline.model.spans import NEVER, describe, to_numbers, to_spans
 from dumpline.results import documents
+from dumpline.results.attempts import Attempt
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Catalog, GraphFile, Part, Rank, RankStep, RunEntry
-from dumpline.results.revision import Revision, latest
+from dumpline.results.records import Announcement, Part, Rank, RankProblem, RankStep, RunEntry
+from dumpline.submit.gate import QUIET_SECONDS
+from dumpline.submit.holdings import Holdings
 from dumpline.submit.jobs import MEASURE_VERSION, digest_of, measure_jobs
-from dumpline.submit.mixing import refuse_another_dump, refuse_another_job, steps_gone
 from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
+from dumpline.submit.placement import Placement
+from dumpline.submit.ranks import rank_of
+from dumpline.submit.rewriting import find_restart, is_below
+from dumpline.submit.sightings import Sighting, renumbered, sample_of, sight
 
-MAX_RANK_PROBLEMS = 1_000
 _PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
 
 
 @dataclass(slots=True)
 class Sent:
-    """What a producer has enqueued. A step is a pair of a rank and a step's number."""
+    """What a producer has enqueued. A step goes by its attempt's name, its rank and its number."""
 
-    steps: set[tuple[int, int]] = field(default_factory=set)
-    unchanged: set[tuple[int, int]] = field(default_factory=set)
+    steps: set[tuple[str, int, int]] = field(default_factory=set)
+    unchanged: set[tuple[str, int, int]] = field(default_factory=set)
     files: int = 0
     bytes: int = 0
     uploaded: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class _Scan:
+    expected: Collection[int]
+    others: Collection[int]
+    ended: bool
 
 
 class Producer:
@@ -46,150 +57,214 @@ class Producer:
         self._source, self._path, self.upload = source, path, upload
         self._outbox = Outbox(blobs, self._keys, enqueue)
         self._outbox.jobs.append(Job(run.id, "diagnose"))  # an earlier producer may have stopped short of this
-        self._catalog = Catalog()
-        self._known: dict[int, dict[int, RankStep]] = {}
-        self._settled: set[tuple[int, int, str]] = set()
+        self.holdings = Holdings(blobs, self._keys)
+        self._placement = Placement(self.holdings, self._declare)
+        self._settled: dict[tuple[int, str], tuple[str, bool]] = {}
+        """By rank and digest, each step that needs nothing more: its attempt, and whether files of it have gone."""
+        self._doubted: dict[tuple[int, str], float] = {}
         self._graph_jobs: dict[str, Job] = {}
-        self._stamp = 0
         self._notices = Notices()
-        self.watching = False
+        self.watcher = ""
+        """The id of the watcher that it serves, if any."""
         self.sent = Sent()
 
     def add(
         self, ranks: Iterable[FoundRank], expected: Collection[int], others: Collection[int] = (), *, ended: bool
     ) -> None:
-        """Leaves what other producers sent as it is.
+        """Leaves what other producers sent as it is. Raises AnotherJob.
 
         `expected` are the ranks that this dump shows the job to have, and `others` any more that it is known to have.
         `ended` says that the ranks which are present will write no more.
         """
-        for number, rank in enumerate(ranks):
-            if rank.rank not in self._known:  # the ranks below a host's first are other hosts'
-                self._recall({rank.rank, *(each for each in expected if each > rank.rank)})
-            self._guard(rank, ended)
-            if not number:
-                self._expect({*expected, *others})
-            self._offer(rank, ended)
+        scan, holdings = _Scan(expected, others, ended), self.holdings
+        unsure: list[tuple[FoundRank, list[Sighting]]] = []
+        previous: dict[int, Attempt] = {}
+        for found in ranks:
+            if not holdings.knows(found.rank):  # the ranks below a host's first are other hosts'
+                holdings.recall({found.rank, *(each for each in expected if each > found.rank)})
+            before = previous.get(found.rank) and holdings.attempt(previous[found.rank].name)
+            if found.origin:
+                attempt: Attempt | None = self._placement.of_origin(found, found.origin, before)
+                sightings = self._sightings(found, [attempt] if attempt else [])
+            else:
+                found = renumbered(found, holdings)
+                later = holdings.attempts[holdings.attempts.index(before) + 1 :] if before else holdings.attempts
+                sightings = self._sightings(found, later)
+                attempt = self._placement.of_start(found, sightings, before)
+            if attempt:
+                previous[found.rank] = attempt
+                self._offer(found, self._placement.of_one_start(_consumed(sightings), attempt), attempt, scan)
+            else:
+                unsure.append((found, sightings))
+        # Whether a job was started again shows only in all of its ranks together.
+        if unsure and (restart := find_restart(unsure, holdings, self._path)):
+            self._placement.restart(restart)
+        for found, sightings in unsure:
+            self._offer(found, self._placement.of_steps(found.rank, _consumed(sightings)), None, scan)
         self._outbox.send()
 
-    def mirror(self, ranks: Iterable[FoundRank], expected: Collection[int]) -> None:
-        """Makes the run hold these ranks and nothing else, and finishes it."""
-        self._recall(None)
-        catalog, spans = self._catalog, to_spans(expected)
-        if catalog.expected != spans or not catalog.declared_finished or not catalog.ranks.keys() <= set(expected):
-            self._outbox.notes.append(Announcement(self._next_stamp(), expected=spans, replaces=True, finishes=True))
-        gone = {(rank, step) for rank, steps in self._known.items() for step, each in steps.items() if each.parts}
-        vanished = catalog.ranks.keys() & set(expected)
-        for rank in ranks:
-            self._offer(rank, ended=True)
-            gone.difference_update((rank.rank, step.step) for step in rank.steps)
-            vanished.discard(rank.rank)
-        self._outbox.steps += [RankStep(rank, step, self._next_stamp()) for rank, step in sorted(gone)]
-        for number in vanished:
-            self._announce(Rank(number, 0, self._path, finished=True))
-        self._outbox.send()
+    def finish(self) -> None:
+        """Declares that the job has ended, whichever ranks have come."""
+        if not self.holdings.catalog.declared_finished:
+            self._outbox.notes.append(Announcement(self.holdings.next_stamp(), finishes=True))
+            self._outbox.send()
 
-    def _recall(self, ranks: Collection[int] | None) -> None:
-        """Reads what the store knows of ranks that are new to this producer; with None, of all."""
+    def refuse_another_dump(self, ranks: list[FoundRank]) -> None:
+        """Raises AnotherJob, as `add` would after it had sent the ranks before."""
+        self.holdings.recall({found.rank for found in ranks})
+        for found in ranks:
+            for step in found.steps:
+                self._refuse_another_dump(found, step, self.holdings.entries(found.rank, step.step))
 
-        def read(revision: Revision) -> tuple[Catalog, list[RankStep]]:
-            return revision.catalog, [each for each in revision.rank_steps() if wanted is None or each.rank in wanted]
+    def _sightings(self, found: FoundRank, attempts: list[Attempt]) -> list[Sighting]:
+        """`attempts` are those that it may belong to."""
+        holdings, sightings, names = self.holdings, [], {attempt.name for attempt in attempts}
+        for step in found.steps:
+            if settled := self._settled.get((found.rank, step.digest)):
+                entry = holdings.steps(settled[0], found.rank).get(step.step)
+                sightings.append(Sighting(step, "less" if settled[1] else "same", entry))
+                continue
+            entries = holdings.entries(found.rank, step.step)
+            self._refuse_another_dump(found, step, entries)
+            holder = None if found.origin else holdings.holder_of(found.rank, step)
+            entries = [holder] if holder in entries and holder else [each for each in entries if each.attempt in names]
+            sightings.append(sight(step, entries, holdings, self._source))
+        return sightings
 
-        wanted = None if ranks is None else set(ranks) - self._known.keys()
-        catalog, entries = latest(self._blobs, self._keys, read)
-        self._catalog = replace(catalog, ranks=catalog.ranks | self._catalog.ranks)
-        self._known |= {rank: {} for rank in wanted or ()}
+    def _refuse_another_dump(self, found: FoundRank, step: FoundStep, entries: list[RankStep]) -> None:
         for entry in entries:
-            self._known.setdefault(entry.rank, {})[entry.step] = entry
-        stamps = [each.stamp for each in entries] + [each.stamp for each in catalog.ranks.values()]
-        self._stamp = max(self._stamp, catalog.replaced, catalog.reopened, *stamps)
+            owner = self.holdings.roster(entry.attempt).ranks.get(found.rank)
+            if found.origin and not (owner and owner.origin and owner.origin.id == found.origin.id):
+                continue  # the job's earlier attempt may have had this rank on another host
+            if entry.location != step.location and not is_below(entry.location, self._path):
+                raise AnotherJob(
+                    f"The run {self._run.name!r} has rank {found.rank}, step {step.step} from {entry.location}, "
+                    f"so it cannot take {step.location}. Choose another name, or delete that run first."
+                )
 
-    def _expect(self, ranks: set[int]) -> None:
-        before = set(to_numbers(self._catalog.expected))
-        if not ranks <= before:
-            self._catalog.expected = to_spans(before | ranks)
-            self._outbox.notes.append(Announcement(self._next_stamp(), expected=to_spans(ranks)))
-
-    def _guard(self, found: FoundRank, ended: bool) -> None:
-        known, old = self._known.get(found.rank, {}), self._catalog.ranks.get(found.rank)
-        if old and old.location != found.location:
-            refuse_another_dump(self._run.name, known, found)
-        if ended and not self.watching:
-            refuse_another_job(self._run.name, known, found, self._path)
-        if ended and (kept := to_spans(steps_gone(known, found, self._path))):
-            text = f"The run keeps {describe('step', kept)}, no longer in the dump. For a new job, use a new run's name"
-            self._notices.say("kept", text)
-
-    def _offer(self, found: FoundRank, ended: bool) -> None:
+    def _offer(
+        self, found: FoundRank, steps: Iterable[tuple[Sighting, Attempt]], attempt: Attempt | None, scan: _Scan
+    ) -> None:
+        """With no `attempt`, the rank's record goes to the last one in which it has a part."""
         for graph in found.graphs:
-            indexed = self._catalog.graphs.get(graph.hash)
+            indexed = self.holdings.catalog.graphs.get(graph.hash)
             if graph.hash not in self._graph_jobs and (indexed is None or indexed.retry):
                 self._describe(graph.artifact, graph.hash, 0)
                 self._graph_jobs[graph.hash] = Job(self._run.id, "index", graph.hash)
                 self._outbox.jobs.append(self._graph_jobs[graph.hash])
-        rank = self._rank_of(found, ended)
-        for step in found.steps:
-            if (found.rank, step.step, step.digest) in self._settled:
-                continue
-            if self._outbox.is_due():
-                problems = [*rank.problems, Problem(self._path, _PARTLY_SENT)]
-                self._announce(replace(rank, problems=problems, finished=False))
-                self._outbox.send()
-            self._step(found.rank, step)
-            self._settled.add((found.rank, step.step, step.digest))
-        self._announce(rank)
+        placed, partly_sent = dict.fromkeys(found.held_back, ("", False)), set()
+        for sighting, owner in steps:
+            key = found.rank, sighting.found.digest
+            if key not in self._settled:
+                if self._is_doubtful(key, sighting, owner, scan):
+                    placed[sighting.step] = owner.name, False
+                    continue
+                if self._outbox.is_due():
+                    self._announce_part(found, owner, scan)
+                    partly_sent.add(owner.name)
+                    self._outbox.send()
+                self._step(found.rank, sighting, owner.name)
+                self._settled[key] = owner.name, sighting.change == "less"
+            placed[sighting.step] = self._settled[key]
+        attempt = attempt or self.holdings.attempts_of(found.rank)[-1]
+        for name in partly_sent - {attempt.name}:
+            rank = self.holdings.roster(name).ranks[found.rank]
+            self._announce(replace(rank, problems=[each for each in rank.problems if each.reason != _PARTLY_SENT]))
+        self._expect(found, attempt, scan)
+        ended, rank = (
+            scan.ended or found.later_starts > 0,
+            rank_of(found, attempt.name, placed, self.holdings, self._path),
+        )
+        watcher = "" if ended else self.watcher
+        self._announce(replace(rank, finished=ended, watched=bool(watcher), watcher=watcher))
+        held = self.holdings.steps(attempt.name, found.rank) if scan.ended and not found.rotated else {}
+        if kept := to_spans(
+            at for at, entry in held.items() if at not in placed and is_below(entry.location, self._path)
+        ):
+            text = f"The run keeps {describe('step', kept)}, no longer in the dump. analyze --replace begins it anew"
+            self._notices.say("kept", text)
 
-    def _rank_of(self, found: FoundRank, ended: bool) -> Rank:
-        graphs = [GraphFile(each.name, each.hash, each.artifact.files.paths[0]) for each in found.graphs]
-        problems, saved_files = found.problems, found.saved_files
-        if self._run.shared and (old := self._catalog.ranks.get(found.rank)):
-            names, seen = {each.name for each in graphs}, set(problems)
-            graphs = [each for each in old.graphs if each.name not in names] + graphs
-            saved_files = sorted({*old.saved_files, *saved_files})
-            elsewhere = (each for each in old.problems if not f"{each.path}/".startswith(f"{self._path}/"))
-            problems = [each for each in elsewhere if each not in seen] + problems
-            held = {each.location for each in self._known.get(found.rank, {}).values() if each.parts}
-            cleared = {problem for problem, locations in found.absences.items() if held.issuperset(locations)}
-            problems = [each for each in problems if each not in cleared]
-        if unlisted := len(problems[MAX_RANK_PROBLEMS:]):
-            more = Problem(self._path, f"has {unlisted:,} more problems, which are not listed")
-            problems = [*problems[:MAX_RANK_PROBLEMS], more]
-        return Rank(found.rank, 0, found.location, graphs, problems, ended, saved_files, self.watching and not ended)
+    def _is_doubtful(self, key: tuple[int, str], sighting: Sighting, owner: Attempt, scan: _Scan) -> bool:
+        """A running job that writes over its files has been started again, which a few more files will show."""
+        if scan.ended or not self.watcher or sighting.change not in ("edited", "rewritten"):
+            return False
+        if sighting.change == "rewritten" and sighting.entry and sighting.entry.attempt != owner.name:
+            return False
+        return time.monotonic() - self._doubted.setdefault(key, time.monotonic()) < QUIET_SECONDS
 
-    def _announce(self, rank: Rank) -> None:
-        old = self._catalog.ranks.get(rank.rank)
-        if old is None or replace(old, stamp=0) != rank:
-            self._catalog.ranks[rank.rank] = replace(rank, stamp=self._next_stamp())
-            self._outbox.ranks.append(self._catalog.ranks[rank.rank])
-
-    def _step(self, rank: int, found: FoundStep) -> None:
-        known, content = self._known.setdefault(rank, {}), digest_of(found)
-        entry = known.get(found.step) or RankStep(rank, found.step, 0)
-        if entry.digest != content or any(summary.retry for summary in entry.summaries):
-            kept = {part.digest: part for part in entry.parts if not (part.summary and part.summary.retry)}
-            stamp, artifacts, parts = self._next_stamp(), found.parts(), []
-            for artifact in artifacts:
+    def _step(self, rank: int, sighting: Sighting, attempt: str) -> None:
+        found, entry = sighting.found, self.holdings.steps(attempt, rank).get(sighting.step)
+        parts = [part for version in (entry.versions if entry else ()) for part in version.parts]
+        failed = [part for part in (entry.versions[-1].parts if entry else ()) if part.summary and part.summary.retry]
+        if not sighting.is_known or failed:
+            kept = {part.digest: part for part in parts if part not in failed and not part.trimmed}
+            stamp, new = self.holdings.next_stamp(), []
+            for artifact in sighting.artifacts:
                 name = digest(encode(artifact), MEASURE_VERSION)
                 if name not in kept:
                     self._describe(artifact, name, stamp)
-                parts.append(kept.get(name) or Part(name, stamp))
-            graphs = artifacts[0].graphs if artifacts else {}
-            entry = known[found.step] = RankStep(rank, found.step, stamp, content, found.location, graphs, parts)
-            self._outbox.steps.append(entry)
-        jobs = measure_jobs(self._run.id, entry, [part for part in entry.parts if not part.summary], self._graph_jobs)
+                new.append(kept.get(name) or Part(name, stamp))
+            if not entry or new != entry.versions[-1].parts:
+                graphs = sighting.artifacts[0].graphs if sighting.artifacts else {}
+                version = RankStep(rank, found.step, stamp, digest_of(found), found.location, graphs, new, attempt)
+                version = replace(version, listing=found.listing or found.digest, folders=list(found.folders))
+                self._outbox.steps.append(version)
+                entry = replace(entry, pending=[*entry.pending, version]) if entry else version
+                self.holdings.put(entry)
+        jobs = [
+            job
+            for version in (entry.versions if entry else ())
+            for job in measure_jobs(
+                self._run.id, version, [p for p in version.parts if not p.summary], self._graph_jobs
+            )
+        ]
         self._outbox.jobs += jobs
-        (self.sent.steps if jobs else self.sent.unchanged).add((rank, found.step))
+        (self.sent.steps if jobs else self.sent.unchanged).add((attempt, rank, found.step))
 
     def _describe(self, artifact: Artifact, name: str, stamp: int) -> None:
         files, pack = artifact.files, None
         if self.upload:
             pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
-        documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack))
+        sample = sample_of(files, self._source) if stamp else ""
+        documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack, sample))
         self.sent.files += len(files.paths)
         self.sent.bytes += sum(files.sizes)
         self.sent.uploaded += sum(pack.lengths) if pack else 0
 
-    def _next_stamp(self) -> int:
-        """Later than anything known, even where another host's clock ran ahead."""
-        self._stamp = max(time.time_ns(), self._stamp + 1)
-        return self._stamp
+    def _expect(self, found: FoundRank, attempt: Attempt, scan: _Scan) -> None:
+        """A dump shows the ranks of all its attempts together, of which a restart may have dropped some."""
+        ranks = {*scan.expected, *scan.others}
+        if size := found.origin.ranks if found.origin else 0:
+            ranks = set(range(size)) if scan.others else {each for each in ranks if each < size}
+        elif found.later_starts or len(self.holdings.attempts) > 1:
+            ranks = {each for each in ranks if each < found.rank}
+        roster = self.holdings.roster(attempt.name)
+        if not ranks <= (before := set(to_numbers(roster.expected))):
+            roster.expected = to_spans(before | ranks)
+            self._outbox.notes.append(
+                Announcement(self.holdings.next_stamp(), expected=to_spans(ranks), attempt=attempt)
+            )
+
+    def _declare(self, attempt: Attempt) -> None:
+        self._outbox.notes.append(Announcement(self.holdings.next_stamp(), attempt=attempt))
+
+    def _announce_part(self, found: FoundRank, attempt: Attempt, scan: _Scan) -> None:
+        """So that the run is not healthy if this producer dies."""
+        self._expect(found, attempt, scan)
+        rank = self.holdings.roster(attempt.name).ranks.get(found.rank)
+        rank = rank or rank_of(replace(found, problems=[]), attempt.name, {}, self.holdings, self._path)
+        problems = [*dict.fromkeys([*rank.problems, RankProblem(self._path, _PARTLY_SENT, NEVER)])]
+        self._announce(replace(rank, problems=problems, finished=False))
+
+    def _announce(self, rank: Rank) -> None:
+        ranks = self.holdings.roster(rank.attempt).ranks
+        if rank.rank not in ranks or replace(ranks[rank.rank], stamp=rank.stamp) != rank:
+            ranks[rank.rank] = replace(rank, stamp=self.holdings.next_stamp())
+            self._outbox.ranks.append(ranks[rank.rank])
+
+
+def _consumed(sightings: list[Sighting]) -> Iterator[Sighting]:
+    """Each is let go of once it has been sent, with the lists of its files."""
+    sightings.reverse()
+    while sightings:
+        yield sightings.pop()

@@ -1,5 +1,6 @@
 """Listening to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
 
+import contextlib
 import os
 import sys
 import threading
@@ -71,6 +72,9 @@ class Job:
         self._thread, self._scaling, self._stepped = 0, False, False
         self._masks: set[str] = set()
         self._harms = 0
+        self._unstepped = {id(each) for each in self._optimizers}
+        self.resumed = False
+        """Whether an optimizer had state before its first update."""
         config, choice = orders.config, Choice(orders.config)
         self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
         self._keeps_all = choice.keeps_tensors and not choice.overflow_only
@@ -78,6 +82,10 @@ class Job:
     @property
     def busy(self) -> bool:
         return bool(self._step and self._step.busy)
+
+    @property
+    def has_optimizer_state(self) -> bool:
+        return any(map(_has_state, self._optimizers))
 
     def paused(self) -> Any:
         return torch._C._DisableTorchDispatch()
@@ -254,6 +262,9 @@ class Job:
 
     def _begin_update(self, optimizer: Any) -> None:
         self._listen(False)
+        if id(optimizer) in self._unstepped:
+            self._unstepped.remove(id(optimizer))
+            self.resumed |= _has_state(optimizer)
         self._tell(Step.before_update, optimizer)
 
     def _after_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -291,6 +302,14 @@ class Job:
 # Hooks can run inside a compiled function, whose compiler must leave them alone. This costs nothing per call.
 for _method in (Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update):
     set_code_exec_strategy(_method.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+
+
+def _has_state(optimizer: Any) -> bool:
+    """Some optimizers make their state at once, and give it a step count of 0."""
+    with contextlib.suppress(Exception):  # an optimizer of the user's own can keep anything there
+        state = next(filter(None, optimizer.state.values()), None)
+        return bool(state and state.get("step", 1))
+    return False
 
 
 def _is_inner_call(optimizer: Any) -> bool:

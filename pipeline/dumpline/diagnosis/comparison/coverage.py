@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dumpline.errors import BadArgument
 from dumpline.model.spans import describe, to_spans
 from dumpline.model.verdict import Problem
+from dumpline.query.verdicts import open_problems
 from dumpline.results import inbox
 from dumpline.results.records import RankStep
 from dumpline.results.snapshot import Snapshot
@@ -67,6 +68,4 @@ def _problems(snapshot: Snapshot, entries: _Entries, whole: bool) -> list[Proble
         problems = [each for each in problems if f"{each.path}/".startswith(folders)]
         problems += [problem for each in entries.values() for summary in each.summaries for problem in summary.problems]
         problems += [Problem(each.location, "has no result yet") for each in entries.values() if not each.measured]
-    if inbox.has_announcements(snapshot.blobs, snapshot.keys):
-        problems.append(Problem(manifest.source, "has queued work with no result yet"))
-    return problems
+    return problems + open_problems(snapshot, inbox.has_announcements(snapshot.blobs, snapshot.keys))

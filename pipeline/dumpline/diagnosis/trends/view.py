@@ -1,6 +1,7 @@
 """One rank's step, read in full because its vitals pointed to it."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ _WEIGHT_WORD = re.compile(r"(?<![a-z])(?:weights|params?|parameters?)(?![a-z])")
 
 def slim(entry: RankStep, parts: list[Part]) -> RankStep:
     """With no more than it takes to read those parts again."""
-    kept = [Part(p.digest, p.stamp, Summary(p.summary.rows, p.summary.layout)) for p in parts if p.summary]
+    kept = [replace(p, summary=Summary(p.summary.rows, p.summary.layout)) for p in parts if p.summary]
     return RankStep(entry.rank, entry.step, entry.stamp, graphs=entry.graphs, parts=kept)
 
 

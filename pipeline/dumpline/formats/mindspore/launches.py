@@ -6,7 +6,7 @@ the folders of several graphs. So each folder is split into visits, and visits a
 
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from dumpline.formats.mindspore.entries import PARAMETER, Entry
@@ -84,6 +84,31 @@ def split(folder: Folder, entries: list[Entry], known: dict[frozenset[Slot], fro
     if entries:
         close(len(entries))
     return visits
+
+
+def by_start(
+    visits: list[Visit], one_graph: bool, on_cpu: bool, ends: Mapping[int, list[int]] | None
+) -> list[list[Visit]]:
+    """The visits of each job that wrote into the folders, in order.
+
+    A job counts its iterations upwards, so a lower number is a restart's. With several graphs a number can be lower
+    for other reasons, but is never 0. `ends` are the times at which each step ended, if the job numbered the folders.
+    """
+    if not all(visit.start for visit in visits):
+        return [visits]
+    starts: list[list[Visit]] = [[]]
+    for visit in sorted(visits, key=lambda each: (each.start, each.folder.number, each.folder.path, each.span.start)):
+        if starts[-1]:
+            last, number = starts[-1][-1], visit.folder.number
+            if number != last.folder.number:
+                again = number < last.folder.number and (number == 0 or one_graph or ends is not None)
+            elif ends is not None:
+                again = any(last.start <= end < visit.start for end in ends.get(number, ()))
+            else:  # on the CPU, a lone graph's folder takes one launch, which its parameters end
+                again = one_graph and on_cpu and last.parameters_end is not None and visit.opening[0] != PARAMETER
+            starts += [[]] if again else []
+        starts[-1].append(visit)
+    return starts
 
 
 def group(

@@ -93,10 +93,13 @@ def read_launches(source: Source, folder: str) -> dict[str, set[int]]:
     return begun
 
 
-def read_step_ends(source: Source, folder: str) -> dict[int, int] | None:
-    """When each training step last ended. None unless the folders are numbered by training steps."""
+def read_step_ends(source: Source, folder: str) -> dict[int, list[int]] | None:
+    """When each training step ended, in each job. None unless the folders are numbered by training steps."""
     try:
         text = source.read(f"{folder}/{STEP_ENDS}", _MAX_BYTES).decode("utf-8-sig", errors="replace")
     except OSError:
         return None
-    return {int(step): int(time) for step, time in _STEP_END.findall(text)}
+    ends: dict[int, list[int]] = {}
+    for step, time in _STEP_END.findall(text):
+        ends.setdefault(int(step), []).append(int(time))
+    return ends

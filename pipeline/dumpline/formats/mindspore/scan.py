@@ -1,7 +1,7 @@
 """Scanning a MindSpore dump into ranks, graphs and steps."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dumpline.blobs.source import Listing, Source
@@ -11,12 +11,12 @@ from dumpline.formats.ascend.overflows import Overflow, read_debug_files, read_r
 from dumpline.formats.contract import FoundRank, FoundStep, Memo
 from dumpline.formats.mindspore import metadata
 from dumpline.formats.mindspore.entries import Entry, read_entries
-from dumpline.formats.mindspore.launches import Folder, Launch, Slot, Visit, group, split
+from dumpline.formats.mindspore.launches import Folder, Launch, Slot, Visit, by_start, group, split
 from dumpline.formats.mindspore.locate import CONSTANTS, RankFolder, hiding_places, iteration_folders
 from dumpline.formats.mindspore.plan import parts_of, places_of
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest
-from dumpline.model.spans import describe, to_spans
+from dumpline.model.spans import NEVER, describe, to_spans
 from dumpline.model.verdict import Problem
 
 MAX_HELD_ENTRIES = 300_000
@@ -53,8 +53,9 @@ class MindSporeDump:
         for rank in self._ranks:
             scan = _RankScan(self._source, self._memo, rank, self._settings, self._path)
             launched = set(scan.begun) or launched
-            found = scan.found(launched)
-            yield replace(found, problems=sorted(found.problems + self._unseen)) if rank is self._ranks[0] else found
+            for found in scan.found(launched):
+                is_first = rank is self._ranks[0] and not found.later_starts
+                yield replace(found, problems=sorted(found.problems + self._unseen)) if is_first else found
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,14 @@ class _Seen:
     overflows: list[Overflow]
 
 
+@dataclass(frozen=True, slots=True)
+class _Shape:
+    """What one job's steps hold, by graph."""
+
+    slots: dict[str, frozenset[Slot]] = field(default_factory=dict)
+    places: dict[str, dict[str, tuple[int, int]]] = field(default_factory=dict)
+
+
 class _RankScan:
     def __init__(self, source: Source, memo: Memo, rank: RankFolder, settings: metadata.Settings, wanted: str) -> None:
         self._source, self._memo, self._rank, self._settings = source, memo, rank, settings
@@ -71,10 +80,8 @@ class _RankScan:
         self._held: dict[Folder, list[Entry]] = {}
         self._room = MAX_HELD_ENTRIES
         self._known: dict[frozenset[Slot], frozenset[Slot]] = memo.shared
-        self._slots: dict[str, frozenset[Slot]] = {}
-        self._places: dict[str, dict[str, tuple[int, int]]] = {}
         self._graphs, self.begun = metadata.Graphs(), {}
-        self._ends: dict[int, int] | None = None
+        self._ends: dict[int, list[int]] | None = None
         self._apart: dict[int, list[Overflow]] = {}
         self._folders = rank.loose
         self._problems: list[Problem] = []
@@ -93,23 +100,55 @@ class _RankScan:
         except OSError:  # already among the problems
             pass
 
-    def found(self, launched: set[str]) -> FoundRank:
+    def found(self, launched: set[str]) -> Iterator[FoundRank]:
+        """One for each job that wrote into the rank's folder."""
         end = "/" * bool(self._rank.loose)  # discovery has recalled a loose folder's own path as a listing
         seen = {folder: self._memo.recall(folder.path + end, partial(self._look, folder)) for folder in self._folders}
-        problems = self._problems + [problem for each in seen.values() for problem in each.problems]
         beside = {folder: each.overflows for folder, each in seen.items() if each.overflows}
         if beside or any(self._apart.values()):  # only a dump of overflows has records
             self._settings = replace(self._settings, sparse=True)
-        absences = self._unwritten()
-        problems += absences
         visits = [visit for each in seen.values() for visit in each.visits]
         timed = [visit for visit in visits if visit.folder.number != CONSTANTS]
-        launches = group(timed, launched, self._settings.counts_per_network, self._ends is not None)
+        constants = [visit for visit in visits if visit.folder.number == CONSTANTS]
+        graphs = {*launched, *(visit.folder.graph for visit in timed), *(graph.name for graph in self._graphs.found)}
+        starts = by_start(timed, len(graphs) == 1, self._settings.ends_with_parameters, self._ends)
+        reached = [max((visit.folder.number for visit in start), default=0) for start in starts]
+
+        def start_of(number: int) -> int:
+            """The last job that got as far as that iteration."""
+            return max((at for at, last in enumerate(reached) if number <= last + 1), default=len(starts) - 1)
+
+        absences, empty = self._unwritten(), {each.path: each.number for each in self._folders if not seen[each].visits}
+        for at, start in enumerate(starts):
+            later, folders = len(starts) - 1 - at, {visit.folder for visit in start}
+            own = [each for each in seen if each in folders or (start_of(each.number) == at and each.path in empty)]
+            own += [each for each in seen if each.number == CONSTANTS and each.path not in empty and not later]
+            lacking = {problem: paths for problem, paths in absences.items() if start_of(_first_number(paths)) == at}
+            problems = [*(problem for folder in own for problem in seen[folder].problems), *lacking]
+            until = start[-1].start if later else NEVER
+            mine, constants = [c for c in constants if c.start <= until], [c for c in constants if c.start > until]
+            found = self._start(start, mine, launched, {each: beside[each] for each in own if each in beside}, problems)
+            found.problems.extend([] if later else [each for each in self._problems if self._is_wanted(each.path)])
+            found.steps_of.update({problem: _first_number(paths) for problem, paths in lacking.items()})
+            found.steps_of.update({each: empty[each.path] for each in problems if each.path in empty})
+            steps = [replace(step, whole=True) for step in found.steps] if later else found.steps
+            yield replace(found, steps=steps, problems=sorted(found.problems), absences=lacking, later_starts=later)
+
+    def _start(
+        self,
+        visits: list[Visit],
+        constants: list[Visit],
+        launched: set[str],
+        beside: dict[Folder, list[Overflow]],
+        problems: list[Problem],
+    ) -> FoundRank:
+        launches = group(visits, launched, self._settings.counts_per_network, self._ends is not None)
+        shape = _Shape()
         for graph, slots in {(visit.folder.graph, visit.slots) for launch in launches for visit in launch.visits}:
-            self._slots[graph] = self._slots[graph] | slots if graph in self._slots else slots
+            shape.slots[graph] = shape.slots[graph] | slots if graph in shape.slots else slots
 
         overflows, strays = by_step(launches, beside, self._apart)
-        problems += strays
+        problems = problems + strays
         last = launches[-1] if launches else None
         if (
             last
@@ -118,7 +157,6 @@ class _RankScan:
             and self._stands_alone(launches)
         ):
             problems.append(Problem(last.visits[0].folder.path, "lacks the Parameter files that end a step"))
-        constants = [visit for visit in visits if visit.folder.number == CONSTANTS]
         steps = []
         for launch in launches:
             # Constants are written once, so they go with the first launch of their graph.
@@ -126,14 +164,15 @@ class _RankScan:
             constants = [visit for visit in constants if visit.folder.graph not in launch.graphs]
             whole = launch is not last or self._has_ended(launch, launches[-9:-1])
             if any(self._is_wanted(visit.folder.path) for visit in launch.visits):
-                steps.append(self._step(launch, own, whole, overflows.get(launch.step, [])))
+                steps.append(self._step(shape, launch, own, whole, overflows.get(launch.step, [])))
         problems = [each for each in problems if self._is_wanted(each.path)] + self._graphs.problems
-        return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, sorted(problems), [], absences)
+        began = 1_000 * launches[0].visits[0].start if launches else 0
+        return FoundRank(self._rank.rank, self._rank.path, self._graphs.found, steps, problems, began=min(began, NEVER))
 
     def _has_ended(self, launch: Launch, recent: list[Launch]) -> bool:
         if self._ends is None:
             return any(launch.outline == other.outline for other in recent)
-        return self._ends.get(launch.visits[0].folder.number, -1) >= launch.visits[-1].start
+        return max(self._ends.get(launch.visits[0].folder.number, [-1])) >= launch.visits[-1].start
 
     def _is_wanted(self, path: str) -> bool:
         return (path + "/").startswith(self._wanted)
@@ -169,30 +208,39 @@ class _RankScan:
                 problems[Problem(path, reason)] = [f"{path}/{number}" for number in missing]
         return problems
 
-    def _step(self, launch: Launch, constants: list[Visit], whole: bool, overflows: list[Overflow]) -> FoundStep:
+    def _step(
+        self, shape: _Shape, launch: Launch, constants: list[Visit], whole: bool, overflows: list[Overflow]
+    ) -> FoundStep:
         hashes = {each.name: each.hash for each in self._graphs.found if each.name in launch.graphs}
         absent = {
             (visit.folder.graph, slot)
             for visit in launch.visits
-            if len(visit.slots) < len(self._slots[visit.folder.graph]) and not self._settings.sparse
-            for slot in self._slots[visit.folder.graph] - visit.slots
+            if len(visit.slots) < len(shape.slots[visit.folder.graph]) and not self._settings.sparse
+            for slot in shape.slots[visit.folder.graph] - visit.slots
         }
         if absent:  # of a loop's turns, only the last has the parameters
             absent -= {(visit.folder.graph, slot) for visit in launch.visits for slot in visit.slots}
         visits = launch.visits + constants
-        widths = [len(self._slots[graph]) for graph in sorted(launch.graphs)]
+        widths = [len(shape.slots[graph]) for graph in sorted(launch.graphs)]
         content = digest(*(visit.digest for visit in visits), repr((sorted(hashes.items()), widths)))
         content = digest(content, repr(overflows)) if self._settings.sparse else content
-        parts = partial(self._parts, visits, hashes, sorted(absent), overflows)
-        return FoundStep(launch.step, content, launch.visits[0].folder.path, parts, whole)
+        parts = partial(self._parts, shape, visits, hashes, sorted(absent), overflows)
+        first, *others = dict.fromkeys(visit.folder.path for visit in launch.visits)
+        listing = digest(first, launch.visits[0].start) if launch.visits[0].start else ""
+        return FoundStep(launch.step, content, first, parts, whole, listing, tuple(others))
 
     def _parts(
-        self, visits: list[Visit], hashes: dict[str, str], absent: list[tuple[str, Slot]], overflows: list[Overflow]
+        self,
+        shape: _Shape,
+        visits: list[Visit],
+        hashes: dict[str, str],
+        absent: list[tuple[str, Slot]],
+        overflows: list[Overflow],
     ) -> list[Artifact]:
         entries = {}
         for folder in {visit.folder for visit in visits}:
-            if folder.graph not in self._places:
-                self._places[folder.graph] = places_of(self._slots[folder.graph])
+            if folder.graph not in shape.places:
+                shape.places[folder.graph] = places_of(shape.slots[folder.graph])
             if folder in self._held:
                 entries[folder] = self._held[folder]
                 continue
@@ -201,5 +249,9 @@ class _RankScan:
             if any(visit.folder == folder and visit.span not in spans for visit in visits):
                 raise DumpChanged(f"{folder.path} changed while it was being read. For a running job, use watch.")
         pieces = [(visit.folder, entries[visit.folder][visit.span.start : visit.span.stop]) for visit in visits]
-        parts = parts_of(pieces, hashes, self._places, absent)
+        parts = parts_of(pieces, hashes, shape.places, absent)
         return marked(parts, pieces, overflows) if self._settings.sparse else parts
+
+
+def _first_number(folders: list[str]) -> int:
+    return min(int(folder.rpartition("/")[2]) for folder in folders)

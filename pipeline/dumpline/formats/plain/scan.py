@@ -63,6 +63,7 @@ class PlainDump:
         for rank in sorted(self._steps.keys() | self._problems.keys()):
             steps: list[FoundStep] = []
             problems = list(self._problems.get(rank, []))
+            steps_of: dict[Problem, int] = {}
             last = max(self._steps.get(rank, [0]))
             for step, entries in sorted(self._steps.get(rank, {}).items()):
                 entries.sort()
@@ -71,8 +72,8 @@ class PlainDump:
                     bool(steps) and _outline(entries) == _outline(self._steps[rank][steps[-1].step])
                 )
                 steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), whole))
-                problems += step_gap(folder, step, names[rank][step], usual[rank])
-            yield FoundRank(rank, self._root, steps=steps, problems=sorted(problems))
+                steps_of |= dict.fromkeys(step_gap(folder, step, names[rank][step], usual[rank]), step)
+            yield FoundRank(rank, self._root, steps=steps, problems=sorted([*problems, *steps_of]), steps_of=steps_of)
 
     def _take(self, folder: str, listing: Listing, outer_rank: int, outer_step: int) -> None:
         folders = [name for name in folder[len(self._root) :].split("/") if name]

@@ -4,20 +4,25 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans
 from dumpline.model.tensors import Role
 
 FORMAT = "recorded"
 SIGNATURE = "dumpline-recording"
-VERSION = 1
+VERSION = 2
 
 STATUS = "recording.json"
+RESTART = re.compile(r"restart_(\d{1,9})", re.ASCII)
+"""A rank's first start writes in the rank's own folder, and each later one in such a folder in that."""
 GRAPH_FILE = re.compile(r"(graph_\d{1,9})\.json", re.ASCII)
 SHELF = re.compile(r"steps_\d{1,15}", re.ASCII)
 STEP_FILE = re.compile(r"step_(\d{1,15})(?:\.(graph_\d{1,9}))?\.safetensors", re.ASCII)
 VALUES_FILE = re.compile(r"step_(\d{1,15})\.values_(\d{1,9})\.safetensors", re.ASCII)
 STEPS_PER_SHELF = 1_000
 """A watcher lists again only the folder that is growing."""
+REMOVED = "removed to keep the recording within max_bytes"
+"""The reason of a gap that was made on purpose."""
 
 SETTINGS = ("lr", "eps", "weight_decay", "momentum", "beta1", "beta2")
 """The optimizer's, in an update's details."""
@@ -29,6 +34,10 @@ ROW_FIELDS = ("node", "side", "slot", "type", "measurement", "file")
 VALUES_INDEX = "index"
 
 Link = Literal["inferred", "control", "written"]
+
+
+def restart_name(number: int) -> str:
+    return f"restart_{number}"
 
 
 def shelf_of(step: int) -> str:
@@ -52,7 +61,7 @@ class Gap:
 
 @dataclass(slots=True)
 class Status:
-    """One rank's `recording.json`."""
+    """The `recording.json` of one start of a rank."""
 
     format: str
     version: int
@@ -64,6 +73,9 @@ class Status:
     steps: Spans = field(default_factory=list)
     """Those that were due when this was written."""
     gaps: list[Gap] = field(default_factory=list)
+    origin: Origin | None = None
+    fault: int | None = None
+    """The first step at which a non-finite value did harm."""
 
 
 @dataclass(slots=True)

@@ -17,13 +17,15 @@ from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import decode, digest
 from dumpline.model.names import listed
-from dumpline.model.spans import Spans, describe, to_numbers
+from dumpline.model.origins import Origin
+from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
 from dumpline.model.verdict import Problem
 
 MAX_STATUS_BYTES = 1 << 20
 MAX_ABSENT = 1_000_000
 _OWN_STEP = re.compile(r"step_\d+\.graph_\d+\.safetensors", re.ASCII)
-_IN_RANK = re.compile(r".*/rank_\d+/steps_(?:0|\d+000)/step_\d+\.safetensors", re.ASCII | re.DOTALL)
+_TOKEN = re.compile(r"[0-9a-f]{0,32}")
+_IN_RANK = re.compile(r".*/rank_\d+(?:/restart_\d+)?/steps_(?:0|\d+000)/step_\d+\.safetensors", re.ASCII | re.DOTALL)
 
 _File = tuple[str, int, int]
 
@@ -39,6 +41,11 @@ def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Li
         and any(_OWN_STEP.fullmatch(name) or _IN_RANK.fullmatch(f"{folder}/{name}") for name, _, _ in listing.files)
     }
     return _Recording(source, memo, path, listings, sorted(folders)) if folders else None
+
+
+def origins_of(dump: Dump) -> list[Origin]:
+    """Those of its ranks' starts, oldest first. Only a recording has any."""
+    return dump.origins() if isinstance(dump, _Recording) else []
 
 
 def refuse_one_file(path: str) -> None:
@@ -72,44 +79,62 @@ def _read_status(source: Source, folder: str) -> Status | Problem:
         return Problem(path, "is damaged, so nothing shows whether the recording is whole")
     if not 0 <= status.rank < status.ranks <= MAX_RANK + 1:
         return Problem(path, f"has rank {status.rank} of {status.ranks}; ranks go from 0 to {MAX_RANK:,}")
+    if status.origin and not _is_sound(status.origin, status):
+        return Problem(path, "is damaged, so nothing shows which start of its job this is")
     return status
+
+
+def _is_sound(origin: Origin, status: Status) -> bool:
+    numbers = origin.rank == status.rank and origin.ranks in (0, status.ranks) and 0 <= origin.first_step < 10**15
+    return numbers and 0 <= origin.began < NEVER and _TOKEN.fullmatch(origin.token) is not None
 
 
 class _Recording:
     def __init__(self, source: Source, memo: Memo, root: str, listings: dict[str, Listing], folders: list[str]) -> None:
         self._source, self._memo, self._root, self._listings = source, memo, root, listings
-        self._ranks: dict[int, tuple[str, Status | Problem]] = {}
-        for folder in folders:
-            status = _read_status(source, folder)
-            rank = status.rank if isinstance(status, Status) else place_of([posixpath.basename(folder)]).rank or 0
+        self._ranks: dict[int, list[tuple[str, Status | Problem]]] = {}
+        """Each rank's starts, in order."""
+        for folder in sorted(folders, key=_place):
+            status, home = _read_status(source, folder), _place(folder)[0]
+            rank = status.rank if isinstance(status, Status) else place_of([posixpath.basename(home)]).rank or 0
             check_rank(folder, rank)
-            if rank in self._ranks:
-                jobs = sorted({posixpath.dirname(each) for each in folders})
+            if rank in self._ranks and _place(self._ranks[rank][0][0])[0] != home:
+                homes = sorted({_place(each)[0] for each in folders})
+                jobs = sorted(set(map(posixpath.dirname, homes)))
                 title = f"{root} holds rank {rank} of more than one recording. Name one of them:"
-                raise DumpNotFound(listed(title, jobs if len(jobs) > 1 else folders))
-            self._ranks[rank] = folder, status
+                raise DumpNotFound(listed(title, jobs if len(jobs) > 1 else homes))
+            self._ranks.setdefault(rank, []).append((folder, status))
+
+    def origins(self) -> list[Origin]:
+        return sorted((status.origin for status in self._statuses() if status.origin), key=lambda each: each.began)
 
     def expected_ranks(self) -> list[int]:
-        if any(f"{self._root}/".startswith(f"{folder}/") for folder, _ in self._ranks.values()):
+        if any(f"{self._root}/".startswith(f"{_place(starts[0][0])[0]}/") for starts in self._ranks.values()):
             return sorted(self._ranks)
-        world = max(status.ranks if isinstance(status, Status) else 0 for _, status in self._ranks.values())
-        return sorted({*range(world), *self._ranks})
+        return sorted({*range(max((status.ranks for status in self._statuses()), default=0)), *self._ranks})
 
     def scan(self) -> Iterator[FoundRank]:
-        for rank, (folder, status) in sorted(self._ranks.items()):
-            found = FoundRank(rank, folder)
-            listing = self._listing(folder)
-            graphs = self._graphs(found, listing)
-            found.problems.extend(without_litter(listing.unusable) + unopened_archives(folder, listing))
-            for name in listing.folders:
-                if layout.SHELF.fullmatch(name) and f"{folder}/{name}" in self._listings:
-                    self._shelf(found, f"{folder}/{name}", graphs)
-            found.steps.sort(key=lambda each: each.step)
-            if isinstance(status, Problem):
-                found.problems.append(status)
-            elif folder in self._listings:
-                _account(found, status)
-            yield found
+        for rank, starts in sorted(self._ranks.items()):
+            for number, (folder, status) in enumerate(starts, 1):
+                origin = status.origin if isinstance(status, Status) else None
+                found = FoundRank(rank, folder, origin=origin, later_starts=len(starts) - number)
+                listing = self._listing(folder)
+                graphs = self._graphs(found, listing)
+                found.problems.extend(without_litter(listing.unusable) + unopened_archives(folder, listing))
+                for name in listing.folders:
+                    if layout.SHELF.fullmatch(name) and f"{folder}/{name}" in self._listings:
+                        self._shelf(found, f"{folder}/{name}", graphs)
+                    elif layout.RESTART.fullmatch(name) and f"{folder}/{name}" not in dict(starts):
+                        found.problems.extend(self._listings.get(f"{folder}/{name}", Listing()).unusable)
+                found.steps.sort(key=lambda each: each.step)
+                if isinstance(status, Problem):
+                    found.problems.append(status)
+                elif folder in self._listings:
+                    _account(found, status)
+                yield found
+
+    def _statuses(self) -> Iterator[Status]:
+        return (status for starts in self._ranks.values() for _, status in starts if isinstance(status, Status))
 
     def _listing(self, folder: str) -> Listing:
         try:
@@ -136,6 +161,12 @@ class _Recording:
             known = self._memo.shared[folder] = listing, len(graphs), *_steps_in(folder, listing, graphs)
         found.steps.extend(known[2])
         found.problems.extend(known[3])
+
+
+def _place(folder: str) -> tuple[str, int]:
+    """The rank's folder, and the number of the restart."""
+    parent, name = posixpath.split(folder)
+    return (parent, int(match[1])) if (match := layout.RESTART.fullmatch(name)) else (folder, 0)
 
 
 def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[list[FoundStep], list[Problem]]:
@@ -166,37 +197,29 @@ def _parts(files: list[_File], graphs: dict[str, str]) -> list[Artifact]:
 
 def _account(found: FoundRank, status: Status) -> None:
     """Holds the steps that are there against those that were due."""
-    path, present = f"{found.location}/{STATUS}", [each.step for each in found.steps]
-    explained = [(gap.first, gap.last) for gap in status.gaps]
+    path, present = f"{found.location}/{STATUS}", to_spans(each.step for each in found.steps)
+    removed = [(gap.first, gap.last) for gap in status.gaps if gap.reason == layout.REMOVED]
+    if removed and present:  # the status is not written again for each step that makes room
+        removed.append((min(removed)[0], present[0][0] - 1))
+    lost = [gap for gap in status.gaps if gap.reason != layout.REMOVED]
+    explained = [(gap.first, gap.last) for gap in lost]
+    found.rotated.extend(without(united(removed), present + explained))
 
     def lacks(spans: Spans, reason: str) -> None:
         """It is no problem for a run that took those steps while they were there."""
         found.problems.append(problem := Problem(path, reason))
+        found.steps_of[problem] = spans[0][0]
         if (
             sum(max(0, last - first + 1) for first, last in spans) + sum(map(len, found.absences.values()))
             <= MAX_ABSENT
         ):
             found.absences[problem] = [f"{found.location}/{layout.shelf_of(n)}/step_{n}" for n in to_numbers(spans)]
 
-    for gap, span in zip(status.gaps, explained, strict=True):
+    for gap, span in zip(lost, explained, strict=True):
         lacks([span], f"lacks {describe('step', [span])}: {gap.reason}")
-    if lost := _without(status.steps, [*explained, *((each, each) for each in present)]):
-        lacks(lost, f"lists {describe('step', lost)}, of which no file is there")
+    if absent := without(status.steps, explained + found.rotated + present):
+        lacks(absent, f"lists {describe('step', absent)}, of which no file is there")
     if not status.closed:
-        where = f"after step {present[-1]}" if present else "before its first step"
+        where = f"after step {present[-1][1]}" if present else "before its first step"
         found.problems.append(Problem(path, f"was not closed {where}. Was the job killed, or is it still running?"))
-
-
-def _without(spans: Spans, taken: Spans) -> Spans:
-    left: Spans = []
-    waiting = sorted(taken, reverse=True)
-    for first, last in sorted(spans):
-        while waiting and waiting[-1][0] <= last:
-            start, stop = waiting[-1]
-            left += [(first, start - 1)] * (first < start)
-            first = max(first, stop + 1)
-            if stop > last:
-                break
-            waiting.pop()
-        left += [(first, last)] * (first <= last)
-    return left
+        found.steps_of[found.problems[-1]] = NEVER

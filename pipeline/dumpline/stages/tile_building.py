@@ -46,7 +46,7 @@ def build_tile(snapshot: Snapshot, lane: Lane, plan: Tile) -> Built:
     sources: list[_Loose | _Sorted] = [loose]
     sources += [_Sorted(each, names, keys) for each, names in zip(inputs, input_names, strict=True)]
     attempt, names = os.urandom(6).hex(), [tiles.NAMES.empty_table()]
-    folder = f"{snapshot.keys.attempts(lane.kind, lane.block, plan)}{attempt}/"
+    folder = f"{snapshot.keys.builds(lane.kind, lane.block, plan)}{attempt}/"
     for low, high in itertools.pairwise(bounds):
         pieces = [piece for source in sources for piece in source.between(low, high)]
         if leaf := _in_order(pieces, lane.kind):

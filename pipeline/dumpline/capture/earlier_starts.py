@@ -1,0 +1,87 @@
+"""What a rank's earlier starts have left in its folder, and the order in which that makes room."""
+
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dumpline.formats.recorded import layout
+from dumpline.formats.recorded.layout import Gap, Status
+from dumpline.model.codec import decode, encode
+from dumpline.model.spans import to_numbers, to_spans
+
+Files = dict[Path, int]
+"""Each one's size."""
+
+
+@dataclass(slots=True)
+class EarlierStart:
+    folder: Path
+    status: Status | None
+    fixed_bytes: int = 0
+    """Of its status, which stays."""
+    ordinary: list[Files] = field(default_factory=list)
+    """Its steps, oldest first."""
+    evidence: Files = field(default_factory=dict)
+    """Its fault's step and the one before, which the diagnosis reads too."""
+    steps: list[int] = field(default_factory=list)
+
+    def note_removal(self) -> None:
+        """Once is enough: a step that is still there counts, whatever the gaps say."""
+        if self.status and self.steps:
+            gap, self.steps = Gap(self.steps[0], self.steps[-1], layout.REMOVED), []
+            self.status.gaps.append(gap)
+            with contextlib.suppress(OSError):
+                replace_file(self.folder / layout.STATUS, encode(self.status))
+
+
+def earlier_starts(rank_folder: Path) -> tuple[list[EarlierStart], Path]:
+    """Oldest first, and the folder for the next. Raises OSError."""
+    matches = (layout.RESTART.fullmatch(each.name) for each in rank_folder.iterdir())
+    numbers = sorted(int(match[1]) for match in matches if match)
+    starts = [_read(folder) for folder in (rank_folder, *(rank_folder / layout.restart_name(n) for n in numbers))]
+    if not numbers and not (starts[0].steps or starts[0].fixed_bytes):
+        return [], rank_folder
+    return starts, rank_folder / layout.restart_name(max(numbers, default=0) + 1)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """It appears whole or not at all."""
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+def _read(folder: Path) -> EarlierStart:
+    steps: dict[int, Files] = {}
+    with_values: list[int] = []
+    for path in folder.glob("steps_*/*"):
+        if match := layout.STEP_FILE.fullmatch(path.name) or layout.VALUES_FILE.fullmatch(path.name):
+            steps.setdefault(int(match[1]), {})[path] = path.stat().st_size
+            with_values += [int(match[1])] if match.re is layout.VALUES_FILE else []
+        elif path.name.startswith(".step_") and path.name.endswith(".tmp"):
+            path.unlink()
+    start = EarlierStart(folder, None, steps=sorted(steps))
+    with contextlib.suppress(OSError, ValueError):
+        start.fixed_bytes = len(text := (folder / layout.STATUS).read_bytes())
+        start.status = decode(Status, text)
+        start.status.steps = to_spans({*to_numbers(start.status.steps), *steps})  # if it was killed, it lists too few
+        if text.endswith(b" "):  # the padding served only while it ran
+            replace_file(folder / layout.STATUS, text.rstrip())
+            start.fixed_bytes = len(text.rstrip())
+        start.fixed_bytes += 2 * len(layout.REMOVED) + 100  # for the note of a removal
+    # Where the status names no fault because it cannot, the evidence is known by its values.
+    fault = start.status.fault if start.status and start.status.origin else min(with_values, default=None)
+    for step in [each for each in start.steps if fault is not None and each <= fault][-2:]:
+        start.evidence |= steps.pop(step)
+    start.ordinary = [files for _, files in sorted(steps.items())]
+    graphs = {path: path.stat().st_size for path in folder.glob("graph_*.json")}
+    if start.evidence:
+        start.evidence |= graphs
+    elif graphs:
+        start.ordinary.append(graphs)
+    return start

@@ -1,0 +1,57 @@
+"""A segment in brief, as its page holds it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from dumpline.diagnosis.trends.vitals import vitals_of
+from dumpline.formats.failures import UNREADABLE
+from dumpline.model.codec import digest
+from dumpline.model.tensors import NEG_INF, is_float
+from dumpline.model.verdict import Problem
+from dumpline.results.records import Summary
+from dumpline.results.segments import kinds_of, layout_digest
+
+MAX_PROBLEMS = 1_000
+
+
+def summary_of(table: pa.Table, problems: list[Problem]) -> Summary:
+    """`table` is in one chunk, and may be empty. `problems` are those met in reading it."""
+    summary = Summary()
+    if table.num_rows:
+        kinds, layout = kinds_of(table), layout_digest(table)
+        non_finite = int(np.count_nonzero(kinds))
+        pattern = digest(layout, kinds.tobytes()) if non_finite else ""
+        problems = problems + _unknown(table, kinds == 0)
+        vitals = vitals_of(table, layout, spoilt=bool(non_finite and kinds.max() > NEG_INF))
+        summary = Summary(table.num_rows, layout, non_finite, pattern, vitals=vitals)
+    listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
+    return replace(summary, problems=listed, unlisted_problems=unlisted, retry=any(map(may_pass, problems)))
+
+
+def may_pass(problem: Problem) -> bool:
+    """Whether its cause lies outside the file, so that another try can succeed."""
+    return problem.reason.startswith(UNREADABLE)
+
+
+def still_unread(problems: list[Problem], measured: pa.Table) -> list[Problem]:
+    """Without those that only say that a file whose rows the run has is out of reach."""
+    paths = set(measured["path"].to_pylist())
+    return [problem for problem in problems if not (may_pass(problem) and problem.path in paths)]
+
+
+def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
+    """A reported tensor with neither counts nor a max and min may hold anything."""
+    silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
+    doubtful = np.logical_or.reduce(silent) & unflagged
+    listed = table.select(["path", "node", "dtype", "count"]).filter(doubtful).to_pylist() if doubtful.any() else []
+    rows = [row for row in listed if row["count"] and is_float(row["dtype"])]
+    if not rows:
+        return []
+    reason = (
+        f"gives neither NaN and Inf counts nor a max and min for {len(rows):,} float tensors, such as one of "
+        f"{rows[0]['node']}"
+    )
+    advice = ". Add max and min to statistic_category" * rows[0]["path"].lower().endswith(".csv")
+    return [Problem(rows[0]["path"], reason + advice)]
