@@ -24,6 +24,8 @@ import pytest
 INSTALLED = Path(__file__).resolve().parents[1] / ".servers" / "bin"
 START_SECONDS = 60
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+S3_DOMAIN = "s3.test"
+"""MinIO takes BUCKET.s3.test in a Host header. The name resolves nowhere, so it is reached through a proxy."""
 
 
 def find_program(name: str) -> str:
@@ -251,6 +253,7 @@ class S3Server(Server):
             "HOME": str(self.folder),
             "MINIO_ROOT_USER": ACCESS_KEY,
             "MINIO_ROOT_PASSWORD": SECRET_KEY,
+            "MINIO_DOMAIN": S3_DOMAIN,
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
         }

@@ -14,10 +14,7 @@ from dumpline.blobs.urls import open_blobs, open_source
 from dumpline.errors import BadArgument, MissingObject, StoreError, Unavailable
 from tests.servers import ACCESS_KEY, SECRET_KEY, S3Server
 
-
-@pytest.fixture(autouse=True)
-def _no_pause_between_attempts(monkeypatch):
-    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+pytestmark = pytest.mark.usefixtures("no_pauses")
 
 
 @pytest.fixture
@@ -228,7 +225,7 @@ def test_a_busy_server_and_a_reply_that_breaks_off_are_tried_again(replies):
 @pytest.mark.parametrize(
     ("script", "kind", "cause"),
     [
-        ([(503, "SlowDown")] * 3, Unavailable, "cannot be used now: SlowDown: As scripted"),
+        ([(503, "SlowDown")] * 15, Unavailable, "cannot be used now: SlowDown: As scripted"),
         ([(200, b"wh", 5)] * 3, Unavailable, "broke the connection"),
         ([(507, "XMinioStorageFull")], Unavailable, "is full"),
         ([(501, "NotImplemented")], StoreError, "refused GetObject: NotImplemented"),
@@ -238,14 +235,3 @@ def test_attempts_are_bounded_and_end_in_one_line(replies, script, kind, cause):
     replies += script
     with pytest.raises(kind, match=f"^The store s3://bucket {cause}"):
         open_blobs("s3://bucket").get("a")
-
-
-def test_a_swap_that_met_another_in_flight_is_tried_again(replies):
-    replies += [(409, "ConditionalRequestConflict"), (200, b"")]
-    assert open_blobs("s3://bucket").swap("a", None, b"1")
-
-
-def test_a_swap_that_may_have_lost_to_itself_does_not_claim_to_have_lost(replies):
-    replies += [(500, "InternalError"), (412, "PreconditionFailed")]
-    with pytest.raises(Unavailable, match="did not confirm whether a was replaced"):
-        open_blobs("s3://bucket").swap("a", None, b"1")

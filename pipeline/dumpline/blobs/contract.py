@@ -41,4 +41,7 @@ class Blobs(Protocol):
         """Keys that are absent are passed over."""
 
     def warnings(self) -> list[str]:
-        """Settings of the backend that could lose objects, each as a line to show at start."""
+        """Settings of the backend that could lose objects, each as a line to show at start.
+
+        Writers call it first. It raises StoreError if the backend cannot swap.
+        """

@@ -2,17 +2,22 @@
 
 import contextlib
 import itertools
+import os
+import time
 from collections.abc import Iterable, Iterator
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from dumpline.blobs.pieces import in_pieces
-from dumpline.blobs.s3_client import ATTEMPTS, Fetched, client, code_of, fetch, pages, s3_failures, split_url
-from dumpline.errors import MissingObject, Unavailable
+from dumpline.blobs.s3_client import Fetched, client, code_of, fetch, pages, s3_failures, split_url
+from dumpline.blobs.s3_conditions import REFUSALS, etag_form
+from dumpline.blobs.s3_retries import BUSY_ATTEMPTS, BUSY_CODES, may_have_run, pause
+from dumpline.errors import MissingObject, StoreError, Unavailable
 
 PART_BYTES = 16 << 20
 """S3 takes 10,000 parts, so an object can reach 156 GiB."""
 PAGE_KEYS = 1000
+SWAP_ATTEMPTS = 8
 
 
 class S3Blobs:
@@ -40,29 +45,35 @@ class S3Blobs:
         return self._fetch(key, start, length).data
 
     def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
-        for _ in range(ATTEMPTS):
-            condition = {"IfNoneMatch": "*"}
-            if old is not None:
-                # An ETag cannot be computed (encryption changes it), and MinIO lets If-Match pass on a missing key.
-                try:
-                    current = self._fetch(key)
-                except MissingObject:
-                    return False
-                if current.data != old:
-                    return False
-                condition = {"IfMatch": current.etag}
+        # The object is read first: an ETag cannot be computed (encryption changes it), and MinIO lets If-Match pass on
+        # a missing key. It is read again after a refusal, in case this call's own write came first and lost its reply.
+        form, writer, in_doubt, refusal = self._etag_form(), os.urandom(12).hex(), False, ""
+        for failures in range(SWAP_ATTEMPTS):
+            current = None
+            with contextlib.suppress(MissingObject):
+                current = self._fetch(key)
+            if current and current.metadata.get("writer") == writer:
+                return True
+            if (current and current.data) != old:
+                if in_doubt:
+                    break
+                return False
+            time.sleep(failures and pause(failures))
+            condition = {"IfMatch": form.format(current.etag)} if current else {"IfNoneMatch": "*"}
             with s3_failures(self.url):
                 try:
-                    client().put_object(**self._place(key), Body=new, **condition)
+                    client().put_object(**self._place(key), Body=new, Metadata={"writer": writer}, **condition)
                     return True
                 except ClientError as error:
-                    if code_of(error) not in ("PreconditionFailed", "NoSuchKey", "ConditionalRequestConflict"):
+                    if (refusal := code_of(error)) not in (*REFUSALS, "ConditionalRequestConflict"):
                         raise
-                    if error.response["ResponseMetadata"].get("RetryAttempts"):
-                        break  # it may have lost to its own first attempt, whose reply never came
-                    if code_of(error) != "ConditionalRequestConflict":
-                        return False
-        raise Unavailable(f"The store {self.url} did not confirm whether {key} was replaced")
+                    in_doubt |= may_have_run(error)
+        if in_doubt or refusal not in REFUSALS:
+            raise Unavailable(f"The store {self.url} did not confirm whether {key} was replaced")
+        raise StoreError(
+            f"The store {self.url} refused {SWAP_ATTEMPTS} conditional writes of {key} ({refusal}), though the object "
+            "had not changed. Check that no cache or proxy in front of it serves old objects or alters ETags"
+        )
 
     def keys(self, prefix: str) -> Iterator[str]:
         with s3_failures(self.url):
@@ -73,15 +84,30 @@ class S3Blobs:
 
     def delete(self, keys: Iterable[str]) -> None:
         rest = iter(keys)
-        while page := [{"Key": self._prefix + key} for key in itertools.islice(rest, PAGE_KEYS)]:
+        while page := [self._prefix + key for key in itertools.islice(rest, PAGE_KEYS)]:
             with s3_failures(self.url):
-                reply = client().delete_objects(Bucket=self._bucket, Delete={"Objects": page, "Quiet": True})
-                for refusal in reply.get("Errors", ()):
-                    if refusal["Code"] != "NoSuchKey":
-                        raise ClientError({"Error": refusal}, "DeleteObjects")
+                self._delete_page(page)
 
     def warnings(self) -> list[str]:
+        self._etag_form()  # so that a server that cannot swap is refused before anything is stored
         return []
+
+    def _etag_form(self) -> str:
+        with s3_failures(self.url):
+            return etag_form(client(), self._bucket, self._prefix, self.url)
+
+    def _delete_page(self, names: list[str]) -> None:
+        """A busy server can accept the request and refuse some of its keys."""
+        for attempt in range(1, BUSY_ATTEMPTS + 1):
+            objects = [{"Key": name} for name in names]
+            reply = client().delete_objects(Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True})
+            refusals = [refusal for refusal in reply.get("Errors", ()) if refusal["Code"] != "NoSuchKey"]
+            for refusal in refusals:
+                if refusal["Code"] not in BUSY_CODES or attempt == BUSY_ATTEMPTS:
+                    raise ClientError({"Error": refusal}, "DeleteObjects")
+            if not (names := [refusal["Key"] for refusal in refusals]):
+                return
+            time.sleep(pause(attempt))
 
     def _put_parts(self, key: str, parts: Iterable[bytearray]) -> None:
         upload = self._place(key)

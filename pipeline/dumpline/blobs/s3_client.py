@@ -16,15 +16,15 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from dumpline.blobs import s3_addressing, s3_retries
 from dumpline.blobs.redaction import redact
 from dumpline.errors import BadArgument, DumplineError, StoreError, Unavailable
 
-ATTEMPTS = 3
 TIMEOUT_SECONDS = 5
 
 _WRONG_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId")
 _FULL = ("XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded")
-_PASSING = ("RequestTimeout", "ExpiredToken", "NoSuchUpload", "OperationAborted", "InternalError", "SlowDown")
+_PASSING = ("ExpiredToken", "NoSuchUpload", *s3_retries.BUSY_CODES)
 _CUT_OFF = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.SSLError)
 
 _making: dict[int, threading.Lock] = {}
@@ -35,6 +35,8 @@ class Fetched(NamedTuple):
     size: int
     """Of the whole object."""
     etag: str
+    """Without its quotes."""
+    metadata: dict[str, str]
 
 
 def split_url(url: str) -> tuple[str, str]:
@@ -61,20 +63,25 @@ def client() -> Any:
         return _make_client(process, settings)
 
 
-def fetch(bucket: str, key: str, start: int = 0, length: int | None = None, **conditions: str) -> Fetched:
-    """One GET. A range past the object's end gives no data, and a size of 0."""
-    if length is not None:
-        conditions["Range"] = f"bytes={start}-{start + max(length, 1) - 1}"
-    attempts_left = ATTEMPTS
+def fetch(bucket: str, key: str, start: int = 0, length: int | None = None, *, IfMatch: str | None = None) -> Fetched:
+    """One GET. A range past the object's end gives no data, and a size of 0.
+
+    `IfMatch` is compared here and not sent, because servers differ on whether an ETag has quotes.
+    """
+    span = {} if length is None else {"Range": f"bytes={start}-{start + max(length, 1) - 1}"}
+    attempts_left = s3_retries.BROKEN_ATTEMPTS
     while True:
         try:
-            reply = client().get_object(Bucket=bucket, Key=key, **conditions)
+            reply = client().get_object(Bucket=bucket, Key=key, **span)
         except exceptions.ClientError as error:
             if code_of(error) == "InvalidRange":
-                return Fetched(b"", 0, "")
+                return Fetched(b"", 0, "", {})
             raise
+        etag = reply["ETag"].strip('"')
         try:
             with contextlib.closing(reply["Body"]) as body:
+                if IfMatch is not None and IfMatch.strip('"') != etag:
+                    raise exceptions.ClientError({"Error": {"Code": "PreconditionFailed"}}, "GetObject")
                 data = body.read()
         except _CUT_OFF:  # botocore's own retries end once the headers have come
             attempts_left -= 1
@@ -82,7 +89,7 @@ def fetch(bucket: str, key: str, start: int = 0, length: int | None = None, **co
                 raise
             continue
         size = int(reply.get("ContentRange", "").rpartition("/")[2] or len(data))
-        return Fetched(data[:length], size, reply["ETag"])
+        return Fetched(data[:length], size, etag, {name.lower(): text for name, text in reply["Metadata"].items()})
 
 
 def pages(bucket: str, prefix: str, **options: str) -> Iterator[dict[str, Any]]:
@@ -91,6 +98,10 @@ def pages(bucket: str, prefix: str, **options: str) -> Iterator[dict[str, Any]]:
 
 def code_of(error: exceptions.ClientError) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
+
+
+def status_of(error: exceptions.ClientError) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
 @contextlib.contextmanager
@@ -107,11 +118,12 @@ def s3_failures(url: str, role: str = "store") -> Iterator[None]:
 def _make_client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
     if (log := logging.getLogger("botocore")).level == logging.NOTSET:
         log.setLevel(logging.WARNING)  # its debug lines hold key ids and session tokens
-    timeout = _positive("DUMPLINE_S3_TIMEOUT", TIMEOUT_SECONDS)
+    timeout = _positive("DUMPLINE_S3_TIMEOUT") or TIMEOUT_SECONDS
+    retry_after = functools.partial(s3_retries.retry_after, _positive("AWS_MAX_ATTEMPTS"))
     config = Config(
         connect_timeout=timeout,
         read_timeout=timeout,
-        retries={"mode": "standard", "total_max_attempts": _positive("AWS_MAX_ATTEMPTS", ATTEMPTS)},
+        retries={"mode": "standard", "total_max_attempts": 1},  # which leaves it to `retry_after`
         max_pool_connections=32,
         # Some servers refuse the CRC32 headers that boto3 otherwise adds.
         request_checksum_calculation="when_required",
@@ -128,6 +140,11 @@ def _make_client(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
     except ValueError:  # its text quotes the URL, which may hold a password
         raise BadArgument("AWS_ENDPOINT_URL cannot be used: write http://host:port or https://host:port") from None
     made.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+    made.meta.events.register("needs-retry.s3", retry_after)
+    if (made.meta.config.s3 or {}).get("addressing_style") != "path":
+        hosts = s3_addressing.VirtualHosts(made.meta.endpoint_url)
+        made.meta.events.register("before-call.s3", hosts.before_call)
+        made.meta.events.register("needs-retry.s3", hosts.needs_retry)
     return made
 
 
@@ -138,20 +155,26 @@ def _add_md5(request: Any, **_: object) -> None:
     ).decode()
 
 
-def _positive(variable: str, default: int) -> int:
-    value = os.environ.get(variable) or str(default)
+def _positive(variable: str) -> int | None:
+    if not (value := os.environ.get(variable)):
+        return None
     if not value.isdecimal() or int(value) == 0:
         raise BadArgument(f"{variable} must be a whole number above 0, not {value!r}")
     return int(value)
 
 
 def _explain_reply(error: exceptions.ClientError) -> tuple[type[DumplineError], str]:
-    code, status = code_of(error), error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    code, status = code_of(error), status_of(error)
     said = f"{code}: {error.response.get('Error', {}).get('Message', '')}".rstrip(".: ")
     if code == "NoSuchBucket":
         return BadArgument, "is in a bucket that does not exist. Create it, or check its name and AWS_ENDPOINT_URL"
     if code in _WRONG_KEYS:
         return BadArgument, f"refused the credentials ({code}). Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    if code in s3_addressing.REFUSALS:
+        return BadArgument, (
+            f"needs the bucket in the host name ({code}). Give AWS_ENDPOINT_URL a host name and not an IP address, "
+            "and don't set addressing_style to path in the AWS config file"
+        )
     if code in _FULL or status == 507:
         return Unavailable, f"is full ({code}). Free some space, or raise the quota"
     if code == "AccessDenied":

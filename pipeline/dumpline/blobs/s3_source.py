@@ -64,7 +64,7 @@ class S3Source:
     def open(self, path: str) -> BinaryIO:
         bucket, key = _object(path)
         with _failures(path):
-            head, size, etag = fetch(bucket, key, 0, MIN_WINDOW_BYTES)
+            head, size, etag, _ = fetch(bucket, key, 0, MIN_WINDOW_BYTES)
 
         def more(start: int, length: int) -> bytes:
             with _failures(path):
