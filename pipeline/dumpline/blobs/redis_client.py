@@ -21,6 +21,11 @@ _TIMEOUTS = ("socket_timeout", "socket_connect_timeout")
 _OPTIONS = ("db", "prefix", "username", "password", *_TIMEOUTS)
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _TLS_OPTIONS = (*_TLS_FILES, "ssl_password", "ssl_cert_reqs", "ssl_check_hostname")
+_CLUSTER_ERRORS = (redis.exceptions.ClusterDownError, redis.exceptions.ClusterCrossSlotError, redis.exceptions.AskError)
+
+
+class _UnsupportedMode(redis.RedisError):
+    """Its text is the server's mode."""
 
 
 def connect(url: str, *, retries: int = 0) -> redis.Redis:
@@ -38,6 +43,7 @@ def connect(url: str, *, retries: int = 0) -> redis.Redis:
             socket_timeout=TIMEOUT_SECONDS,
             socket_connect_timeout=TIMEOUT_SECONDS,
             socket_keepalive=True,
+            redis_connect_func=_greet,
             retry=Retry(ExponentialBackoff(cap=0.2, base=0.025), retries, (redis.ConnectionError,)),
         )
     except ValueError as error:  # names an option, never its value
@@ -83,6 +89,20 @@ def server_warnings(client: redis.Redis) -> list[str]:
     return warnings
 
 
+def _greet(connection: Any) -> None:
+    """A node of a cluster serves some commands and fails on others, so it is refused before the first.
+
+    Any user may send HELLO, which is not so of INFO. A server that doesn't know it is found out by its errors.
+    """
+    connection.on_connect()
+    connection.send_command("HELLO", 2)
+    with contextlib.suppress(redis.ResponseError):
+        reply = connection.read_response()
+        mode = dict(zip(reply[::2], reply[1::2], strict=False)).get(b"mode")
+        if mode in (b"cluster", b"sentinel"):
+            raise _UnsupportedMode(mode.decode())
+
+
 def _options(url: str) -> dict[str, str]:
     """No message quotes the URL's parts: in a malformed one, any of them may be a piece of the password."""
 
@@ -120,6 +140,10 @@ def _options(url: str) -> dict[str, str]:
 def _explain(error: redis.RedisError) -> tuple[type[DumplineError], str]:
     # A pipeline's error begins by quoting the command, values and all.
     text = " ".join(str(error).rpartition("of pipeline caused error: ")[2].split()).rstrip(".")
+    if isinstance(error, (_UnsupportedMode, *_CLUSTER_ERRORS)) or "not allowed in cluster mode" in text:
+        if text == "sentinel":
+            return BadArgument, "is a Redis Sentinel, which Dumpline does not support. Name the Redis server itself"
+        return BadArgument, "is a Redis Cluster, which Dumpline does not support. Use a Redis with cluster-enabled no"
     if isinstance(error, redis.AuthenticationError):
         return BadArgument, "refused the user or password. Give them as redis://user:password@host"
     if isinstance(error, redis.exceptions.NoPermissionError):

@@ -9,6 +9,7 @@ import typer
 
 from dumpline.cli.options import Broker, Store
 from dumpline.cli.output import say
+from dumpline.errors import Unavailable
 
 
 def serve(
@@ -23,6 +24,7 @@ def serve(
     from dumpline.api.stores import store_url
     from dumpline.server import listening  # FastAPI is slow to import
     from dumpline.server.settings import Settings
+    from dumpline.submit import broker as brokers
 
     settings = Settings(
         store_url(store),
@@ -31,6 +33,9 @@ def serve(
         os.environ.get("DUMPLINE_PATH_PREFIX", "").strip().rstrip("/"),
         frozenset(os.environ.get("DUMPLINE_ALLOWED_HOSTS", "").lower().replace(",", " ").split()),
     )
+    if settings.broker:
+        with contextlib.suppress(Unavailable):  # it may come back, but a broker that can never be used ends the command
+            brokers.Broker(settings.broker).workers()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has shut down
     with contextlib.suppress(KeyboardInterrupt):
         listening.serve(settings, host.strip("[]"), port, lambda url: say(f"Serving at {url}", err=True))
