@@ -10,6 +10,7 @@ from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
 from tests import shell
+from tests.servers import RedisServer
 from tests.stages.world import World
 from tests.tiles.job import write_job
 
@@ -40,6 +41,24 @@ def test_runs_go_by_the_time_of_their_last_change(url, tmp_path, monkeypatch, ca
     store.blobs.put("runs/renewed.json", b"{")
     assert dumpline.delete(names(url), store=url) == ["damaged", "renewed", "waiting", "young"]
     assert (names(url), list(store.blobs.keys("data/"))) == ([], [])
+
+
+def test_a_full_redis_can_be_pruned_and_a_busy_run_deleted_from_it(uploaded, tmp_path):
+    with RedisServer(tmp_path) as server:
+        run, store = uploaded(server.url), open_store(server.url)
+        keys = Keys(store.find("job").id)
+        packs = set(store.blobs.keys(keys.raw))
+        server.client().config_set("maxmemory", 1)
+        assert run.prune(keep=0).pruned_steps == [0, 3]
+        gone = packs - set(store.blobs.keys(keys.raw))
+        assert gone and {f"{key}.pruned" for key in gone} <= set(store.blobs.keys(keys.raw))
+
+        server.client().config_set("maxmemory", 0)
+        inbox.post(store.blobs, keys, Announcement(1))
+        server.client().config_set("maxmemory", 1)
+        assert dumpline.delete("job", store=server.url) == ["job"]
+        assert store.was_deleted(keys)
+        assert (names(server.url), list(store.blobs.keys("data/"))) == ([], [])
 
 
 def test_a_mistake_deletes_nothing(tmp_path):

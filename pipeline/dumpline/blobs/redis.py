@@ -23,6 +23,12 @@ _DELETE = """
 redis.call('UNLINK', unpack(KEYS, 2))
 redis.call('ZREM', KEYS[1], unpack(ARGV))
 """
+# Once a script has written, a full Redis lets it go on. Deleting and pruning begin by putting empty objects as marks.
+_PUT_EMPTY = """
+redis.call('UNLINK', KEYS[2])
+redis.call('SET', KEYS[2], '')
+redis.call('ZADD', KEYS[1], 0, ARGV[1])
+"""
 _SWAP = """
 if redis.call('GET', KEYS[2]) ~= (ARGV[3] or false) then return 0 end
 redis.call('SET', KEYS[2], ARGV[2])
@@ -59,7 +65,10 @@ class RedisBlobs:
             self._put_pieces(key, itertools.chain([first], pieces))
             return
         with redis_failures(self.url):
-            self._client.pipeline().set(self._name(key), memoryview(first)).zadd(self._index, {key: 0}).execute()
+            if first:
+                self._client.pipeline().set(self._name(key), memoryview(first)).zadd(self._index, {key: 0}).execute()
+            else:
+                self._client.eval(_PUT_EMPTY, 2, self._index, self._name(key), key)
 
     def get(self, key: str) -> bytes:
         with redis_failures(self.url):
