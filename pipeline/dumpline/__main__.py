@@ -5,6 +5,10 @@ import sys
 
 def main() -> None:
     try:
+        from dumpline.cli.hidden_arguments import hide_passwords
+
+        hide_passwords()
+
         from dumpline.cli import main as cli
 
         cli.main()
