@@ -6,7 +6,10 @@ import fcntl
 import os
 from collections.abc import Iterable, Iterator
 
+from dumpline.blobs.folder_access import PACK_SUFFIX, first_mode, share_with_group
 from dumpline.errors import MissingObject, Unavailable
+
+MOVE_ATTEMPTS = 20
 
 
 class FolderBlobs:
@@ -32,6 +35,13 @@ class FolderBlobs:
                     return file.read(length)
             except FileNotFoundError:
                 raise MissingObject(f"{key} is missing from the store {self.url}") from None
+            except PermissionError as error:
+                if not key.endswith(PACK_SUFFIX):
+                    raise
+                raise Unavailable(
+                    f"The store {self.url} cannot be used: {error.strerror} for {key}. Only their owner and the store "
+                    "folder's group can read uploaded files. Join that group, or give the folder another with chgrp -R"
+                ) from None
 
     def swap(self, key: str, old: bytes | None, new: bytes) -> bool:
         with self._failures():
@@ -39,6 +49,7 @@ class FolderBlobs:
             lock = os.open(f"{self.url}/.lock", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             with self._failures():
+                share_with_group(lock, self.url)
                 fcntl.flock(lock, fcntl.LOCK_EX)
             current = None
             with contextlib.suppress(MissingObject):
@@ -78,13 +89,14 @@ class FolderBlobs:
         return []
 
     def _write(self, key: str, chunks: Iterable[bytes], *, sync: bool) -> None:
-        path = f"{self.url}/{key}"
-        draft = f"{self.url}/.drafts/{os.urandom(12).hex()}"
+        draft = self._new_draft()
         try:
             with self._failures():
-                os.makedirs(os.path.dirname(draft), exist_ok=True)
-                file = open(draft, "wb", buffering=0)  # noqa: SIM115
-            with file:
+                os.makedirs(self.url, exist_ok=True)
+                handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode(key))
+            with open(handle, "wb", buffering=0) as file:
+                with self._failures():
+                    share_with_group(handle, self.url)
                 for chunk in chunks:  # outside `_failures`: an error in reading the chunks is not the store's
                     with self._failures():
                         rest = memoryview(chunk)
@@ -94,11 +106,40 @@ class FolderBlobs:
                     with self._failures():
                         os.fsync(file.fileno())
             with self._failures():
-                _move(draft, path)
+                self._move(draft, key)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
             raise
+
+    def _new_draft(self) -> str:
+        """In the store's own folder, whose setgid bit then gives it the group even if the user is not a member."""
+        return f"{self.url}/.draft-{os.urandom(12).hex()}"
+
+    def _move(self, draft: str, key: str) -> None:
+        # Another process's `delete` may remove the folder, while it is empty, between the two calls.
+        for _ in range(MOVE_ATTEMPTS):
+            try:
+                return os.replace(draft, f"{self.url}/{key}")
+            except FileNotFoundError:
+                with contextlib.suppress(FileNotFoundError):
+                    self._make_folder(os.path.dirname(key))
+        return os.replace(draft, f"{self.url}/{key}")
+
+    def _make_folder(self, folder: str) -> None:
+        """It appears with its rights already set, since a worker of another user may write into it at once."""
+        path = f"{self.url}/{folder}"
+        if not folder or os.path.isdir(path):
+            return
+        self._make_folder(os.path.dirname(folder))
+        os.mkdir(draft := self._new_draft())
+        try:
+            share_with_group(draft, self.url)
+            os.rename(draft, path)
+        except OSError as error:
+            os.rmdir(draft)
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST) and not os.path.isdir(path):
+                raise
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -107,14 +148,3 @@ class FolderBlobs:
         except OSError as error:
             remedy = ". Choose another folder with --store" * (error.errno in (errno.EACCES, errno.EROFS))
             raise Unavailable(f"The store {self.url} cannot be used: {error.strerror or error}{remedy}") from error
-
-
-def _move(draft: str, path: str) -> None:
-    # Another process's `delete` may remove the folder, while it is empty, between the two calls.
-    for _ in range(20):
-        try:
-            return os.replace(draft, path)
-        except FileNotFoundError:
-            with contextlib.suppress(FileNotFoundError, FileExistsError):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-    return os.replace(draft, path)
