@@ -33,7 +33,7 @@ def test_a_change_is_accepted_before_it_is_checked(own_store, monkeypatch):
     monkeypatch.setattr(LocalPool, "drain", lambda *arguments: go.wait(60) and drain(*arguments))
     with served(own_store) as client:
         answer = client.post(WATCHPOINTS, json=LARGE)
-        assert (answer.status_code, answer.json()) == (202, {"names": ["large / é"]})
+        assert (answer.status_code, answer.json()) == (202, {"names": ["large / é"], "changed": ["large / é"]})
         assert [each["run"] for each in client.ask("/status")["active"]["items"]] == ["other"]
         go.set()
         client.settled("other")

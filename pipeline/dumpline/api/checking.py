@@ -24,7 +24,8 @@ def check(
 ) -> Run:
     """Checks a stored run against more watchpoints, and returns it once that is done.
 
-    `watchpoints` is a YAML or JSON file, or `"recommended"`. Each replaces any that the run has of the same name.
+    `watchpoints` is a YAML or JSON file, or `"recommended"`. Each replaces any that the run has of the same name,
+    except that the recommended set only adds those that are missing.
     `remove` names those to drop, with their hits. The other arguments are those of `analyze`.
     """
     wanted, opened = read_watchpoints(watchpoints), open_store(store)

@@ -43,7 +43,7 @@ def watchpoints(run: RunName, store: Store = None, as_json: Json = False) -> Non
     if as_json:
         say_json(listed)
     elif listed:
-        columns = ("name", "condition", "severity", "selected", "hits", "unchecked")
+        columns = ("name", "condition", "severity", "selected", "hits", "unchecked", "state")
         say_table(columns, ([getattr(each, name) for name in columns] for each in listed))
     else:
         say("The run has no watchpoints. Add some with dumpline check.", err=True)
@@ -94,6 +94,8 @@ def hits(
         if total := sum(each.unchecked if unchecked else each.hits for each in listed):
             whole = counted(total, "unchecked tensor" if unchecked else "hit")
             say(f"No row fits these filters and this offset. The whole run has {whole}.", err=True)
+        elif any(each.state in ("queued", "checking") for each in listed):
+            say("None so far: the check is not done.", err=True)
         else:
             say("Nothing went unchecked." if unchecked else "No hits.", err=True)
     if not unchecked and (skipped := sum(each.unchecked for each in listed)):

@@ -4,19 +4,24 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline.errors import BadArgument
+from dumpline.model.codec import digest
 from dumpline.model.names import require_watchpoint
 from dumpline.query.objects import read_hits
 from dumpline.query.patterns import matching
-from dumpline.results.checks import ALL_RANKS, Check, Counts
+from dumpline.results import inbox
+from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
 from dumpline.results.hits import HITS, UNCHECKED
+from dumpline.results.revision import Revision, latest
 from dumpline.results.snapshot import Snapshot
+
+State = Literal["queued", "checking", "checked", "incomplete"]
 
 _SAME = ["watchpoint", "rank", "key", "side", "slot"]
 """With the parameter or the reason, what the repeats of a hit share."""
@@ -34,6 +39,10 @@ class WatchpointSummary:
     hits: int
     unchecked: int
     definition: dict[str, Any]
+    state: State
+    """The counts are zero while it is queued, and grow while it is checking. It is incomplete if a check failed."""
+    version: str
+    """It changes when the definition does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +55,12 @@ class Wanted:
 
 
 def list_watchpoints(snapshot: Snapshot) -> list[WatchpointSummary]:
-    summaries = []
-    for each in snapshot.catalog.active:
-        counts, definition = snapshot.manifest.watchpoints.get(each.name, Counts()), _given(json.loads(each.definition))
-        numbers = counts.selected, counts.hits, counts.unchecked
-        summaries.append(WatchpointSummary(each.name, definition["condition"], each.severity, *numbers, definition))
-    return summaries
+    """By name, with the changes that wait in the run's inbox."""
+    return latest(snapshot.blobs, snapshot.keys, _summaries)
+
+
+def version_of(watchpoint: Watched) -> str:
+    return digest(watchpoint.definition)
 
 
 def select_hits(snapshot: Snapshot, wanted: Wanted, grouped: bool, offset: int, limit: int | None) -> pa.Table:
@@ -71,15 +80,18 @@ def select_hits(snapshot: Snapshot, wanted: Wanted, grouped: bool, offset: int, 
 
 
 def steps_of(snapshot: Snapshot, wanted: Wanted) -> Iterator[pa.Table]:
-    """A table for each step that has any of the wanted rows."""
-    members = snapshot.catalog.members
+    """A table for each step that has any of the wanted rows. A queued change has already dropped the old ones."""
+    saved = snapshot.catalog
+    if inbox.has_announcements(snapshot.blobs, snapshot.keys):
+        saved = latest(snapshot.blobs, snapshot.keys, lambda revision: revision.catalog)
+    members = saved.members
     if wanted.watchpoint is not None:
-        require_watchpoint(wanted.watchpoint, [each.name for each in snapshot.catalog.active])
+        require_watchpoint(wanted.watchpoint, [each.name for each in saved.active])
     for step, checks in groupby(snapshot.checks(wanted.step or 0), lambda check: check.step):
         if wanted.step not in (None, step):
             return
-        tables = [table for each in checks if (table := rows_of(snapshot, each, members[each.group], wanted))]
-        if tables:
+        found = (rows_of(snapshot, each, members.get(each.group, []), wanted) for each in checks)
+        if tables := list(filter(None, found)):
             yield pa.concat_tables(tables).sort_by([(name, "ascending") for name in ("rank", "order", "watchpoint")])
 
 
@@ -95,6 +107,41 @@ def rows_of(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted
     table = table.filter(keep if wanted.rank is None else keep & (pc.field("rank") == wanted.rank))
     table = table.filter(matching(table["node"], wanted.match)) if wanted.match else table
     return table.select((UNCHECKED if wanted.unchecked else HITS).names)
+
+
+def _summaries(revision: Revision) -> list[WatchpointSummary]:
+    snapshot, summaries = revision.snapshot, []
+    checking = _groups_being_checked(snapshot)
+    for each in revision.catalog.active:
+        queued = snapshot.catalog.watchpoints.get(each.name) != each
+        counts = Counts() if queued else snapshot.manifest.watchpoints.get(each.name, Counts())
+        ended: State = "incomplete" if each.name in snapshot.manifest.unread_watchpoints else "checked"
+        state: State = "queued" if queued else "checking" if each.group in checking else ended
+        definition, numbers = _as_in_a_file(each), (counts.selected, counts.hits, counts.unchecked)
+        summaries.append(
+            WatchpointSummary(
+                each.name, definition["condition"], each.severity, *numbers, definition, state, version_of(each)
+            )
+        )
+    return summaries
+
+
+def _groups_being_checked(snapshot: Snapshot) -> set[str]:
+    """Each group is checked from the first step to the last, so the two ends of the open work tell."""
+    numbers = [at for at, ref in enumerate(snapshot.manifest.pages) if ref.tally.to_check]
+    steps = (checks for number in {*numbers[:1], *numbers[-1:]} for checks in snapshot.page(number).checks.values())
+    return {check.group for checks in steps for check in checks if check.result is None}
+
+
+def _as_in_a_file(watchpoint: Watched) -> dict[str, Any]:
+    """Keys with no value are left out, except where null turns a default off."""
+    from dumpline.watchpoints.conditions import CONDITIONS  # slow to import
+
+    definition = json.loads(watchpoint.definition)
+    fields = CONDITIONS[definition["condition"]].model_fields if definition["condition"] in CONDITIONS else {}
+    has_default = {name for name, field in fields.items() if field.default is not None}
+    definition["select"] = {key: each for key, each in definition["select"].items() if each is not None}
+    return {key: each for key, each in definition.items() if each is not None or key in has_default}
 
 
 def _grouped(empty: pa.Table, tables: Iterator[pa.Table]) -> pa.Table:
@@ -119,9 +166,3 @@ def _merged(tables: list[pa.Table]) -> pa.Table:
     groups = groups.sort_by("row_min")
     first = table.drop_columns(["last_step", "count"]).take(groups["row_min"])
     return first.append_column("last_step", groups["last_step_max"]).append_column("count", groups["count_sum"])
-
-
-def _given(definition: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _given(each) if isinstance(each, dict) else each for key, each in definition.items() if each is not None
-    }

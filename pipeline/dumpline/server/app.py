@@ -78,5 +78,6 @@ class _Described(FastAPI):
 @contextlib.asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
+    app.state.backend.rechecks.start()
     yield
     await anyio.to_thread.run_sync(app.state.backend.rechecks.close)

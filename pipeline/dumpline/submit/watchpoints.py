@@ -1,12 +1,14 @@
 """Adding, changing and removing a run's watchpoints."""
 
+import json
+import logging
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadArgument
-from dumpline.model.names import require_watchpoint
+from dumpline.model.names import listed, require_watchpoint
 from dumpline.results import inbox
 from dumpline.results.checks import Watched
 from dumpline.results.layout import Keys
@@ -16,10 +18,15 @@ from dumpline.results.revision import Revision, latest
 MAX_WATCHPOINTS = 256
 
 
-def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remove: Collection[str] = ()) -> None:
-    """One that the run already has keeps its results, unless a file was missing when it was checked."""
+@dataclass(frozen=True, slots=True)
+class Recommended(Watched):
+    """One that was asked for only as part of the recommended set. It gives way to the run's own of the same name."""
+
+
+def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remove: Collection[str] = ()) -> list[str]:
+    """Returns the names of those that were added or replaced. One that the run already has keeps its results."""
     if not wanted and not remove:
-        return
+        return []
 
     def read(revision: Revision) -> tuple[dict[str, Watched], list[str]]:
         return revision.catalog.watchpoints, revision.snapshot.manifest.unread_watchpoints
@@ -30,8 +37,8 @@ def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remo
         require_watchpoint(name, active)
     if (count := len({*active.keys() - set(remove), *(each.name for each in wanted)})) > MAX_WATCHPOINTS:
         raise BadArgument(f"The run would have {count:,} watchpoints; the limit is {MAX_WATCHPOINTS}.")
-    kept = {name: each.definition for name, each in active.items() if name not in remove and name not in unread}
-    new = [each for each in wanted if kept.get(each.name) != each.definition]
+    new = _new(wanted, {name: each for name, each in active.items() if name not in remove})
+    new += [active[each.name] for each in wanted if each not in new and each.name in unread]
     stamp = max([time.time_ns(), *(each.stamp + 1 for each in known.values())])
     changes = {name: Watched(name, stamp) for name in remove}
     # A job that reads raw values has the statistics at hand as well.
@@ -41,3 +48,19 @@ def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remo
         changes[each.name] = replace(each, stamp=stamp, group=f"{reach[0]}{stamp:x}", reach=reach)
     if changes:
         inbox.post(blobs, keys, Announcement(stamp, watchpoints=list(changes.values())))
+    return [each.name for each in new]
+
+
+def _new(wanted: Sequence[Watched], kept: dict[str, Watched]) -> list[Watched]:
+    new, edited = [], []
+    for each in wanted:
+        if (own := kept.get(each.name)) and json.loads(own.definition) == json.loads(each.definition):
+            continue
+        if own and isinstance(each, Recommended):
+            edited.append(each.name)
+        else:
+            new.append(each)
+    if edited:
+        title = "The run keeps its own settings for these recommended watchpoints. To reset one, remove it first:"
+        logging.getLogger("dumpline").info(listed(title, edited))
+    return new

@@ -40,3 +40,8 @@ def recommended() -> tuple[Watchpoint, ...]:
         for name, given in _PARAMETERS.items()
     ]
     return tuple(CONDITIONS[str(each["condition"])].model_validate(each) for each in entries)
+
+
+def is_recommended(watchpoint: Watchpoint) -> bool:
+    """Whether it came from the set. One that a user spelt out with the same name and values did not."""
+    return any(watchpoint is each for each in recommended())

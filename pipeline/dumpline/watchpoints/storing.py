@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from dumpline.errors import StoreError
 from dumpline.results.checks import Reach, Watched
+from dumpline.submit.watchpoints import Recommended
 from dumpline.watchpoints.conditions import CONDITIONS
+from dumpline.watchpoints.recommended import is_recommended
 from dumpline.watchpoints.watchpoint import Need, Watchpoint
 
 _REACHES: dict[Need, Reach] = {"values": "values", "change": "values", "history": "history", "ranks": "ranks"}
@@ -13,7 +15,7 @@ _REACHES: dict[Need, Reach] = {"values": "values", "change": "values", "history"
 
 def to_stored(watchpoint: Watchpoint) -> Watched:
     """It spells out every default, so that it means the same to a later release."""
-    return Watched(
+    return (Recommended if is_recommended(watchpoint) else Watched)(
         watchpoint.name,
         stamp=0,
         reach=_REACHES.get(watchpoint.need, "statistics"),

@@ -13,12 +13,11 @@ from pydantic import Field, RootModel
 
 from dumpline.engine.webhook import finding_id
 from dumpline.errors import RunNotFound, StoreError, Unavailable
-from dumpline.query.progress import progress_of
 from dumpline.query.verdicts import verdict_of
 from dumpline.results.records import RunEntry
 from dumpline.server.backend import Backend
 from dumpline.server.failures import Error, Refused, error_of
-from dumpline.server.routes.runs import Finding, Progress, Run, described
+from dumpline.server.routes.runs import Finding, Run, described, progress_now
 from dumpline.server.shapes import Asked, Shape, Text
 
 POLL_SECONDS, QUIET_SECONDS = 0.5, 15.0
@@ -99,7 +98,7 @@ class _Poll:
 
     def _look(self, entry: RunEntry) -> _Seen:
         backend, before = self._backend, self._seen.get(entry.id)
-        now = Progress.of(progress_of(backend.store, entry), recheck_error=backend.rechecks.failures.get(entry.id))
+        now = progress_now(backend, entry)
         if before and before.run.progress == now:
             return before
         seen = _Seen(entry, described(backend, entry), [])

@@ -10,6 +10,7 @@ from dumpline.query.overview import heat_map_of
 from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.query.progress import progress_of
 from dumpline.query.verdicts import summary_of
+from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
@@ -22,13 +23,15 @@ router = Router()
 
 class Progress(Shape):
     revision: int
-    """It grows whenever any answer about the run may have changed."""
+    """It grows whenever any result of the run may have changed."""
     busy: bool
     """Whether some work has no result yet."""
     parts: int
     """Those that have arrived. Each is a rank's step, or a piece of a large one."""
     measured_parts: int
     waiting_jobs: int
+    queued_changes: int
+    """Changes to its steps or watchpoints that the revision doesn't hold yet."""
     recheck_error: str | None
     """Why this server's own last check of the run's watchpoints stopped."""
 
@@ -107,9 +110,17 @@ class OverviewQuery(Asked):
     last_step: Step | None = None
 
 
+def progress_now(backend: Backend, entry: RunEntry) -> Progress:
+    progress = progress_of(backend.store, entry)
+    if not progress.busy:  # someone else may have finished a check that stopped here
+        return Progress.of(progress, queued_changes=0, recheck_error=None)
+    queued = sum(1 for _ in backend.store.blobs.keys(Keys(entry.id).announcements))
+    return Progress.of(progress, queued_changes=queued, recheck_error=backend.rechecks.failures.get(entry.id))
+
+
 def described(backend: Backend, entry: RunEntry) -> Run:
     # First, so that the summary is never older than the revision that comes with it.
-    progress = Progress.of(progress_of(backend.store, entry), recheck_error=backend.rechecks.failures.get(entry.id))
+    progress = progress_now(backend, entry)
     return Run.of(summary_of(backend.store, entry), progress=progress)
 
 

@@ -7,11 +7,14 @@ from fastapi import Depends, Query, Request
 from dumpline.errors import BadArgument
 from dumpline.model.tensors import Role
 from dumpline.model.verdict import Severity
+from dumpline.query.hits import State, version_of
+from dumpline.results.checks import Watched
 from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.failures import Refused
 from dumpline.server.rows import Placed, Side
 from dumpline.server.shapes import Asked, Float, Page, Paged, Rank, Shape, Step, Text
+from dumpline.submit.watchpoints import Recommended
 from dumpline.watchpoints.document import MAX_BYTES
 from dumpline.watchpoints.loading import parse_watchpoints
 from dumpline.watchpoints.schema import json_schema
@@ -42,12 +45,18 @@ class Watchpoint(Shape):
     unchecked: int
     definition: dict[str, Any]
     """As in a watchpoint file."""
+    state: State
+    """The counts are zero while it is queued, and grow while it is checking. It is incomplete if a check failed."""
+    version: str
+    """It changes when the definition does."""
 
 
 class Accepted(Shape):
     """The run is busy until the change has been checked."""
 
     names: list[str]
+    changed: list[str]
+    """Those that were added, replaced or removed. The others stay as they were, with their hits."""
 
 
 class Repeated(Shape):
@@ -95,6 +104,24 @@ class HitsQuery(Paged):
     """Gives a repeated row once."""
 
 
+class SavingQuery(Asked):
+    replace: bool = True
+    """If false, a name that the run already has is a conflict."""
+    version: Text | None = None
+    """For a body of one watchpoint. It is a conflict unless the run's own of that name still has this version."""
+
+    def require_no_conflict(self, wanted: list[Watched], saved: dict[str, Watched]) -> None:
+        if self.version is not None and len(wanted) != 1:
+            raise BadArgument(f"A version is of one watchpoint, and the body has {len(wanted):,}. Send them singly.")
+        for each in wanted:
+            own = saved.get(each.name)
+            if own and not self.replace and not isinstance(each, Recommended):
+                raise Refused("conflict", f"The run has a watchpoint named {each.name!r} already. Choose another name.")
+            if self.version is not None and not (own and version_of(own) == self.version):
+                what = "changed" if own else "removed"
+                raise Refused("conflict", f"The watchpoint {each.name!r} has been {what} meanwhile. Read it again.")
+
+
 class RemovalQuery(Asked):
     name: Text
 
@@ -130,21 +157,40 @@ def watchpoints(backend: Served, run: RunName, query: Annotated[Paged, Query()])
     202,
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": _FILE}}}},
 )
-def set_watchpoints(backend: Served, run: RunName, body: Annotated[bytes, Depends(_json_body)]) -> Accepted:
-    """Adds watchpoints. Each replaces any of the same name."""
+def set_watchpoints(
+    backend: Served, run: RunName, query: Annotated[SavingQuery, Query()], body: Annotated[bytes, Depends(_json_body)]
+) -> Accepted:
+    """Adds watchpoints. Each replaces any of the same name, but the recommended set only adds what is missing."""
     entry, wanted = backend.store.find(run), [to_stored(each) for each in parse_watchpoints(body, "body")]
-    backend.rechecks.change(entry, wanted)
-    return Accepted(names=[each.name for each in wanted])
+
+    def choose(saved: dict[str, Watched]) -> list[Watched]:
+        query.require_no_conflict(wanted, saved)
+        return wanted
+
+    return Accepted(names=[each.name for each in wanted], changed=backend.rechecks.change(entry, choose))
+
+
+@router.answers("/runs/{run}/watchpoints/recheck", Accepted, "POST", 202)
+def recheck(backend: Served, run: RunName) -> Accepted:
+    """Checks whatever has no result yet, or lacked a file. Every definition and every hit stays."""
+    names: list[str] = []
+
+    def choose(saved: dict[str, Watched]) -> list[Watched]:
+        names.extend(saved)
+        return list(saved.values())
+
+    backend.rechecks.change(backend.store.find(run), choose)
+    return Accepted(names=names, changed=[])
 
 
 @router.answers("/runs/{run}/watchpoints", Accepted, "DELETE", 202)
 def remove_watchpoint(backend: Served, run: RunName, query: Annotated[RemovalQuery, Query()]) -> Accepted:
     """Removes one, with its hits."""
     try:
-        backend.rechecks.change(backend.store.find(run), remove=[query.name])
+        backend.rechecks.change(backend.store.find(run), lambda _: [], remove=[query.name])
     except BadArgument as error:
         raise Refused("not_found", str(error)) from None
-    return Accepted(names=[query.name])
+    return Accepted(names=[query.name], changed=[query.name])
 
 
 @router.answers("/runs/{run}/hits", Page[Hit])
