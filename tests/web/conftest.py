@@ -26,8 +26,23 @@ def store(tmp_path):
 
 
 @pytest.fixture
-def open_page(browser, store, monkeypatch):
-    """Serves the store, and opens the address after the #."""
+def serve(browser, store, monkeypatch):
+    """Serves the store for a block, and gives a function that opens the address after the #."""
     monkeypatch.setattr(events, "POLL_SECONDS", 0.05)
-    with served(store) as client, contextlib.ExitStack() as pages:
-        yield lambda address="", **options: pages.enter_context(visit(browser, f"{client.root}/#/{address}", **options))
+
+    @contextlib.contextmanager
+    def serving(**settings):
+        with served(store, **settings) as client, contextlib.ExitStack() as pages:
+
+            def open_page(address="", **options):
+                return pages.enter_context(visit(browser, f"{client.root}/#/{address}", **options))
+
+            yield open_page
+
+    return serving
+
+
+@pytest.fixture
+def open_page(serve):
+    with serve() as opener:
+        yield opener

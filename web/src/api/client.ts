@@ -1,7 +1,7 @@
 /** Requests to the server, typed by its OpenAPI document. */
 import { type Parameters, queryOf } from "../shell/address";
 import type { paths } from "./schema";
-import type { ErrorCode } from "./types";
+import type { Accepted, ErrorCode } from "./types";
 
 type Json<T> = { responses: { 200: { content: { "application/json": T } } } };
 type Below<P> = P extends `/api/v1/${infer Rest}` ? Rest : never;
@@ -45,9 +45,18 @@ export function signIn(token: string): Promise<unknown> {
   return request(urlOf("session"), { method: "POST", headers: { Authorization: `Bearer ${token}` } });
 }
 
-export function setWatchpoints(run: string, file: object): Promise<unknown> {
+/** The server refuses it as a conflict if the run's own watchpoint of that name is not as `expected`. */
+export function setWatchpoints(
+  run: string,
+  file: object,
+  expected: { replace: "false" } | { version: string },
+): Promise<Accepted> {
   const init = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(file) };
-  return request(urlOf("runs/{run}/watchpoints", { run }), init);
+  return request(urlOf("runs/{run}/watchpoints", { run, ...expected }), init);
+}
+
+export function recheck(run: string): Promise<unknown> {
+  return request(urlOf("runs/{run}/watchpoints/recheck", { run }), { method: "POST" });
 }
 
 export function removeWatchpoint(run: string, name: string): Promise<unknown> {

@@ -62,7 +62,7 @@ export function RunShell({ name, address }: { name: string; address: Address }) 
   return (
     <Frame title={`${name} · ${PAGES[page][0]}`} bar={bar} connected={connected} full={page === "graph"}>
       {run ? (
-        <Revision.Provider value={`${run.progress.revision} ${run.progress.busy}`}>
+        <Revision.Provider value={`${run.progress.revision} ${run.progress.busy} ${run.progress.queued_changes}`}>
           <Page run={run} page={page} address={address} />
         </Revision.Provider>
       ) : told === "deleted" ? (

@@ -50,6 +50,8 @@ export function HitsCard({ run, verdict, address, names }: PageProps & { names: 
     },
     { title: "Times", kind: "number", cell: (row) => whole(row.count) },
   ];
+  const filtered = [match, rank, step, offset].some((each) => each !== undefined);
+  const none = unchecked ? "All of these were checked" : "No hits";
   const tools = (
     <>
       <Search label="Filter by node" value={match ?? ""} set={(text) => set({ match: text || null })} />
@@ -74,7 +76,7 @@ export function HitsCard({ run, verdict, address, names }: PageProps & { names: 
               <Pager page={page} go={(next) => address.set({ offset: next })} />
             </>
           ) : (
-            <Empty title={run.progress.busy ? "None so far" : unchecked ? "All of these were checked" : "No hits"} />
+            <Empty title={run.progress.busy ? "None so far" : filtered ? "None fit these filters" : none} />
           )
         }
       </Loaded>

@@ -1,93 +1,121 @@
 import { useState } from "preact/hooks";
 import { useAnswer } from "../api/answers";
-import { type Failure, setWatchpoints } from "../api/client";
-import { worded } from "../text/words";
+import { Failure, setWatchpoints } from "../api/client";
+import type { Watchpoint } from "../api/types";
 import { Card } from "../ui/Card";
-import { Loaded } from "../ui/States";
+import { Empty, Loaded } from "../ui/States";
 import { type Definition, type Field, formOf, textOf, valuesOf } from "./conditions";
+import { useDraft } from "./draft";
+import { FieldInput } from "./FieldInput";
 
 const PLACE_IN_BODY = /body:\d+: watchpoints\[0\](\.?)/g;
 const MAIN_KEYS = ["scope", "role", "side"];
+const NEW = { condition: "tensor_too_large", severity: "warning" };
 
 interface Props {
   run: string;
-  /** With a name, the watchpoint that is changed. */
-  start: Definition;
-  taken: string[];
-  done: () => void;
+  /** The run's watchpoints, as they stand. */
+  saved: Watchpoint[];
+  /** The name of the one to change. Without it, the form adds one. */
+  edit?: string;
+  /** What a new one selects at first. */
+  select: Definition;
+  done: (notice: string) => void;
   cancel: string;
 }
 
 export function WatchpointForm(props: Props) {
   const schema = useAnswer("watchpoint-schema", {});
   return (
-    <Card title={props.start.name ? `Change ${props.start.name}` : "Add a watchpoint"}>
+    <Card title={props.edit ? `Change ${props.edit}` : "Add a watchpoint"}>
       <Loaded from={schema}>{(found) => <Fields {...props} {...formOf(found)} />}</Loaded>
     </Card>
   );
 }
 
-function Fields({ run, start, taken, done, cancel, conditions, selection }: Props & ReturnType<typeof formOf>) {
-  const [id, setId] = useState(String(start.condition ?? "tensor_too_large"));
+function Fields({ run, saved, edit, select, done, cancel, conditions, selection }: Props & ReturnType<typeof formOf>) {
+  const [draft, setDraft] = useDraft(JSON.stringify([run, edit ?? select]));
   const [error, setError] = useState("");
-  const { parameters = [], help } = conditions.find((each) => each.id === id) ?? {};
-  const select = (start.select ?? {}) as Definition;
-  const unused = [id, ...taken.map((_, at) => `${id}_${at + 2}`)].find((each) => !taken.includes(each));
+  const [saving, setSaving] = useState(false);
+  const current = saved.find((each) => each.name === edit);
+  const start: Definition | undefined = edit ? (current?.definition ?? draft.definition) : { ...NEW, select };
+  if (!start) return <Empty title="The run has no watchpoint of this name" />;
 
-  const submit = (event: SubmitEvent & { currentTarget: HTMLFormElement }) => {
-    event.preventDefault();
-    const form = new FormData(event.currentTarget);
-    const name = String(start.name ?? (String(form.get("name")).trim() || unused));
-    if (!start.name && taken.includes(name)) return setError(`There is a watchpoint named ${name} already.`);
+  const startSelect = (start.select ?? {}) as Definition;
+  const id = draft.texts.condition ?? String(start.condition);
+  const { parameters = [], help } = conditions.find((each) => each.id === id) ?? {};
+  const taken = saved.map((each) => each.name);
+  const head: Field[] = [
+    { name: "condition", type: "text", choices: conditions.map((each) => each.id), fallback: "", required: true },
+    { name: "severity", type: "text", choices: ["fault", "warning", "note"], fallback: "", required: true },
+  ];
+  const named: Field = { name: "name", type: "text", fallback: unusedName(id, taken) };
+
+  const save = async (): Promise<string> => {
     const watchpoint = {
-      name,
-      condition: id,
-      severity: form.get("severity"),
       optional: start.optional,
-      select: valuesOf(selection, form, select),
-      ...valuesOf(parameters, form, start),
+      select: valuesOf(selection, draft.texts, startSelect),
+      ...valuesOf([...head, ...parameters], draft.texts, start),
     };
-    setWatchpoints(run, { watchpoints: [watchpoint] }).then(done, ({ message }: Failure) =>
-      setError(message.replace(PLACE_IN_BODY, (_, dot) => (dot ? "" : "It"))),
+    if (!edit) return `Added ${await add(run, watchpoint, draft.texts.name?.trim(), taken)}.`;
+    const version = draft.version ?? current?.version;
+    const file = { watchpoints: [{ ...watchpoint, name: edit }] };
+    const { changed } = await setWatchpoints(run, file, version ? { version } : { replace: "false" });
+    return changed.length ? `Saved ${edit}.` : `Nothing was changed in ${edit}.`;
+  };
+  const refused = ({ code, message }: Failure) => {
+    if (!edit || code !== "conflict") return setError(message.replace(PLACE_IN_BODY, (_, dot) => (dot ? "" : "It")));
+    setDraft({ texts: draft.texts, definition: start });
+    setError(
+      `Not saved: ${edit} was changed or removed elsewhere while you were editing. The list below shows how it stands. ` +
+        "Save again to apply your changes all the same.",
+    );
+  };
+  const submit = (event: SubmitEvent) => {
+    event.preventDefault();
+    if (saving) return;
+    setSaving(true);
+    save().then(
+      (notice) => {
+        setDraft(null);
+        done(notice);
+      },
+      (failure: Failure) => {
+        setSaving(false);
+        refused(failure);
+      },
     );
   };
   const inputs = (fields: Field[], values: Definition) =>
-    fields.map((field) => <Input key={field.name} field={field} value={textOf(values[field.name])} />);
-  const others = selection.filter((each) => !MAIN_KEYS.includes(each.name));
+    fields.map((field) => (
+      <FieldInput
+        key={field.name}
+        field={field}
+        text={draft.texts[field.name] ?? textOf(field, values[field.name])}
+        set={(text) =>
+          setDraft({
+            texts: { ...draft.texts, [field.name]: text },
+            definition: start,
+            version: draft.version ?? current?.version,
+          })
+        }
+      />
+    ));
+  const main = selection.filter((each) => MAIN_KEYS.includes(each.name));
+  const others = selection.filter((each) => !main.includes(each));
   return (
     <form class="stack" onSubmit={submit}>
-      <div class="fields">
-        <label class="field">
-          Condition
-          <select value={id} onChange={(event) => setId(event.currentTarget.value)}>
-            {conditions.map((each) => (
-              <option key={each.id}>{each.id}</option>
-            ))}
-          </select>
-        </label>
-        <Input
-          field={{ name: "severity", type: "text", choices: ["fault", "warning", "note"], fallback: "" }}
-          value={String(start.severity ?? "warning")}
-          required
-        />
-        {!start.name && <Input field={{ name: "name", type: "text", fallback: unused ?? "" }} value="" />}
-      </div>
+      <div class="fields">{inputs(edit ? head : [...head, named], start)}</div>
       <p class="muted">{help}</p>
-      {parameters.length > 0 && (
-        <div class="fields" key={id}>
-          {inputs(parameters, start)}
-        </div>
-      )}
+      {parameters.length > 0 && <div class="fields">{inputs(parameters, start)}</div>}
       <h3>Which tensors</h3>
-      <div class="fields">
-        {inputs(
-          selection.filter((each) => MAIN_KEYS.includes(each.name)),
-          select,
-        )}
-      </div>
-      <details open={others.some((each) => select[each.name] != null)}>
+      <p class="muted">
+        To give several, put a comma and a space between them. Put double quotes around one that holds a comma.
+      </p>
+      <div class="fields">{inputs(main, startSelect)}</div>
+      <details open={others.some(({ name }) => name in draft.texts || name in startSelect)}>
         <summary class="muted">By pattern, operator, rank or step</summary>
-        <div class="fields">{inputs(others, select)}</div>
+        <div class="fields">{inputs(others, startSelect)}</div>
       </details>
       {error && (
         <p class="bad message" role="alert">
@@ -95,40 +123,31 @@ function Fields({ run, start, taken, done, cancel, conditions, selection }: Prop
         </p>
       )}
       <div class="actions">
-        <button type="submit" class="primary">
-          {start.name ? "Save and recheck" : "Add and check"}
+        <button type="submit" class="primary" disabled={saving}>
+          {edit ? "Save and recheck" : "Add and check"}
         </button>
-        <a class="button" href={cancel}>
+        <a class="button" href={cancel} onClick={() => setDraft(null)}>
           Cancel
         </a>
+        {!!current?.hits && <span class="muted">A change replaces its hits with those of a new check.</span>}
       </div>
     </form>
   );
 }
 
-function Input({ field, value, required }: { field: Field; value: string; required?: boolean }) {
-  const { name, type, choices, fallback, help } = field;
-  const [text, setText] = useState(value);
-  const shared = {
-    id: `field-${name}`,
-    name,
-    value: text,
-    onInput: (event: Event) => setText((event.target as HTMLInputElement).value),
-  };
-  return (
-    <div class={name === "scope" ? "field long" : "field"}>
-      <label for={shared.id}>{type === "number" || name.includes("_") ? <code>{name}</code> : worded(name)}</label>
-      {choices ? (
-        <select {...shared}>
-          {!required && <option value="">{fallback ? `${fallback} (default)` : "Not set"}</option>}
-          {[...new Set([...choices, value].filter(Boolean))].map((each) => (
-            <option key={each}>{each}</option>
-          ))}
-        </select>
-      ) : (
-        <input {...shared} placeholder={fallback} spellcheck={false} autocomplete="off" />
-      )}
-      {help && <small>{help}</small>}
-    </div>
-  );
+function unusedName(condition: string, taken: string[]): string {
+  const names = [condition, ...taken.map((_, at) => `${condition}_${at + 2}`)];
+  return names.find((each) => !taken.includes(each)) ?? condition;
+}
+
+/** Returns its name. With none given it takes the first that is free, which only the server knows for sure. */
+async function add(run: string, watchpoint: Definition, given: string | undefined, taken: string[]): Promise<string> {
+  const name = given || unusedName(String(watchpoint.condition), taken);
+  try {
+    await setWatchpoints(run, { watchpoints: [{ ...watchpoint, name }] }, { replace: "false" });
+    return name;
+  } catch (error) {
+    if (given || !(error instanceof Failure) || error.code !== "conflict") throw error;
+    return add(run, watchpoint, given, [...taken, name]);
+  }
 }

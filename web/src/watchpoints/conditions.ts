@@ -1,5 +1,6 @@
 /** The form's fields, from the server's JSON Schema of a watchpoint file. */
 import { spelled } from "../text/words";
+import { itemsOf, type ListKind, listText } from "./lists";
 
 interface Property {
   type?: string;
@@ -14,8 +15,10 @@ interface Property {
 export interface Field {
   name: string;
   type: "number" | "boolean" | "text";
+  list?: ListKind;
   choices?: string[];
   fallback: string;
+  required?: boolean;
   help?: string;
 }
 
@@ -48,22 +51,36 @@ export function formOf(schema: Record<string, unknown>): { conditions: Condition
 }
 
 function fieldOf([name, property]: [string, Property]): Field {
-  const first = property.anyOf?.[0] ?? property;
-  const type =
-    first.type === "boolean" ? "boolean" : ["number", "integer"].includes(first.type ?? "") ? "number" : "text";
+  const kinds = flattened(property);
+  const first = kinds[0] ?? property;
+  const numeric = ["number", "integer"].includes(first.type ?? "");
+  const isList = kinds.some((each) => each.type === "array");
+  const list = !isList ? undefined : numeric ? "spans" : name === "regex" ? "regexes" : "names";
+  const type = first.type === "boolean" ? "boolean" : numeric && !list ? "number" : "text";
   const choices = type === "boolean" ? ["true", "false"] : first.enum;
-  return { name, type, choices, fallback: textOf(property.default), help: property.description };
+  const fallback = spelled(property.default ?? "");
+  return { name, type, list, choices, fallback, help: property.description };
 }
 
-export const textOf = (value: unknown): string => [value ?? []].flat().map(spelled).join(", ");
+const flattened = (property: Property): Property[] => property.anyOf?.flatMap(flattened) ?? [property];
 
-/** A field that was left alone keeps its value, which may be a list. Text that is no number is the server's to refuse. */
-export function valuesOf(fields: Field[], form: FormData, before: Definition): Definition {
-  const entries = fields.flatMap(({ name, type }) => {
-    const text = String(form.get(name) ?? "").trim();
-    if (name in before && text === textOf(before[name])) return [[name, before[name]]];
-    if (type === "boolean" && text) return [[name, text === "true"]];
-    return text ? [[name, type === "number" && Number.isFinite(Number(text)) ? Number(text) : text]] : [];
+export function textOf({ list }: Pick<Field, "list">, value: unknown): string {
+  return value === undefined ? "" : list ? listText([value].flat().map(String), list) : spelled(value);
+}
+
+/** A field that reads as it did keeps its value exactly. Text that is no number is the server's to refuse. */
+export function valuesOf(fields: Field[], texts: Record<string, string>, before: Definition): Definition {
+  const entries = fields.map((field) => {
+    const [text, old] = [texts[field.name]?.trim(), before[field.name]];
+    return [field.name, text === undefined || text === textOf(field, old) ? old : parsed(field, text)];
   });
   return Object.fromEntries(entries);
+}
+
+function parsed({ type, list }: Field, text: string): unknown {
+  if (!text) return undefined;
+  if (list) return itemsOf(text, list);
+  if (type === "boolean") return text === "true";
+  if (type === "number" && text === "null") return null;
+  return type === "number" && Number.isFinite(Number(text)) ? Number(text) : text;
 }
