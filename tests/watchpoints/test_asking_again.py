@@ -1,11 +1,15 @@
 """Asking again for watchpoints that a run already has loses neither its settings nor its hits."""
 
 import json
+import shutil
+
+import pytest
 
 import dumpline
-from tests.watchpoints.job import write_job, write_watchpoints
+from tests.watchpoints.job import PLACES, WATCHPOINTS, places, write_job, write_watchpoints
 
 NAME = "recommend_gradient_vanishing_watchpoint"
+JUMP = WATCHPOINTS[1] | {"severity": "fault"}
 
 
 def threshold(run):
@@ -27,3 +31,21 @@ def test_the_recommended_set_keeps_an_edited_threshold_until_it_is_removed_or_sp
     assert threshold(dumpline.check("job", "recommended", remove=NAME, **options)) == 1e-9
     dumpline.check("job", edited, **options)
     assert threshold(dumpline.check("job", write_watchpoints(tmp_path / "usual.json", [usual]), **options)) == 1e-9
+
+
+@pytest.mark.parametrize("again", ["check", "analyze"])
+def test_hits_and_their_fault_outlast_the_files_that_they_were_found_in(tmp_path, again):
+    dump, options = write_job(tmp_path / "job"), {"store": tmp_path / "store", "concurrency": 1}
+    file = write_watchpoints(tmp_path / "jump.json", [JUMP])
+    dumpline.analyze(dump, **options)
+    (dump / "rank_0/step_1/fc.weight.npy").unlink()
+    before = dumpline.check("job", file, **options).verdict
+    assert (before.status, len(before.problems)) == ("fault", 1)
+
+    for rank in range(3):
+        shutil.rmtree(dump / f"rank_{rank}/step_5")
+    if again == "check":
+        run = dumpline.check("job", file, **options)
+    else:
+        run = dumpline.analyze(dump, watchpoints=file, **options)
+    assert (places(run.hits()), run.verdict.findings) == ({"jump": PLACES["jump"]}, before.findings)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import dumpline
 from dumpline.api import rechecking
-from tests.watchpoints.job import WATCHPOINTS, write_job, write_watchpoints
+from tests.watchpoints.job import PLACES, WATCHPOINTS, places, write_job, write_watchpoints
 
 PAGE = "runs/job/watchpoints"
 LARGE = WATCHPOINTS[0]
@@ -205,3 +205,19 @@ def test_a_check_that_was_queued_is_carried_on_by_the_next_server(job, serve, re
         page = open_page(PAGE)
         expect(page.get_by_role("row", name=re.compile("step 6 1 hidden"))).to_contain_text("500, against max_gt 50")
         expect(page.get_by_text("Checking")).to_have_count(0)
+
+
+def test_a_recheck_keeps_the_hits_whose_files_have_gone_and_adds_those_whose_files_are_back(
+    job, store, tmp_path, open_page
+):
+    run, dump = job(), tmp_path / "job"
+    (dump / "rank_2").rename(tmp_path / "rank_2")
+    dumpline.check("job", write_watchpoints(tmp_path / "jump.json", WATCHPOINTS[1:2]), store=store, concurrency=1)
+    (tmp_path / "rank_2").rename(dump / "rank_2")
+    (dump / "rank_0").rename(tmp_path / "rank_0")
+    page = open_page(PAGE)
+    expect(row(page, "jump")).to_contain_text("Incomplete")
+    expect(hit_count(page, "jump")).to_have_text("2")
+    press(page, "Recheck", "Asked")
+    expect(hit_count(page, "jump")).to_have_text("3")
+    assert places(run.hits()) == {"jump": PLACES["jump"]}

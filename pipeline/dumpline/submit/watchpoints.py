@@ -24,7 +24,10 @@ class Recommended(Watched):
 
 
 def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remove: Collection[str] = ()) -> list[str]:
-    """Returns the names of those that were added or replaced. One that the run already has keeps its results."""
+    """Returns the names of those that were added or replaced.
+
+    One that the run already has keeps its results, and is checked again where a file was missing or a job failed.
+    """
     if not wanted and not remove:
         return []
 
@@ -38,7 +41,6 @@ def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remo
     if (count := len({*active.keys() - set(remove), *(each.name for each in wanted)})) > MAX_WATCHPOINTS:
         raise BadArgument(f"The run would have {count:,} watchpoints; the limit is {MAX_WATCHPOINTS}.")
     new = _new(wanted, {name: each for name, each in active.items() if name not in remove})
-    new += [active[each.name] for each in wanted if each not in new and each.name in unread]
     stamp = max([time.time_ns(), *(each.stamp + 1 for each in known.values())])
     changes = {name: Watched(name, stamp) for name in remove}
     # A job that reads raw values has the statistics at hand as well.
@@ -46,8 +48,10 @@ def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remo
     for each in new:
         reach = "values" if raw and each.reach == "statistics" else each.reach
         changes[each.name] = replace(each, stamp=stamp, group=f"{reach[0]}{stamp:x}", reach=reach)
-    if changes:
-        inbox.post(blobs, keys, Announcement(stamp, watchpoints=list(changes.values())))
+    unchanged = {each.name for each in wanted} - changes.keys()
+    recheck = sorted({active[name].group for name in unchanged.intersection(unread)})
+    if changes or recheck:
+        inbox.post(blobs, keys, Announcement(stamp, watchpoints=list(changes.values()), recheck=recheck))
     return [each.name for each in new]
 
 
