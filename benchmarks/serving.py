@@ -103,7 +103,9 @@ def _heat_map(store: str, port: int) -> Row:
         summary = pa.table({"step": steps, "rank": own, "tensors": np.full(len(steps), 5_000), "non_finite": spoilt})
         opened.blobs.put(keys.tile("rows", block, tile) + tiles.SUMMARY_OBJECT, tiles.encode_table(summary))
         lanes.append(Lane("rows", block, tile.last, [tile]))
-    documents.write(opened.blobs, keys.manifest, Manifest("wide", "/dumps/wide", 1, finished=True, lanes=lanes, format=2))
+    documents.write(
+        opened.blobs, keys.manifest, Manifest("wide", "/dumps/wide", 1, finished=True, lanes=lanes, format=2)
+    )
     client = Client(port)
     first, _, body = client.get("/runs/wide/overview")
     found = json.loads(body)

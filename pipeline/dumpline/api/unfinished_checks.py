@@ -66,9 +66,9 @@ def _stalled(entry: RunEntry, revision: Revision) -> Stalled | None:
         return None
     newest: dict[int, RankStep] = {}
     for each in (each for each in revision.rank_steps() if each.parts):
-        if not each.measured:
+        if not each.measured or each.pending:
             return Stalled(entry, ingesting=True, unreadable=None)
-        newest[each.rank] = each
+        newest[each.rank] = max(newest.get(each.rank, each), each, key=lambda entry: entry.stamp)
     needed = newest.values() if "values" in revision.catalog.groups.values() else ()
     unreadable = next(filter(None, (_unreadable(revision.snapshot, each) for each in needed)), None)
     return Stalled(entry, ingesting=False, unreadable=unreadable)

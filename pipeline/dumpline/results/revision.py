@@ -53,6 +53,8 @@ class Revision:
         """For an earlier edition, the steps that it has just gained."""
         self.retired: set[str] = set()
         self.compacted = [each.compacted for each in notes.outcomes if each.compacted]
+        for attempt in filter(None, (announcement.attempt for announcement in notes.announcements)):
+            self._attempts[attempt.name] = self._attempts.get(attempt.name, attempt).joined(attempt)
         for announcement in notes.announcements:
             self._announce(announcement)
         for outcome in notes.outcomes:
@@ -131,10 +133,8 @@ class Revision:
 
     def _announce(self, note: Announcement) -> None:
         catalog = self.catalog
-        if attempt := note.attempt:
-            self._attempts[attempt.name] = self._attempts.get(attempt.name, attempt).joined(attempt)
         if note.expected:
-            roster = self._edit_roster(attempt.name if attempt else "")
+            roster = self._edit_roster(note.attempt.name if note.attempt else "")
             roster.expected = to_spans({*to_numbers(roster.expected), *to_numbers(note.expected)})
         if note.finishes:
             catalog.finished = max(catalog.finished, note.stamp)
