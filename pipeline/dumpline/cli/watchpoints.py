@@ -6,7 +6,19 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Broker, Concurrency, Json, Match, Offset, Rank, RunName, Step, Store, Watchpoints
+from dumpline.cli.options import (
+    Attempt,
+    Broker,
+    Concurrency,
+    Json,
+    Match,
+    Offset,
+    Rank,
+    RunName,
+    Step,
+    Store,
+    Watchpoints,
+)
 from dumpline.cli.output import counted, say, say_json, say_json_rows, say_table
 from dumpline.cli.verdicts import answer
 from dumpline.errors import BadArgument
@@ -43,7 +55,7 @@ def watchpoints(run: RunName, store: Store = None, as_json: Json = False) -> Non
     if as_json:
         say_json(listed)
     elif listed:
-        columns = ("name", "condition", "severity", "selected", "hits", "unchecked")
+        columns = ("name", "condition", "severity", "selected", "hits", "unchecked", "state")
         say_table(columns, ([getattr(each, name) for name in columns] for each in listed))
     else:
         say("The run has no watchpoints. Add some with dumpline check.", err=True)
@@ -64,11 +76,12 @@ def hits(
     limit: Annotated[
         int | None, typer.Option(metavar="N", help=f"The most rows. [default: {SHOWN_ROWS}; with --json, all]")
     ] = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """List watchpoint hits, with the threshold and the actual value."""
-    opened, cut = dumpline.open_run(run, store=store), limit is None and not as_json
+    opened, cut = dumpline.open_run(run, store=store).attempt(attempt), limit is None and not as_json
     table = opened.hits(
         watchpoint=watchpoint,
         match=match,
@@ -94,6 +107,8 @@ def hits(
         if total := sum(each.unchecked if unchecked else each.hits for each in listed):
             whole = counted(total, "unchecked tensor" if unchecked else "hit")
             say(f"No row fits these filters and this offset. The whole run has {whole}.", err=True)
+        elif any(each.state in ("queued", "checking") for each in listed):
+            say("None so far: the check is not done.", err=True)
         else:
             say("Nothing went unchecked." if unchecked else "No hits.", err=True)
     if not unchecked and (skipped := sum(each.unchecked for each in listed)):
