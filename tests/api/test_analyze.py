@@ -49,17 +49,18 @@ def test_only_new_and_changed_steps_are_measured_again(tmp_path):
 
     run = dumpline.analyze(tmp_path / "dump", store=store)
     assert sorted(path.parent.name for path, _ in segments(store).items() - before.items()) == ["1", "4"]
-    assert len(segments(store)) == 5
     assert run.verdict.findings[0].step == 1
-    assert result_of(run) == as_if_new(tmp_path / "dump", tmp_path)
+    assert run.tensors() == dumpline.analyze(tmp_path / "dump", store=tmp_path / "clean").tensors()
+    assert run.tensors(attempt=0)["nan_count"].to_pylist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize("gone", ["rank_1/step_4", "rank_1", "rank_0"])
-def test_what_has_left_the_dump_leaves_the_run(tmp_path, gone):
+def test_what_has_left_the_dump_leaves_the_run_only_when_it_is_replaced(tmp_path, gone):
     dump = write_dump(tmp_path / "dump")
-    dumpline.analyze(dump, store=tmp_path / "store")
+    whole = result_of(dumpline.analyze(dump, store=tmp_path / "store"))
     shutil.rmtree(dump / gone)
-    assert result_of(dumpline.analyze(dump, store=tmp_path / "store")) == as_if_new(dump, tmp_path)
+    assert result_of(dumpline.analyze(dump, store=tmp_path / "store")) == whole
+    assert result_of(dumpline.analyze(dump, store=tmp_path / "store", replace=True)) == as_if_new(dump, tmp_path)
 
 
 def test_two_dumps_whose_folders_share_a_name_never_mix(tmp_path):

@@ -70,7 +70,7 @@ def test_launches_that_share_a_folder_are_steps_and_a_missing_operator_is_notice
         last = launch(device)
     assert analyze().verdict.steps == [0, 1, 2]
     last.unlink()
-    assert "such as those of Default_net_Mul-op0" in causes(analyze())[str(device.folder)]
+    assert "such as those of Default_net_Mul-op0" in causes(analyze(replace=True))[str(device.folder)]
 
 
 def test_a_config_selects_a_binary_files_sides(device, root, tmp_path):

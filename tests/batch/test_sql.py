@@ -19,7 +19,7 @@ ORDER = 'ORDER BY step, rank, "order"'
 
 
 def ask(world, query):
-    return run_sql(world.store(), query, None, lambda result: result.to_arrow_table()).to_pylist()
+    return run_sql(world.store(), query, None, None, lambda result: result.to_arrow_table()).to_pylist()
 
 
 def rows_of(run):

@@ -121,8 +121,9 @@ def test_the_oldest_steps_make_room(path, analyze, caplog):
     assert len(caplog.records) == 1
     run = analyze()
     first = run.verdict.steps[0]
-    assert (run.verdict.status, run.verdict.steps) == ("incomplete", list(range(first, 60)))
-    assert reasons(run) == [f"lacks steps 0-{first - 1}: removed to keep the recording within max_bytes"]
+    assert (run.verdict.status, run.verdict.steps) == ("healthy", list(range(first, 60)))
+    (caveat,) = run.verdict.caveats
+    assert (f"removed steps 0-{first - 1} " in caveat, f"kept: steps {first}-59" in caveat) == (True, True)
 
 
 def test_a_step_with_a_fault_never_makes_room(path, analyze):
@@ -148,14 +149,6 @@ def test_a_path_that_cannot_be_written_gives_one_warning(path, caplog):
     assert ["Training goes on" in each.message for each in caplog.records] == [True]
 
 
-def test_a_second_job_sets_the_steps_that_it_replaces_aside(path, analyze, caplog):
-    record(path, 5, bad=4)
-    record(path, 1, first_step=3)
-    assert (analyze().verdict.status, analyze().verdict.steps) == ("healthy", [0, 1, 2, 3])
-    assert "from 3 on" in caplog.text
-    assert [each.step for each in analyze(path / "rank_0/.earlier").verdict.findings] == [4]
-
-
 def step_file(path):
     return path / "rank_0/steps_0/step_1.safetensors"
 
@@ -171,7 +164,7 @@ def rewrite(file, change):
         (lambda path: rewrite(step_file(path), lambda data: b""), "is empty"),
         (lambda path: rewrite(step_file(path), lambda data: data[:-3]), "is cut short"),
         (lambda path: rewrite(step_file(path), lambda data: data[:-40] + b"?" + data[-39:]), "match its digest"),
-        (lambda path: rewrite(step_file(path), lambda data: data.replace(b'"1"', b'"2"')), "format version 2"),
+        (lambda path: rewrite(step_file(path), lambda data: data.replace(b'"2"', b'"3"')), "format version 3"),
         (lambda path: next(path.rglob("step_1.values_*")).unlink(), "is missing"),
         (lambda path: rewrite(next(path.rglob("step_1.values_*")), lambda data: data[:-1]), "is cut short"),
         (lambda path: rewrite(path / "rank_0/recording.json", lambda data: data[:40]), "is damaged"),
@@ -203,8 +196,8 @@ def test_a_newer_version_two_jobs_and_a_lone_step_are_refused(path, analyze):
         analyze()
     with pytest.raises(DumpNotFound, match="one step of a recording"):
         analyze(step_file(path / "a"))
-    rewrite(path / "a/rank_0/recording.json", lambda data: data.replace(b'"version":1', b'"version":2'))
-    with pytest.raises(DumpNotFound, match="format version 2"):
+    rewrite(path / "a/rank_0/recording.json", lambda data: data.replace(b'"version":2', b'"version":3'))
+    with pytest.raises(DumpNotFound, match="format version 3"):
         analyze(path / "a")
 
 

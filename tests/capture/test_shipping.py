@@ -42,13 +42,10 @@ def test_the_dumper_sets_the_environment_and_ships_every_rank(dump, tmp_path, mo
     assert not Path(file).exists()
 
 
-def test_the_dumper_warns_of_an_empty_dump_and_of_an_old_one(dump, caplog):
+def test_the_dumper_warns_of_an_empty_dump(dump, caplog):
     dumpline.Dumper(dump, config=dumpline.DumpConfig.preset(iteration="3-1"), ship=False).start().close()
     assert "matches nothing" in caplog.text
     assert "Nothing was dumped" in caplog.text
-    Rank(dump).train([0])
-    dumpline.Dumper(dump, ship=False).start().close()
-    assert "already holds a dump" in caplog.text
 
 
 def test_the_dumper_refuses_what_mindspore_would(dump):

@@ -41,10 +41,10 @@ def test_a_whole_dump_gives_what_mindspore_dumped_with_the_same_config(corpus, t
     assert made.bytes_per_step == sum(each.stat().st_size for each in files)
 
 
-def test_the_run_follows_the_config_as_it_changes(tmp_path):
+def test_a_replaced_run_follows_the_config_as_it_changes(tmp_path):
     def analyze(**settings):
         config = DumpConfig.preset(**settings) if settings else None
-        return dumpline.analyze(shell.EXAMPLE, config=config, store=tmp_path, concurrency=1)
+        return dumpline.analyze(shell.EXAMPLE, config=config, store=tmp_path, concurrency=1, replace=True)
 
     everything = places(analyze())
     assert (analyze(iteration="0-1").verdict.status, analyze(iteration="0-1").verdict.steps) == ("healthy", [0, 1])
@@ -61,7 +61,7 @@ def test_damage_counts_only_in_what_is_selected(tmp_path):
 
     def status(**settings):
         config = DumpConfig.preset(**settings)
-        return dumpline.analyze(tmp_path / "dump", config=config, store=tmp_path / "store").verdict.status
+        return dumpline.analyze(tmp_path / "dump", config=config, store=tmp_path / "store", replace=True).verdict.status
 
     assert status(kernels=["abs"]) == "incomplete"
     spared = [{"iteration": "0|2"}, {"support_device": [0]}, {"input_output": 1}, {"kernels": ["weight"]}]

@@ -18,4 +18,4 @@ def rank(root):
 
 @pytest.fixture
 def analyze(root, tmp_path):
-    return lambda path=root: dumpline.analyze(path, store=tmp_path / "store", concurrency=1)
+    return lambda path=root, **options: dumpline.analyze(path, store=tmp_path / "store", concurrency=1, **options)

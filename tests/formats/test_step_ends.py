@@ -43,4 +43,4 @@ def test_a_second_job_is_not_ended_by_the_marks_of_the_first(tmp_path):
     rank = Rank(tmp_path).settings()
     note(rank, f"0,{train(rank, 0)}\n1,{train(rank, 1)}\nstep,microseconds\n")
     train(rank, 0)
-    assert wholes(tmp_path) == [(0, True), (1, True), (2, False)]
+    assert wholes(tmp_path) == [(0, True), (1, True), (0, False)]

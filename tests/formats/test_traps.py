@@ -132,10 +132,10 @@ def test_steps_that_were_not_selected_are_not_missed(rank, analyze):
     assert (verdict.status, verdict.steps) == ("healthy", [5, 6, 40])
 
 
-def test_a_second_job_in_the_same_folder_follows_the_first(rank, analyze):
-    rank.train([0, 1, 0, 1])
-    rows = rows_of(analyze(), match="weight")
-    assert [(row["step"], row["min"]) for row in rows] == [(0, 0), (1, 1), (2, 0), (3, 1)]
+def test_a_second_job_in_the_same_folder_is_a_second_attempt(rank, analyze):
+    rank.train([0, 1, 2, 0, 1])
+    steps = [[row["step"] for row in rows_of(analyze(), match="weight", attempt=at)] for at in (None, 0, 1)]
+    assert steps == [[0, 1], [0, 1, 2], [0, 1]]
 
 
 @pytest.mark.parametrize("body_graph", [0, 1], ids=["in the same graph", "in a subgraph"])

@@ -3,7 +3,6 @@
 import json
 import re
 
-import numpy as np
 import pytest
 
 import dumpline
@@ -32,12 +31,13 @@ def store(tmp_path, dump):
 
 def ask_everything(store):
     run = dumpline.open_run("job", store=store)
-    return run.verdict, run.tensors(), run.graph().node("Log-op0")
+    return run.verdict, run.tensors(), run.graph().node("Log-op0"), run.watchpoints()
 
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 @pytest.mark.parametrize(
-    "pattern", ["dumpline.json", "job.json", "manifest.json", "page-*", "catalog-*", "segments/1/*", "graphs/*"]
+    "pattern",
+    ["dumpline.json", "job.json", "manifest.json", "page-*", "roster-*", "catalog-*", "segments/1/*", "graphs/*"],
 )
 def test_a_damaged_object_is_named(store, pattern, damage):
     [path] = store.rglob(pattern)
@@ -67,7 +67,7 @@ def test_a_damaged_checkpoint_is_made_again(dump, store):
     before = dumpline.open_run("job", store=store).verdict
     [path] = store.rglob("checkpoint-*")
     path.write_bytes(b"noise")
-    np.save(next(dump.glob("rank_0/Net/0/0/*.output.*")), np.zeros((4, 4), np.float32))
+    next(dump.glob("rank_0/Net/0/0/*.output.*")).touch()
     assert dumpline.analyze(dump, store=store, concurrency=1).verdict == before
     assert not path.exists()
 
@@ -97,9 +97,11 @@ def test_a_value_that_a_later_release_added_is_no_reason_to_delete_the_run(store
 
 def test_a_run_of_a_newer_format_is_refused_alone_and_not_rewritten(dump, store):
     [path] = store.rglob("manifest.json")
-    path.write_text(newer := json.dumps(json.loads(path.read_text()) | {"format": 2, "pages": "elsewhere"}))
+    path.write_text(
+        newer := json.dumps(json.loads(path.read_text()) | {"format": FORMAT_VERSION + 1, "pages": "elsewhere"})
+    )
     for attempt in (lambda: ask_everything(store), lambda: dumpline.analyze(dump, store=store)):
-        with pytest.raises(StoreError, match=r"has the value 2.* Upgrade Dumpline"):
+        with pytest.raises(StoreError, match=rf"has the value {FORMAT_VERSION + 1}.* Upgrade Dumpline"):
             attempt()
     assert path.read_text() == newer
     assert dumpline.analyze(dump, run="other", store=store, concurrency=1).verdict.status == "fault"

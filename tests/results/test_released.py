@@ -9,18 +9,21 @@ import pytest
 
 from dumpline.model.codec import decode, encode
 from dumpline.results.descriptors import Descriptor
-from dumpline.results.records import Catalog, Manifest, Page, RunEntry
+from dumpline.results.format_1 import upgraded
+from dumpline.results.records import Catalog, Manifest, Page, Roster, RunEntry
 from dumpline.watchpoints.folding import History
 
 STORE = Path(__file__).parents[1] / "releases/format_1/store.tar.xz"
 KINDS = {
-    "runs/*.json": RunEntry,
-    "manifest.json": Manifest,
-    "index/catalog-*": Catalog,
-    "index/page-*": Page,
-    "index/memory-*": History,
-    "artifacts/*": Descriptor,
+    "runs/*.json": [RunEntry],
+    "manifest.json": [Manifest],
+    "index/catalog-*": [Catalog, Roster],
+    "index/page-*": [Page],
+    "index/memory-*": [History],
+    "artifacts/*": [Descriptor],
 }
+RETIRED = {("format",), ("replaced",)}
+"""The version is raised, and no announcement takes ranks away any more."""
 
 
 @pytest.fixture(scope="module")
@@ -43,4 +46,6 @@ def test_every_released_field_is_still_read(objects, pattern):
     ]
     assert stored
     for data in stored:
-        assert leaves(json.loads(data)) - leaves(json.loads(encode(decode(KINDS[pattern], data)))) == set()
+        read = [upgraded(data) if kind is Manifest else decode(kind, data) for kind in KINDS[pattern]]
+        lost = leaves(json.loads(data)).difference(*(leaves(json.loads(encode(each))) for each in read))
+        assert {path for path, _ in lost} <= RETIRED

@@ -1,7 +1,6 @@
 """A run that grows or changes after it was diagnosed."""
 
 import shutil
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -44,36 +43,40 @@ def test_a_late_step_moves_the_finding_to_it(write):
 
 
 @pytest.mark.parametrize(("value", "kind"), [(np.nan, "non_finite"), (5, "divergence")])
-def test_a_changed_step_is_the_only_one_measured_again_and_its_finding_comes_and_goes(write, value, kind):
+def test_an_edited_step_is_the_only_one_measured_again_and_its_fault_stays_as_a_warning(write, value, kind):
     for step in range(6):
         write(step)
     world = World(write.dump).settle()
-    for planted, expected in [(value, [(kind, 1, 1)]), (None, [])]:
+    for planted, severity in [(value, "fault"), (None, "warning")]:
         world.done.clear()
         write(1, planted, ranks=[1])
-        assert places(world.settle()) == expected
-        assert [str(job) for job in world.done if not job.serial] == ["measure rank 1, step 1", "close step 1"]
-        assert_as_if_new(world)
+        assert places(world.settle()) == [(kind, 1, 1)]
+        assert world.run().verdict.findings[0].severity == severity
+        assert [str(job) for job in world.done if not job.serial] == [
+            "measure rank 1, step 1",
+            "merge rank 1, step 1",
+            "close step 1",
+        ]
+        assert world.result()[1] == World(write.dump).settle().result()[1]
+        assert unnamed(world) == set()
+    assert [world.run().tensors(attempt=at)["count"].to_pylist() for at in (0, 1)] == [[2], [3]]
 
 
-@pytest.mark.parametrize("gone", ["rank_1/step_1", "rank_*/step_1", "rank_1"])
-def test_what_leaves_the_dump_leaves_the_store(write, gone):
+@pytest.mark.parametrize("gone", ["rank_1/step_1", "rank_1/step_1/*", "rank_*/step_1", "rank_1", "rank_1/*"])
+def test_what_leaves_the_dump_changes_nothing_in_the_store(write, gone):
     for step in range(4):
         write(step)
     write(1, 5, ranks=[1])
     world = World(write.dump).settle()
     assert places(world) == [("divergence", 1, 1)]
-    for folder in write.dump.glob(gone):
-        shutil.rmtree(folder)
-    assert places(world.settle()) == []
-    assert_as_if_new(world)
-    kept = Counter(key.split("/")[2] for key in world.objects if key.startswith(world.keys.root))
-    assert kept["segments"] == len(list(write.dump.rglob("*.npy")))
-    assert kept["agreements"] == len(list(write.dump.glob("rank_1/*")))
+    before = dict(world.objects)
+    for path in write.dump.glob(gone):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert world.settle().objects == before
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_jobs_for_files_that_have_since_changed_leave_no_trace(write, seed):
+def test_jobs_for_files_that_have_since_been_written_again_leave_the_new_attempt_alone(write, seed):
     for step in range(3):
         write(step, np.nan)
     world = World(write.dump, seed)
@@ -82,7 +85,8 @@ def test_jobs_for_files_that_have_since_changed_leave_no_trace(write, seed):
     for step in range(3):
         write(step)
     assert world.settle().run().verdict.status == "healthy"
-    assert_as_if_new(world)
+    assert world.result()[1] == World(write.dump).settle().result()[1]
+    assert unnamed(world) == set()
 
 
 def test_pages_split_between_steps_and_change_no_answer(eventful):

@@ -208,11 +208,16 @@ def test_a_run_deleted_with_jobs_queued_leaves_nothing_behind(cluster, dump):
     assert not [path for path in (cluster.folder / "store").glob("data/**/*") if path.is_file()]
 
 
-def test_a_run_refuses_a_shorter_job_written_into_the_same_folder(cluster, dump):
-    push(cluster, dump)
+def test_a_shorter_job_written_into_the_same_folder_is_a_new_attempt(cluster, dump):
+    push(cluster, dump, "--upload")
     shutil.rmtree(dump)
-    shutil.rmtree(write_dump(dump) / "rank_0/step_5")
-    assert "holds another job" in push(cluster, dump, status=2).stderr
+    for folder in write_dump(dump, nan=False).glob("*/step_5"):
+        shutil.rmtree(folder)
+    push(cluster, dump, "--upload")
+    cluster.start_worker()
+    verdict = settled(cluster)
+    assert (verdict.status, verdict.steps) == ("healthy", [0, 1, 2, 3, 4])
+    assert [(each.severity, each.evidence["attempt"]) for each in verdict.findings] == [("warning", 0)]
 
 
 def test_a_job_cannot_have_fewer_ranks_than_its_dump(cluster, dump):

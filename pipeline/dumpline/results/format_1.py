@@ -16,7 +16,11 @@ def upgraded(stored: bytes) -> Manifest | None:
         for finding in document["findings"]:
             finding["evidence"]["attempt"] = 0
         # That format's catalog has the fields of a roster too.
-        attempts = [{"attempt": {"id": ""}, "roster": document["catalog"]}] if document["catalog"] else []
+        attempts = (
+            [{"attempt": {"id": "", "stepped": bool(document["pages"])}, "roster": document["catalog"]}]
+            if document["catalog"]
+            else []
+        )
         return decode(Manifest, json.dumps(document | {"format": 2, "attempts": attempts}))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

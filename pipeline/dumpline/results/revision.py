@@ -122,9 +122,7 @@ class Revision:
         return self.rosters[name]
 
     def _put(self, entry: RankStep) -> None:
-        attempt = self._attempts.setdefault(entry.attempt, Attempt(entry.attempt))
-        if entry.step < attempt.first_step:
-            self._attempts[entry.attempt] = replace(attempt, first_step=entry.step)
+        self._attempts[entry.attempt] = self._attempts.get(entry.attempt, Attempt(entry.attempt)).with_step(entry.step)
         page = self._edit(entry.attempt, entry.step)
         ranks = page.steps.setdefault(entry.step, {})
         old, ranks[entry.rank] = ranks.get(entry.rank), entry
@@ -148,6 +146,8 @@ class Revision:
             ranks = self._edit_roster(rank.attempt).ranks
             if rank.rank not in ranks or rank.stamp > ranks[rank.rank].stamp:
                 ranks[rank.rank] = rank
+            if rank.rotated:  # its steps count, though the run never had them
+                self._attempts[rank.attempt] = self._attempts[rank.attempt].with_step(rank.rotated[0][0])
         for entry in note.steps:
             self._offered(entry)
 

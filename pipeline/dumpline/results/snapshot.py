@@ -75,7 +75,7 @@ class Snapshot:
         number = next((at for at, attempt in enumerate(attempts) if attempt.name == name), None)
         if number is None:
             return self._narrowed(None, [], {})
-        ends = lineage(attempts[: number + 1], own)
+        ends = lineage(attempts[: number + 1])
         return self._narrowed(number, [page for at, end in ends.items() for page in own[at] if page.first < end], {})
 
     def page(self, number: int) -> Page:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dumpline.diagnosis import completeness, fold, restarts
 from dumpline.diagnosis.completeness import Quorum, quorum_of, tally_of
-from dumpline.model.spans import NEVER, Spans, to_spans
+from dumpline.model.spans import NEVER, Spans, to_spans, united
 from dumpline.model.verdict import Finding, Problem
 from dumpline.results import documents
 from dumpline.results.attempts import Attempt, lineage
@@ -24,7 +24,6 @@ class ManifestWriter:
         self._replay = Replay(revision, self._write)
         self._attempts = revision.attempts or [Attempt("")]
         self._numbers = {attempt.name: number for number, attempt in enumerate(self._attempts)}
-        self._has_steps = {name: revision.page_count(name) for name in self._numbers}
         self._own: dict[str, list[PageRef]] = {}
         """The new pages of each attempt that has been brought up to date."""
 
@@ -84,7 +83,7 @@ class ManifestWriter:
         revision, attempt, name = self._revision, ref.attempt, ref.attempt.name
         self._own[name] = []
         stored, inherited, quorum = revision.stored_pages.get(name, []), self._line(number), self._quorum(attempt)
-        later = (each for each in self._attempts[number + 1 :] if self._has_steps[each.name] and not each.edition)
+        later = (each for each in self._attempts[number + 1 :] if each.stepped and not each.edition)
         cuts = [] if attempt.edition else sorted({each.first_step for each in later})
         base, regrouped = inherited[-1].checkpoint if inherited else "", quorum != self._old_quorum(name)
         if from_start or base != ref.base or (regrouped and "ranks" in revision.catalog.groups.values()):
@@ -102,7 +101,7 @@ class ManifestWriter:
 
     def _line(self, number: int) -> list[PageRef]:
         """The pages of the history as it stood with that attempt."""
-        ends = lineage(self._attempts[: number + 1], self._has_steps)
+        ends = lineage(self._attempts[: number + 1])
         return [page for name, end in ends.items() for page in self._own[name] if page.first < end]
 
     def _last_folds(self, number: int) -> Checkpoint:
@@ -143,8 +142,9 @@ class ManifestWriter:
         attempt, pages, is_latest = self._attempts[number], self._line(number), number == len(self._attempts) - 1
         gaps: list[Problem] = []
         rotated: Spans = []
-        for name, end in lineage(self._attempts[: number + 1], self._has_steps).items():
+        for name, end in lineage(self._attempts[: number + 1]).items():
             roster, tallies = revision.roster(name), [page.tally for page in pages if page.attempt == name]
+            rotated = united(rotated + completeness.rotated_steps(roster, end))
             if name != attempt.name and not tallies:
                 continue
             gaps += completeness.rank_problems(
@@ -155,7 +155,6 @@ class ManifestWriter:
             gaps += completeness.missing_ranks(
                 roster, self._quorum(self._attempts[self._numbers[name]]), tallies, source
             )
-            rotated += completeness.rotated_steps(roster, end)
         awaited = [page for own in self._own.values() for page in own] if is_latest else pages
         counts = sum(page.tally.queued for page in awaited), sum(page.tally.tensors for page in pages)
         gaps += completeness.no_results(revision.roster(attempt.name), self._quorum(attempt), catalog, *counts, source)

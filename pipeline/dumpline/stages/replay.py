@@ -49,6 +49,7 @@ class Replay:
         self._revision, self._snapshot, self._write = revision, revision.snapshot, write
         self._reading = Reading(revision.snapshot.blobs, revision.snapshot.keys)
         self._newest: dict[str, Page] = {}
+        self._written: set[str] = set()
 
     def page(self, ref: PageRef) -> Page:
         return self._newest.get(ref.key) or read_page(self._snapshot.blobs, ref.key)
@@ -84,6 +85,7 @@ class Replay:
                 pages.append(
                     PageRef(min(page.steps), key, self._write("checkpoint", folds), tally_of(page, quorum), name)
                 )
+                self._written.add(pages[-1].checkpoint)
                 self._newest = dict([*self._newest.items(), (key, page)][-HELD_PAGES:])
         return pages
 
@@ -99,7 +101,7 @@ class Replay:
 
     def _stored(self, ref: PageRef) -> Checkpoint | None:
         """None if it is of other rules, or lost."""
-        if ref.checkpoint and self._snapshot.manifest.diagnosis == fold.VERSION:
+        if ref.checkpoint in self._written or (ref.checkpoint and self._snapshot.manifest.diagnosis == fold.VERSION):
             with contextlib.suppress(StoreError):
                 return documents.read(self._snapshot.blobs, ref.checkpoint, Checkpoint)
         return None

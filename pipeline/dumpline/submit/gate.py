@@ -42,7 +42,8 @@ class Gate:
             sight = self._sights.get((start, step.step))
             if sight is None or (sight.digest, sight.whole) != (step.digest, step.whole):
                 sight = self._sights[start, step.step] = _Sight(step.digest, step.whole, now)
-            sight.passed |= now - sight.since >= (SETTLE_SECONDS if step.whole else QUIET_SECONDS)
+            wait = 0 if found.later_starts else SETTLE_SECONDS if step.whole else QUIET_SECONDS
+            sight.passed |= now - sight.since >= wait
             if sight.passed:
                 steps.append(step)
             else:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
@@ -27,8 +26,6 @@ class Holdings:
         self._rosters: dict[str, Roster] = {}
         self._steps: dict[int, dict[str, dict[int, RankStep]]] = {}
         self._listed: dict[tuple[int, str], RankStep] = {}
-        self._started: dict[str, bool] = {}
-        """Whether each attempt has any step."""
         self._stamp = 0
 
     def knows(self, rank: int) -> bool:
@@ -50,7 +47,6 @@ class Holdings:
             own = self.roster(name)
             own.ranks |= {at: rank for at, rank in stored.ranks.items() if rank.stamp > own.ranks.get(at, rank).stamp}
             own.ranks, own.expected = stored.ranks | own.ranks, own.expected or stored.expected
-            self._started[name] = self._started.get(name) or revision.page_count(name) > 0
         self._steps |= {rank: {} for rank in wanted}
         for entry in entries:
             self.put(entry)
@@ -76,10 +72,9 @@ class Holdings:
         if not entry.parts:
             return
         self._steps[entry.rank].setdefault(entry.attempt, {})[entry.step] = entry
-        self._started[entry.attempt] = True
         self._listed |= {(entry.rank, each.listing or each.digest): entry for each in entry.versions}
-        if (attempt := self.attempt(entry.attempt)) and entry.step < attempt.first_step:
-            self.add_attempts([replace(attempt, first_step=entry.step)])
+        if (attempt := self.attempt(entry.attempt)) and not (attempt.stepped and attempt.first_step <= entry.step):
+            self.add_attempts([attempt.with_step(entry.step)])
 
     def holder_of(self, rank: int, step: FoundStep) -> RankStep | None:
         """The step that has those very files, whatever its number or attempt."""
@@ -95,7 +90,7 @@ class Holdings:
 
     def ends(self) -> dict[str, int]:
         """For each attempt in the run's history, the step at which it was left."""
-        return lineage(self.attempts, self._started)
+        return lineage(self.attempts)
 
     def history(self, rank: int) -> dict[int, RankStep]:
         ends = self.ends().items()

@@ -1,6 +1,5 @@
 """Which run a dump goes into. A run holds one job, however often that was started and wherever its ranks write."""
 
-import itertools
 import os
 import posixpath
 import re
@@ -21,6 +20,7 @@ PEER_SECONDS = 15 * 60
 """Ranks that have no token, and write to different folders, are one job only if they began this close together."""
 PATIENCE_SECONDS = 3.0
 """How long a rank on a new host waits for another to show that their job is a restart."""
+MAX_NAMESAKES = 1_000
 _ADVICE = "Choose another name, or delete that run first."
 
 Fits = Callable[[RunEntry], bool]
@@ -91,8 +91,10 @@ def _found(store: Store, base: str, fits: Fits) -> RunEntry | None:
 def _founded(store: Store, base: str, claim: Claim, key: str, fits: Fits, *, shared: bool) -> RunEntry:
     """Each name is made if it is free, and may have been made by another rank of this job meanwhile."""
     own = f"{fit_name(base)}-{digest(key)[:6]}"
-    names = itertools.chain([base, own], (f"{own}-{number}" for number in itertools.count(2)))
-    return next(entry for name in names if fits(entry := _join(store, name, claim, shared=shared)))
+    for name in (base, own, *(f"{own}-{number}" for number in range(2, MAX_NAMESAKES))):
+        if fits(entry := _join(store, name, claim, shared=shared)):
+            return entry
+    raise AnotherJob(f"{MAX_NAMESAKES:,} other jobs have runs named {base!r} or {own!r} with a number. Choose a name.")
 
 
 def _attempts(store: Store, entry: RunEntry) -> list[list[Rank]]:
@@ -123,7 +125,7 @@ def _is_same_job(store: Store, entry: RunEntry, claim: Claim, *, chosen: bool) -
         return is_empty or any(_is_near(store, entry, each) for each in {claim.path, claim.origins[-1].folder})
     seen = {origin.id for origins in known for origin in origins}
     has_past = any(origin.id in seen for origin in claim.origins)
-    if all(origin.id in seen for origin in claim.origins):
+    if claim.origins[-1].id in seen:
         return True
     for ours in (origin for origin in claim.origins if origin.id not in seen):
         for origins in known:

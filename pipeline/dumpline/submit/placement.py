@@ -41,8 +41,10 @@ class Placement:
         shared = [each.entry for each in sightings if each.entry and each.change != "rewritten"]
         if shared and (found.later_starts or previous):
             return holdings.attempt(shared[-1].attempt)
-        if own and not previous and not (found.later_starts and any(each.entry for each in sightings)):
-            return own[-1] if found.later_starts else None
+        if own and not previous and not found.later_starts:
+            return None
+        if own and own[-1] != previous and not any(each.entry for each in sightings):
+            return own[-1]  # the steps that the run has of it have all been deleted
         if previous or own:
             holdings.recall()
         previous, first_step = previous or (own[-1] if own else None), sightings[0].step if sightings else 0

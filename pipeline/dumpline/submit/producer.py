@@ -86,6 +86,8 @@ class Producer:
             if found.origin:
                 attempt: Attempt | None = self._placement.of_origin(found, found.origin, before)
                 sightings = self._sightings(found, [attempt] if attempt else [])
+            elif before and not found.steps:
+                continue  # only its steps can show which attempt it is
             else:
                 found = renumbered(found, holdings)
                 later = holdings.attempts[holdings.attempts.index(before) + 1 :] if before else holdings.attempts

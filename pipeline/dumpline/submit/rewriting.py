@@ -4,6 +4,7 @@ A restart abandons the later steps. So where the files could as well have been c
 and a merge job keeps whatever they said before.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from dumpline.formats.contract import FoundRank
@@ -26,6 +27,9 @@ class _Rewrite:
 
     first: Sighting
     files: int
+    """In the unbroken run of steps that begins with the first."""
+    leaves_stale: bool
+    """Whether the dump still has later steps from before."""
     differs: bool
     ends_sooner: bool
 
@@ -40,7 +44,9 @@ def find_restart(scans: list[tuple[FoundRank, list[Sighting]]], holdings: Holdin
     others = holdings.roster(holdings.attempts[-1].name).ranks.values()
     lost_ranks = any(rank.rank not in ranks and is_below(rank.location, path) for rank in others)
     shrunk = lost_ranks or any(each.ends_sooner for each in rewrites.values())
-    made_anew = any(each.differs for each in rewrites.values()) and sum(each.files for each in rewrites.values()) > 1
+    # One file may have been edited. While later steps remain, so may one file on each rank.
+    count = max if any(each.leaves_stale for each in rewrites.values()) else sum
+    made_anew = any(each.differs for each in rewrites.values()) and count(each.files for each in rewrites.values()) > 1
     if not (shrunk or made_anew):
         return None
     firsts = [each.first for each in rewrites.values()]
@@ -70,7 +76,7 @@ def _rewrite(found: FoundRank, sightings: list[Sighting], holdings: Holdings, pa
     ends_sooner = (
         not stale and last.step > max([sightings[-1].step, *found.held_back]) and is_below(last.location, path)
     )
-    files = sum(len(each.times) for each in fresh)
+    files = sum(len(each.times) for each in itertools.takewhile(lambda each: not each.is_known, sightings[start:]))
     if stale and start and (before := sightings[start - 1].entry):
         files += max(times_of(before, holdings)) > newest  # an earlier scan took that step for an edit
-    return _Rewrite(sightings[start], files, any(each.differs for each in fresh), ends_sooner)
+    return _Rewrite(sightings[start], files, stale, any(each.differs for each in fresh), ends_sooner)
