@@ -6,7 +6,8 @@ import threading
 import pytest
 
 import dumpline
-from tests.attempts.jobs import NAMES, Plain, Recorded, reach, rows, told
+from tests.attempts.jobs import NAMES, Plain, Recorded, reach, rows, stamped, told
+from tests.msprobe import probes
 from tests.cluster import wait_for
 from tests.shell import dumpline as command
 from tests.shell import strict_json
@@ -149,3 +150,29 @@ def test_replace_begins_anew(job, analyze, store):
     shutil.rmtree(job.path)
     run = analyze(job.run(range(2)), replace=True)
     assert (told(run), reach(run), len(dumpline.runs(store=store))) == ([], [([0, 1], 0, 1, None)], 1)
+
+
+@pytest.mark.parametrize(("ranks", "kinds"), [(2, ["divergence"]), (3, [])])
+def test_what_ranks_had_in_common_is_expected_after_a_restart_only_of_the_same_ranks(tmp_path, analyze, ranks, kinds):
+    for first, size in ((0, 2), (3, ranks)):
+        for rank in range(size):
+            with dumpline.Recorder(path=tmp_path / "dump", first_step=first, rank=rank, ranks=size) as recorder:
+                for step in range(first, first + 3):
+                    recorder.log("fc.weight", [1 + step / 8, 2 + rank * first], role="weight")
+                    recorder.step()
+    assert [each.kind for each in analyze().verdict.findings] == kinds
+
+
+@pytest.mark.parametrize("steps", [2, 4])
+def test_an_msprobe_dump_that_is_written_again_gets_a_new_attempt(tmp_path, analyze, steps):
+    def run(count, scale, bad=None):
+        for step in range(count):
+            records = probes.chain(scale=scale + step / 8)
+            records["Torch.tanh.1.forward"]["output"] = [probes.nan() if step == bad else probes.tensor(2 * scale)]
+            stamped(probes.write(tmp_path / f"dump/step{step}/rank0", records))
+        return analyze()
+
+    assert run(4, 1.0, bad=3).verdict.status == "fault"
+    again = run(steps, 1.5)
+    assert (again.verdict.status, told(again)) == ("healthy", [("warning", 0, 0, 3)])
+    assert reach(again) == [([0], 0, 3, 0), ([0], 0, steps - 1, None)]

@@ -108,12 +108,12 @@ def test_an_export_outlasts_the_revision_that_it_began_with(tmp_path, monkeypatc
         def writelines(self, lines):
             if not self.tell():
                 for step in (0, 3, 5) if replaced else (5,):
-                    write_step(dump, 0, step, seed=1)
+                    write_step(dump, 0, step)  # the same values, whose new segments replace the old
                 world.settle()
             super().writelines(lines)
 
     world.run().export(file := Slow(), format="jsonl")
-    expected = before[:8] + rows_of(world.run())[8:] if replaced else before
+    expected = rows_of(world.run()) if replaced else before
     assert list(map(json.loads, file.getvalue().splitlines())) == expected
 
 

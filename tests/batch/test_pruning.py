@@ -52,7 +52,7 @@ def test_statistics_and_the_steps_around_a_finding_stay(url, tmp_path):
     assert ["was pruned" in each.reason for each in run.verdict.problems] == [True]
     write_dump(dump, [0], spoilt=0)
     assert dumpline.analyze(dump, **options).value("out", step=0, rank=0).read().tolist() == [0, 0, 1]
-    assert sum(key.endswith(".pruned") for key in blobs.keys("data/")) == 8
+    assert sum(key.endswith(".pruned") for key in blobs.keys("data/")) == 9  # rank 1's earlier rows stay
 
 
 @pytest.mark.usefixtures("packs_in_memory")

@@ -128,14 +128,14 @@ def test_a_query_begins_again_when_the_run_drops_what_it_needs(tmp_path, monkeyp
         if changes and re.search(r"/segments/|/\d+\.parquet", key):
             monkeypatch.setattr(Connection, "get", get)
             for step in range(4):
-                write_step(dump, 0, step, seed=changes[-1])
+                write_step(dump, 0, step)  # the same values, whose new segments replace the old
             changes.pop()
             world.settle()
             monkeypatch.setattr(Connection, "get", get_while_it_changes)
         return get(self, key)
 
     monkeypatch.setattr(Connection, "get", get_while_it_changes)
-    assert ask(world, "SELECT count, count(*) AS n FROM tensors GROUP BY ALL") == [{"count": 4, "n": 4 * len(NAMES)}]
+    assert ask(world, "SELECT count, count(*) AS n FROM tensors GROUP BY ALL") == [{"count": 3, "n": 4 * len(NAMES)}]
     assert not changes
 
 

@@ -85,8 +85,9 @@ class ManifestWriter:
         stored, inherited, quorum = revision.stored_pages.get(name, []), self._line(number), self._quorum(attempt)
         later = (each for each in self._attempts[number + 1 :] if each.stepped and not each.edition)
         cuts = [] if attempt.edition else sorted({each.first_step for each in later})
-        base, regrouped = inherited[-1].checkpoint if inherited else "", quorum != self._old_quorum(name)
-        if from_start or base != ref.base or (regrouped and "ranks" in revision.catalog.groups.values()):
+        base, before = inherited[-1].checkpoint if inherited else "", self._old_quorum(name)
+        regrouped, resized = quorum != before, bool(inherited and before and before.ranks != quorum.ranks)
+        if from_start or resized or base != ref.base or (regrouped and "ranks" in revision.catalog.groups.values()):
             start = 0
         else:
             start = self._replay.first_changed(name, cuts)
@@ -95,6 +96,8 @@ class ManifestWriter:
             pages = [replace(page, tally=tally_of(self._replay.page(page), quorum)) for page in pages]
         if start < revision.page_count(name) or base != ref.base:
             folds = self._replay.folds_after([None, *inherited, *pages][-1])
+            if inherited and not pages and revision.roster(inherited[-1].attempt).all_ranks != quorum.ranks:
+                folds.forget_agreement()
             pages += self._replay.pages(name, start, folds, quorum, cuts)
         self._own[name] = pages
         return replace(ref, base=base), folds

@@ -35,6 +35,11 @@ class Checkpoint:
     trends: Trends = field(default_factory=Trends)
     replicas: Replicas = field(default_factory=Replicas)
 
+    def forget_agreement(self) -> None:
+        """A job that comes back with other ranks may share its weights and data out in another way."""
+        self.state.window = []
+        self.replicas = self.replicas if self.replicas.finding else Replicas()
+
     def findings(self) -> list[Finding]:
         state = replace(self.state, divergence=self.replicas.finding or self.state.divergence)
         return joined(self.trends.joined(state.findings()), self.alerts.findings())

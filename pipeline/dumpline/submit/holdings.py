@@ -27,11 +27,17 @@ class Holdings:
         self._steps: dict[int, dict[str, dict[int, RankStep]]] = {}
         self._listed: dict[tuple[int, str], RankStep] = {}
         self._stamp = 0
+        self.is_fresh = False
 
     def knows(self, rank: int) -> bool:
         return rank in self._steps
 
-    def recall(self, ranks: Collection[int] = ()) -> None:
+    def refresh(self) -> None:
+        """Learns of the attempts that other producers have added, unless it has in this scan."""
+        if not self.is_fresh:
+            self.recall(())
+
+    def recall(self, ranks: Collection[int]) -> None:
         """Reads the attempts again, and the steps of those ranks that are new to it."""
         wanted = set(ranks) - self._steps.keys()
 
@@ -41,7 +47,7 @@ class Holdings:
             return revision, rosters, [each for each in entries if each.rank in wanted and each.attempt in rosters]
 
         revision, rosters, entries = latest(self._blobs, self._keys, read)
-        self.catalog = revision.catalog
+        self.catalog, self.is_fresh = revision.catalog, True
         self.add_attempts(revision.attempts)
         for name, stored in rosters.items():
             own = self.roster(name)

@@ -26,7 +26,7 @@ class Placement:
             rank = holdings.roster(attempt.name).ranks.get(found.rank)
             if rank and rank.origin and rank.origin.id == origin.id:
                 return self._declared(replace(attempt, afresh=origin.afresh))
-        holdings.recall()
+        holdings.refresh()
         previous = previous or next((each for each in reversed(own) if each.began <= origin.began), None)
         alike = [each for each in holdings.attempts if each.setting == origin.setting]
         joined = holdings.attempt(origin.token) if origin.token else self._nearest(found, origin.began, alike, previous)
@@ -46,7 +46,7 @@ class Placement:
         if own and own[-1] != previous and not any(each.entry for each in sightings):
             return own[-1]  # the steps that the run has of it have all been deleted
         if previous or own:
-            holdings.recall()
+            holdings.refresh()
         previous, first_step = previous or (own[-1] if own else None), sightings[0].step if sightings else 0
         unrecorded = [each for each in holdings.attempts if each.setting is None]
         if joined := self._nearest(found, found.began, unrecorded, previous):
@@ -58,7 +58,7 @@ class Placement:
 
     def restart(self, restart: Restart) -> None:
         """Another host may have seen it first."""
-        self._holdings.recall()
+        self._holdings.refresh()
         *earlier, last = self._holdings.attempts
         if earlier and last.setting is None and not any(last in self._holdings.attempts_of(at) for at in restart.ranks):
             self._declared(replace(last, first_step=restart.first_step))

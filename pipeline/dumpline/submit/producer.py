@@ -77,6 +77,7 @@ class Producer:
         `ended` says that the ranks which are present will write no more.
         """
         scan, holdings = _Scan(expected, others, ended), self.holdings
+        holdings.is_fresh = False
         unsure: list[tuple[FoundRank, list[Sighting]]] = []
         previous: dict[int, Attempt] = {}
         for found in ranks:
@@ -134,7 +135,7 @@ class Producer:
         return sightings
 
     def _refuse_another_dump(self, found: FoundRank, step: FoundStep, entries: list[RankStep]) -> None:
-        for entry in entries:
+        for entry in [] if found.shipped_by else entries:  # a job that ships its own steps has been told its run
             owner = self.holdings.roster(entry.attempt).ranks.get(found.rank)
             if found.origin and not (owner and owner.origin and owner.origin.id == found.origin.id):
                 continue  # the job's earlier attempt may have had this rank on another host
