@@ -13,6 +13,7 @@ from dumpline.query.overview import HeatMap
 from dumpline.report import charts, page
 from dumpline.report.histories import _one_series
 from tests import shell
+from tests.server.restarts import restarted
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -96,3 +97,14 @@ def test_a_plot_stays_in_its_box_whatever_the_values(values):
     points = np.array([point.split(",") for line in plot.means for point in line.split()], float)
     assert ((points >= 0) & (points <= [charts.WIDTH, charts.HEIGHT])).all()
     assert (len(plot.means), len(plot.spoilt)) == (1 + values.count(None), values.count(None))
+
+
+def test_a_restarted_runs_report_names_its_attempts_and_is_not_called_healthy(tmp_path):
+    run = restarted(tmp_path / "job", tmp_path / "store")
+    html = run.report()
+    text = Page(html).text
+    assert "<title>job: no fault, 1 warning</title>" in html and 'class="badge warned">no fault, 1 warning<' in html
+    assert "Attempt 0: steps 0-3, abandoned from step 2" in text and "Attempt 1: steps 2-5\n" in text
+    assert "add --attempt 0" in text and "Where it began" not in text
+    own = run.attempt(0).report()
+    assert "Fault in attempt 0, at rank 0, step 3" in own and "Where it began" in own and 'class="badge fault"' in own

@@ -1,8 +1,9 @@
 """A run's watchpoints, and what they found."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from dumpline.errors import BadArgument
 from dumpline.model.codec import digest
 from dumpline.model.names import require_watchpoint
+from dumpline.query.cache import Cache
 from dumpline.query.objects import read_hits
 from dumpline.query.patterns import matching
 from dumpline.results import inbox
@@ -26,6 +28,7 @@ State = Literal["queued", "checking", "checked", "incomplete"]
 _SAME = ["watchpoint", "rank", "key", "side", "slot"]
 """With the parameter or the reason, what the repeats of a hit share."""
 _HELD_ROWS = 200_000
+_PAGE_COUNTS: Cache[dict[str, Counts]] = Cache(100_000, lambda counts: len(counts) + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +58,8 @@ class Wanted:
 
 
 def list_watchpoints(snapshot: Snapshot) -> list[WatchpointSummary]:
-    """By name, with the changes that wait in the run's inbox."""
-    return latest(snapshot.blobs, snapshot.keys, _summaries)
+    """By name, with the changes that wait in the run's inbox. An attempt's counts are those of its own steps."""
+    return latest(snapshot.blobs, snapshot.keys, lambda revision: _summaries(revision, snapshot.attempt))
 
 
 def version_of(watchpoint: Watched) -> str:
@@ -109,12 +112,13 @@ def rows_of(snapshot: Snapshot, check: Check, members: list[str], wanted: Wanted
     return table.select((UNCHECKED if wanted.unchecked else HITS).names)
 
 
-def _summaries(revision: Revision) -> list[WatchpointSummary]:
-    snapshot, summaries = revision.snapshot, []
+def _summaries(revision: Revision, attempt: int | None) -> list[WatchpointSummary]:
+    snapshot, summaries = revision.snapshot.of_attempt(attempt), []
+    totals = snapshot.manifest.watchpoints if snapshot.attempt is None else _own_counts(snapshot)
     checking = _groups_being_checked(snapshot)
     for each in revision.catalog.active:
         queued = snapshot.catalog.watchpoints.get(each.name) != each
-        counts = Counts() if queued else snapshot.manifest.watchpoints.get(each.name, Counts())
+        counts = Counts() if queued else totals.get(each.name, Counts())
         ended: State = "incomplete" if each.name in snapshot.manifest.unread_watchpoints else "checked"
         state: State = "queued" if queued else "checking" if each.group in checking else ended
         definition, numbers = _as_in_a_file(each), (counts.selected, counts.hits, counts.unchecked)
@@ -124,6 +128,35 @@ def _summaries(revision: Revision) -> list[WatchpointSummary]:
             )
         )
     return summaries
+
+
+def _own_counts(snapshot: Snapshot) -> dict[str, Counts]:
+    """The stored totals of an attempt include the steps that it resumed, so its own pages are added up."""
+    manifest = snapshot.manifest
+    pages = [
+        _PAGE_COUNTS.get((snapshot.blobs, page.key, manifest.catalog), partial(_page_counts, snapshot, number))
+        for number, page in reversed(list(enumerate(manifest.pages)))  # a live run keeps replacing its last
+    ]
+    return _added(pair for counts in pages for pair in counts.items())
+
+
+def _page_counts(snapshot: Snapshot, number: int) -> dict[str, Counts]:
+    members = snapshot.catalog.members
+    return _added(
+        (name, check.result.counts.get(name, Counts()))
+        for checks in snapshot.page(number).checks.values()
+        for check in checks
+        if check.result
+        for name in members.get(check.group, ())
+    )
+
+
+def _added(pairs: Iterable[tuple[str, Counts]]) -> dict[str, Counts]:
+    totals: dict[str, Counts] = {}
+    for name, new in pairs:
+        old = totals.get(name, Counts())
+        totals[name] = Counts(old.selected + new.selected, old.hits + new.hits, old.unchecked + new.unchecked)
+    return totals
 
 
 def _groups_being_checked(snapshot: Snapshot) -> set[str]:

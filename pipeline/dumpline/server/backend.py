@@ -28,11 +28,12 @@ class Backend:
         self.stopping = False
         """Set when the server begins to shut down, which ends the streams."""
 
-    def run(self, name: str) -> Run:
-        return Run(self.store, self.store.find(name))
+    def run(self, name: str, attempt: int | None) -> Run:
+        return Run(self.store, self.store.find(name), attempt)
 
-    def read(self, name: str, read: Callable[[Snapshot], T]) -> T:
-        return consistently(self.store.blobs, Keys(self.store.find(name).id), read)
+    def read(self, name: str, attempt: int | None, read: Callable[[Snapshot], T]) -> T:
+        keys = Keys(self.store.find(name).id)
+        return consistently(self.store.blobs, keys, lambda whole: read(whole.of_attempt(attempt)))
 
 
 async def _backend(request: Request) -> Backend:

@@ -25,6 +25,7 @@ Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Name = Annotated[str, Field(min_length=1, max_length=4 * MAX_TEXT)]
 Rank = Annotated[int, Field(ge=0, lt=2**31)]
 Step = Annotated[int, Field(ge=0, lt=2**53)]
+AttemptNumber = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Shape(BaseModel):
@@ -46,6 +47,11 @@ class Asked(BaseModel):
     """A query string. A mistyped filter must not pass for no filter."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class OfAttempt(Asked):
+    attempt: AttemptNumber | None = None
+    """Only this attempt's own steps, abandoned or not. By default the run's history."""
 
 
 class Page(Shape, Generic[T]):

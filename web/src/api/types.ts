@@ -4,6 +4,7 @@ import type { components } from "./schema";
 type Schemas = components["schemas"];
 
 export type Accepted = Schemas["Accepted"];
+export type Attempt = Schemas["Attempt"];
 export type Box = Schemas["Box"];
 export type BoxStatistics = Schemas["BoxStatistics"];
 export type Change = Schemas["Change"];

@@ -1,18 +1,20 @@
 import type { Comparison } from "../api/types";
-import { nodeLink } from "../shell/address";
+import { nodeLink, type View } from "../shell/address";
 import { counted, spans, whole } from "../text/numbers";
 import { Badge, toneOf } from "../ui/Badge";
 import { Facts } from "../ui/Facts";
 import { Breakable } from "../ui/Name";
 import { Source } from "../ui/Source";
 
+const nameOf = ({ run, attempt }: View) => (attempt === undefined ? run : `${run}, attempt ${attempt}`);
+
 /** The comparison's answer. */
-export function Departure({ found }: { found: Comparison }) {
-  const { status, first, run, other_run: other } = found;
-  const nodeIn = (name: string, node?: string | null) =>
+export function Departure({ found, views: [ours, theirs] }: { found: Comparison; views: [View, View] }) {
+  const { status, first } = found;
+  const nodeIn = (view: View, node?: string | null) =>
     first &&
     node && (
-      <a href={nodeLink(name, { ...first, node })}>
+      <a href={nodeLink(view, { ...first, node })}>
         <Breakable text={node} />
       </a>
     );
@@ -32,8 +34,8 @@ export function Departure({ found }: { found: Comparison }) {
       <h1>{first?.summary ?? agree}</h1>
       <Facts
         facts={[
-          [`In ${run}`, nodeIn(run, first?.node)],
-          [`In ${other}`, nodeIn(other, first?.other_node)],
+          [`In ${nameOf(ours)}`, nodeIn(ours, first?.node)],
+          [`In ${nameOf(theirs)}`, nodeIn(theirs, first?.other_node)],
           ["Source", first?.source && <Source source={first.source} />],
           ["Compared", `${extent}; ${spans("rank", found.ranks)}; ${spans("step", found.steps)}`],
         ]}

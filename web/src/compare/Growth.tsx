@@ -1,7 +1,7 @@
 import { useMemo, useState } from "preact/hooks";
 import type { Comparison, Pair } from "../api/types";
 import { type Lines, Plot } from "../charts/Plot";
-import { tensorLink } from "../shell/address";
+import { tensorLink, type View } from "../shell/address";
 import { figure, spans, whole } from "../text/numbers";
 import { slotOf } from "../text/tensors";
 import { split } from "../text/words";
@@ -14,7 +14,7 @@ import { Pager, pageOf } from "../ui/Pager";
 import { Table } from "../ui/Table";
 
 /** The error along the order of execution, as a plot and as rows. */
-export function Growth({ found }: { found: Comparison }) {
+export function Growth({ found, view }: { found: Comparison; view: View }) {
   const pairs = found.growth.items;
   const [[all, offset], setView] = useState<[boolean, number]>([found.status !== "different", 0]);
   const first = useMemo(() => firstOf(found), [found]);
@@ -36,7 +36,7 @@ export function Growth({ found }: { found: Comparison }) {
           data={data}
           hint="Click a point for its tensor, or drag to zoom in."
           describe={describe}
-          pick={(at) => pairs[at] && location.assign(tensorLink(found.run, pairs[at]))}
+          pick={(at) => pairs[at] && location.assign(tensorLink(view, pairs[at]))}
         />
         <Legend
           keys={[
@@ -59,7 +59,7 @@ export function Growth({ found }: { found: Comparison }) {
             {
               title: "Node",
               kind: "wide",
-              cell: (each) => <Name name={each.node} href={tensorLink(found.run, each)} />,
+              cell: (each) => <Name name={each.node} href={tensorLink(view, each)} />,
             },
             { title: "Tensor", cell: slotOf },
             { title: "Agreement", cell: (each) => <Badge kind={each.agreement} /> },

@@ -17,10 +17,10 @@ import "./graph.css";
 const GROUP = 100;
 
 export function GraphPage(props: PageProps) {
-  const { run, verdict, address } = props;
+  const { view, verdict, address } = props;
   const { rank, step } = momentOf(props);
   const [name, scope, stage, graph] = ["node", "scope", "stage", "graph"].map((each) => address.text(each));
-  const moment = { run: run.run, rank, step, stage };
+  const moment = { ...view, rank, step, stage };
   const node = useAnswer("runs/{run}/node", name ? { ...moment, node: name, limit: 50 } : null);
   const definition = node.data?.definition;
 

@@ -1,5 +1,6 @@
 import type { Edge, Node, Page, Tensor } from "../api/types";
-import { pageLink, tensorLink } from "../shell/address";
+import { evidenceOf } from "../overview/evidence";
+import { pageLink, tensorLink, type View } from "../shell/address";
 import type { PageProps } from "../shell/page";
 import { figure, whole } from "../text/numbers";
 import { nonFiniteOf, slotOf, typeOf } from "../text/tensors";
@@ -12,15 +13,16 @@ import { Source } from "../ui/Source";
 
 const MAX_ATTRIBUTE = 400;
 
-export function NodePanel({ run, verdict, address, node }: PageProps & { node: Node }) {
+export function NodePanel({ view, verdict, address, node }: PageProps & { node: Node }) {
   const { definition, name, tensors, inputs, consumers } = node;
   const [scope, leaf] = split(name);
+  // An abandoned fault was not in the history's step of the same number.
   const findings = verdict.findings.filter(
-    (each) => each.node === name && each.rank === node.rank && each.step === node.step,
+    (each) => each.node === name && each.rank === node.rank && each.step === node.step && !evidenceOf(each).abandoned,
   );
   const own = tensors.items.filter((each) => each.side === "output" || !definition);
   const attributes = Object.entries(definition?.attributes ?? {});
-  const lines = (rows: Tensor[]) => rows.map((row, at) => <TensorLine key={at} run={run.run} row={row} />);
+  const lines = (rows: Tensor[]) => rows.map((row, at) => <TensorLine key={at} view={view} row={row} />);
   const other = ({ name: end, control, inferred }: Edge) => (
     <p>
       {end === null ? (
@@ -72,7 +74,7 @@ export function NodePanel({ run, verdict, address, node }: PageProps & { node: N
       </section>
       {tensors.items.length > 0 && (
         <div class="actions">
-          <a class="button" href={pageLink(run.run, "watchpoints", { watch: name, side: own.length ? null : "input" })}>
+          <a class="button" href={pageLink(view, "watchpoints", { watch: name, side: own.length ? null : "input" })}>
             Add a watchpoint
           </a>
         </div>
@@ -113,13 +115,13 @@ function Rest({ page: { items, total } }: { page: Page<unknown> }) {
   return total && total > items.length ? <p class="muted">and {whole(total - items.length)} more</p> : null;
 }
 
-function TensorLine({ run, row }: { run: string; row: Tensor }) {
+function TensorLine({ view, row }: { view: View; row: Tensor }) {
   return (
     <div class="tensor-line">
-      <a href={tensorLink(run, row)}>{slotOf(row)}</a>
+      <a href={tensorLink(view, row)}>{slotOf(row)}</a>
       <code>{typeOf(row)}</code>
       {nonFiniteOf(row) && <span class="bad">{nonFiniteOf(row)}</span>}
-      <Hits run={run} tensor={row} />
+      <Hits view={view} tensor={row} />
       <small>
         min {figure(row.min)}, max {figure(row.max)}, mean {figure(row.mean)}
       </small>

@@ -1,4 +1,5 @@
 import type { Scope } from "../api/types";
+import { viewOf } from "../overview/evidence";
 import { nodeLink } from "../shell/address";
 import type { PageProps } from "../shell/page";
 import { counted } from "../text/numbers";
@@ -9,7 +10,7 @@ import { Breakable } from "../ui/Name";
 
 const LISTED = 5;
 
-export function ScopePanel({ run, verdict, scope }: PageProps & { scope: Scope }) {
+export function ScopePanel({ view, verdict, scope }: PageProps & { scope: Scope }) {
   const [parent, leaf] = split(scope.scope);
   const findings = verdict.findings.slice(0, LISTED);
   return (
@@ -28,7 +29,7 @@ export function ScopePanel({ run, verdict, scope }: PageProps & { scope: Scope }
           <h3>Findings</h3>
           {findings.map((each, at) => (
             <p key={at}>
-              <Badge kind={each.severity} /> <a href={nodeLink(run.run, each)}>{each.summary}</a>
+              <Badge kind={each.severity} /> <a href={nodeLink(viewOf(each, view), each)}>{each.summary}</a>
             </p>
           ))}
         </section>

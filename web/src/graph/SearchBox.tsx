@@ -1,6 +1,6 @@
 import { useState } from "preact/hooks";
 import { useAnswer } from "../api/answers";
-import type { Address } from "../shell/address";
+import type { Address, View } from "../shell/address";
 import { whole } from "../text/numbers";
 import { Search } from "../ui/controls";
 import { Name } from "../ui/Name";
@@ -9,15 +9,15 @@ import { Empty, Loaded } from "../ui/States";
 const LISTED = 30;
 
 interface Props {
-  moment: { run: string; rank?: number; stage?: string };
+  moment: View & { rank?: number; stage?: string };
   address: Address;
 }
 
-export function SearchBox({ moment: { run, rank, stage }, address }: Props) {
+export function SearchBox({ moment: { run, attempt, rank, stage }, address }: Props) {
   const [text, setText] = useState("");
   const answer = useAnswer(
     "runs/{run}/search",
-    text.trim() ? { run, rank, stage, text: text.trim(), limit: LISTED } : null,
+    text.trim() ? { run, attempt, rank, stage, text: text.trim(), limit: LISTED } : null,
   );
   const chosen = () => {
     setText("");

@@ -1,5 +1,5 @@
 import type { Finding } from "../api/types";
-import { nodeLink } from "../shell/address";
+import { nodeLink, type View } from "../shell/address";
 import { counted, whole } from "../text/numbers";
 import { nonFiniteOf } from "../text/tensors";
 import { Card } from "../ui/Card";
@@ -8,7 +8,7 @@ import { evidenceOf } from "./evidence";
 
 const ENDS = { result: "From the cause to the loss", state: "From the cause to a weight" };
 
-export function Chain({ run, finding }: { run: string; finding: Finding }) {
+export function Chain({ view, finding }: { view: View; finding: Finding }) {
   const { chain = [] } = evidenceOf(finding);
   const end = chain.at(-1)?.end;
   return (
@@ -17,7 +17,7 @@ export function Chain({ run, finding }: { run: string; finding: Finding }) {
         {chain.map((link, at) => (
           <li key={at}>
             {link.omitted > 0 && <p class="muted">after {counted(link.omitted, "more tensor")}</p>}
-            <Name name={link.node} href={nodeLink(run, { ...finding, node: link.node })} />
+            <Name name={link.node} href={nodeLink(view, { ...finding, node: link.node })} />
             {nonFiniteOf(link) && (
               <span class="muted">
                 <span class="bad">{nonFiniteOf(link)}</span> of {whole(link.count)}

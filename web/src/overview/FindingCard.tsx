@@ -1,6 +1,6 @@
 import { useAnswer } from "../api/answers";
-import type { Finding } from "../api/types";
-import { nodeLink, pageLink, tensorLink } from "../shell/address";
+import type { Attempt, Finding } from "../api/types";
+import { nodeLink, pageLink, tensorLink, type View } from "../shell/address";
 import { capital, worded } from "../text/words";
 import { Badge, toneOf } from "../ui/Badge";
 import { Facts } from "../ui/Facts";
@@ -9,18 +9,30 @@ import { Source } from "../ui/Source";
 import { evidenceOf, spreadOf } from "./evidence";
 import { Operands } from "./Operands";
 
-export function FindingCard({ run, finding }: { run: string; finding: Finding }) {
+interface Props {
+  /** The one that holds the finding's step. */
+  view: View;
+  finding: Finding;
+  attempts: Attempt[];
+}
+
+export function FindingCard({ view, finding, attempts }: Props) {
   const { node, rank, step, source } = finding;
   const evidence = evidenceOf(finding);
   const [headline, ...more] = finding.summary.split(". ");
   const { side, occurrence, watchpoint, growth } = evidence;
-  const found = useAnswer("runs/{run}/node", { run, node: evidence.operator ?? node, rank, step }).data;
+  const found = useAnswer("runs/{run}/node", { ...view, node: evidence.operator ?? node, rank, step }).data;
   const history = (name: string) => (
-    <a key={name} href={tensorLink(run, { node: name, rank, step })}>
+    <a key={name} href={tensorLink(view, { node: name, rank, step })}>
       <Breakable text={name} />
     </a>
   );
   const histories = (names: string[] = []) => names.length > 0 && <span class="links">{names.map(history)}</span>;
+  // Values can have begun to grow in the steps that the attempt resumed.
+  const viewAt = (earlier = step): View => {
+    const before = view.attempt === undefined ? [] : attempts.slice(0, view.attempt + 1);
+    return { ...view, attempt: before.findLast((each) => (each.first_step ?? Infinity) <= earlier)?.attempt };
+  };
   const place = { node, rank, step, side, occurrence, slot: evidence.slot ?? evidence.tensor?.slot ?? undefined };
   return (
     <section class={`card answer ${toneOf(finding.severity)}`} aria-label="Finding">
@@ -28,21 +40,21 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
         <div class="actions">
           <Badge kind={finding.severity} />
           <strong>
-            Rank {rank}, step {step}
+            {attempts.length > 1 ? `Attempt ${evidence.attempt}, rank` : "Rank"} {rank}, step {step}
           </strong>
           <span class="muted">{finding.kind === "non_finite" ? "NaN or Inf" : worded(finding.kind)}</span>
         </div>
         <div class="actions">
           {watchpoint && (
-            <a class="button" href={pageLink(run, "watchpoints", { watchpoint })}>
+            <a class="button" href={pageLink(view, "watchpoints", { watchpoint })}>
               See its hits
             </a>
           )}
-          <a class="button" href={tensorLink(run, place)}>
+          <a class="button" href={tensorLink(view, place)}>
             See the tensor
           </a>
           {found?.definition !== null && (
-            <a class="button primary" href={nodeLink(run, finding)}>
+            <a class="button primary" href={nodeLink(view, finding)}>
               Show in the graph
             </a>
           )}
@@ -58,14 +70,19 @@ export function FindingCard({ run, finding }: { run: string; finding: Finding })
           ["What to try", evidence.advice],
           ["Certainty", evidence.certain === false && "This is where it first shows. The cause may lie before it."],
           ["To be sure", evidence.to_settle],
-          ["Grew first", growth && <a href={tensorLink(run, growth)}>{`${growth.node}, from step ${growth.step}`}</a>],
+          [
+            "Grew first",
+            growth && (
+              <a href={tensorLink(viewAt(growth.step), growth)}>{`${growth.node}, from step ${growth.step}`}</a>
+            ),
+          ],
           ["Weight", evidence.weight && history(evidence.weight)],
           ["Spread", capital(spreadOf(finding))],
           ["Weights", finding.kind !== "non_finite" && histories(evidence.weights)],
           ["Also", histories(evidence.also)],
         ]}
       />
-      <Operands run={run} finding={finding} place={place} found={found} />
+      <Operands view={view} finding={finding} place={place} found={found} />
     </section>
   );
 }

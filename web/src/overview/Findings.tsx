@@ -5,15 +5,20 @@ import { Badge } from "../ui/Badge";
 import { Card } from "../ui/Card";
 import { Breakable } from "../ui/Name";
 import { Pager, pageOf } from "../ui/Pager";
-import { Table } from "../ui/Table";
+import { type Column, Table } from "../ui/Table";
+import { evidenceOf } from "./evidence";
+
+const ATTEMPT: Column<Finding> = { title: "Attempt", kind: "number", cell: (each) => evidenceOf(each).attempt };
 
 interface Props {
   findings: Finding[];
   chosen?: Finding;
+  /** Whether the run has several attempts. */
+  restarted: boolean;
   linkOf: (finding: Finding) => string;
 }
 
-export function Findings({ findings, chosen, linkOf }: Props) {
+export function Findings({ findings, chosen, restarted, linkOf }: Props) {
   const [offset, setOffset] = useState(0);
   const page = pageOf(findings, offset);
   return (
@@ -23,6 +28,7 @@ export function Findings({ findings, chosen, linkOf }: Props) {
         marked={(each) => each === chosen}
         columns={[
           { title: "Severity", cell: (each) => <Badge kind={each.severity} /> },
+          ...(restarted ? [ATTEMPT] : []),
           { title: "Rank", kind: "number", cell: (each) => each.rank },
           { title: "Step", kind: "number", cell: (each) => each.step },
           {

@@ -1,12 +1,12 @@
 import { useMemo } from "preact/hooks";
 import { useAnswer } from "../api/answers";
-import type { Finding, Overview } from "../api/types";
+import type { Finding, Overview, Verdict } from "../api/types";
 import { colour, ramp, rampPaint } from "../charts/colours";
 import { Grid } from "../charts/Grid";
 import type { Cell, Cells } from "../charts/paintGrid";
-import { pageLink } from "../shell/address";
+import { Address, pageLink } from "../shell/address";
 import type { PageProps } from "../shell/page";
-import { counted, span, whole } from "../text/numbers";
+import { counted, span, spans, whole } from "../text/numbers";
 import { capital } from "../text/words";
 import { Card } from "../ui/Card";
 import { Legend } from "../ui/Legend";
@@ -15,19 +15,20 @@ import { evidenceOf } from "./evidence";
 
 const BOUNDS = ["first_rank", "last_rank", "first_step", "last_step"] as const;
 
-export function HeatMap(props: PageProps & { extent: string }) {
-  const { run, address, extent } = props;
+export function HeatMap(props: PageProps) {
+  const { view, verdict, address } = props;
   const bounds = Object.fromEntries(BOUNDS.map((name) => [name, address.whole(name)]));
-  const answer = useAnswer("runs/{run}/overview", { run: run.run, ...bounds });
+  const answer = useAnswer("runs/{run}/overview", { ...view, ...bounds });
   const tools = Object.values(bounds).some((each) => each !== undefined) ? (
     <a class="button" href={address.with(Object.fromEntries(BOUNDS.map((name) => [name, null])))}>
       Show the whole run
     </a>
   ) : (
-    <span class="muted">{extent}</span>
+    <span class="muted">{extentOf(verdict)}</span>
   );
+  const shown = view.attempt === undefined ? "the history" : `attempt ${view.attempt}`;
   return (
-    <Card title="Ranks and steps" tools={tools}>
+    <Card title={verdict.attempts.length > 1 ? `Ranks and steps of ${shown}` : "Ranks and steps"} tools={tools}>
       <Loaded from={answer}>
         {(map) => (map.rank.length ? <Bins {...props} map={map} /> : <Empty title="No step has tensors here" />)}
       </Loaded>
@@ -35,7 +36,17 @@ export function HeatMap(props: PageProps & { extent: string }) {
   );
 }
 
-function Bins({ run, verdict, address, map }: PageProps & { map: Overview }) {
+/** The attempt that holds an abandoned fault. Zooming in goes on in that attempt's own overview. */
+export function AbandonedHeatMap(props: PageProps) {
+  const verdict = useAnswer("runs/{run}/verdict", props.view);
+  const address = new Address(pageLink(props.view));
+  return <Loaded from={verdict}>{(found) => <HeatMap {...props} verdict={found} address={address} />}</Loaded>;
+}
+
+export const extentOf = ({ tensors, ranks, steps }: Verdict) =>
+  `${counted(tensors, "tensor")}; ${spans("rank", ranks)}; ${spans("step", steps)}`;
+
+function Bins({ view, verdict, address, map }: PageProps & { map: Overview }) {
   const indexOf = ({ row, column }: Cell) => row * map.steps.length + column;
   const cells = useMemo(() => cellsOf(map, verdict.findings), [map, verdict]);
   const binned = [...map.ranks, ...map.steps].some(([first, last]) => first !== last);
@@ -56,7 +67,7 @@ function Bins({ run, verdict, address, map }: PageProps & { map: Overview }) {
   const pick = (cell: Cell) => {
     const at = indexOf(cell);
     const place = { rank: map.rank[at], step: map.step[at], non_finite: Boolean(map.non_finite[at]) };
-    location.assign(pageLink(run.run, "tensors", place));
+    location.assign(pageLink(view, "tensors", place));
   };
   const zoom = (first: Cell, last: Cell) =>
     location.assign(

@@ -1,5 +1,5 @@
 import type { Finding, Node } from "../api/types";
-import { nodeLink, type Place, tensorLink } from "../shell/address";
+import { nodeLink, type Place, tensorLink, type View } from "../shell/address";
 import { type Described, slotOf } from "../text/tensors";
 import { capital, split } from "../text/words";
 import { statisticColumns } from "../ui/statistics";
@@ -9,7 +9,7 @@ import { evidenceOf } from "./evidence";
 const MAX_INPUTS = 12;
 
 interface Props {
-  run: string;
+  view: View;
   finding: Finding;
   /** The finding's own tensor. */
   place: Place;
@@ -23,7 +23,7 @@ interface Row extends Described {
 }
 
 /** The tensors that a finding rests on, each leading to its values. */
-export function Operands({ run, finding, place, found }: Props) {
+export function Operands({ view, finding, place, found }: Props) {
   const { inputs = [], tensor, other, other_ranks: others, gradient, before } = evidenceOf(finding);
   const { rank, step } = finding;
   const dumped = (position: number): Place | undefined => {
@@ -47,7 +47,7 @@ export function Operands({ run, finding, place, found }: Props) {
       columns={[
         {
           title: "Tensor",
-          cell: (row) => (row.place ? <a href={tensorLink(run, row.place)}>{row.title}</a> : row.title),
+          cell: (row) => (row.place ? <a href={tensorLink(view, row.place)}>{row.title}</a> : row.title),
         },
         ...statisticColumns(["min", "max", "mean"]),
         {
@@ -55,7 +55,7 @@ export function Operands({ run, finding, place, found }: Props) {
           kind: "wide",
           cell: ({ from }) =>
             from && (
-              <a href={nodeLink(run, { node: from, rank, step })} title={from}>
+              <a href={nodeLink(view, { node: from, rank, step })} title={from}>
                 {split(from)[1]}
               </a>
             ),

@@ -1,38 +1,44 @@
-import type { Finding, Verdict } from "../api/types";
+import type { Finding } from "../api/types";
+import { standingOf } from "../runs/StatusBadge";
 import { pageLink } from "../shell/address";
 import { hasOnlyGraphs, type PageProps } from "../shell/page";
-import { counted, spans } from "../text/numbers";
+import { counted } from "../text/numbers";
 import { Badge, toneOf } from "../ui/Badge";
 import { Problems } from "../ui/Problems";
 import { Chain } from "./Chain";
-import { evidenceOf } from "./evidence";
+import { evidenceOf, viewOf } from "./evidence";
 import { FindingCard } from "./FindingCard";
 import { Findings } from "./Findings";
-import { HeatMap } from "./HeatMap";
+import { AbandonedHeatMap, extentOf, HeatMap } from "./HeatMap";
 import "./overview.css";
 
 export function OverviewPage(props: PageProps) {
-  const { run, verdict, address } = props;
+  const { view, verdict, address } = props;
   const asked = verdict.findings.find((each) => idOf(each) === address.text("finding"));
   const chosen = asked ?? verdict.findings.find((each) => each.severity !== "note");
   const chain = chosen && (evidenceOf(chosen).chain ?? []).length > 1;
+  const its = chosen ? viewOf(chosen, view) : view;
   const ours = chosen?.severity === "fault";
   return (
     <div class="stack">
       {!ours && <Status {...props} />}
-      {chosen && <FindingCard key={idOf(chosen)} run={run.run} finding={chosen} />}
+      {chosen && (
+        <FindingCard key={`${its.attempt} ${idOf(chosen)}`} view={its} finding={chosen} attempts={verdict.attempts} />
+      )}
       <div class={chain ? "overview" : "stack"}>
         <div class="stack">
-          {verdict.tensors > 0 && <HeatMap {...props} extent={extentOf(verdict)} />}
+          {chosen && evidenceOf(chosen).abandoned && <AbandonedHeatMap key={its.attempt} {...props} view={its} />}
+          {verdict.tensors > 0 && <HeatMap {...props} />}
           {verdict.findings.some((each) => each !== chosen) && (
             <Findings
               findings={verdict.findings}
               chosen={chosen}
+              restarted={verdict.attempts.length > 1}
               linkOf={(each) => address.with({ finding: idOf(each) })}
             />
           )}
         </div>
-        {chain && <Chain run={run.run} finding={chosen} />}
+        {chain && <Chain view={its} finding={chosen} />}
       </div>
       <Problems problems={verdict.problems} caveats={verdict.caveats} />
     </div>
@@ -43,37 +49,34 @@ export function OverviewPage(props: PageProps) {
 const idOf = (finding: Finding) =>
   [finding.kind, finding.rank, finding.step, evidenceOf(finding).watchpoint ?? finding.node].join(":");
 
-const extentOf = ({ tensors, ranks, steps }: Verdict) =>
-  `${counted(tensors, "tensor")}; ${spans("rank", ranks)}; ${spans("step", steps)}`;
-
-function Status({ run, verdict }: PageProps) {
+function Status({ run, view, verdict }: PageProps) {
   const faults = verdict.findings.filter((each) => each.severity === "fault").length;
   const sofar = verdict.finished ? "" : " so far";
+  const standing = standingOf(verdict);
   const titles = {
+    warning: `The run's history has no fault${sofar}, but an abandoned step has one`,
     healthy: `No fault was found${sofar}`,
     incomplete: `No fault was found${sofar}, but some data is missing`,
-    fault: `This run has ${counted(faults, "fault")}`,
+    fault: `This ${view.attempt === undefined ? "run" : "attempt"} has ${counted(faults, "fault")}`,
   };
   return (
-    <section class={`card answer ${toneOf(verdict.status)}`} aria-label="Verdict">
+    <section class={`card answer ${toneOf(standing.kind)}`} aria-label="Verdict">
       <div class="actions">
-        <Badge kind={verdict.status} />
+        <Badge {...standing} />
         {verdict.tensors > 0 && <span class="muted">{extentOf(verdict)}</span>}
       </div>
       {hasOnlyGraphs(run) ? (
         <>
           <h1>This run has no tensors</h1>
           <p>
-            Explore its <a href={pageLink(run.run, "graph")}>graph</a>, or its{" "}
-            <a href={pageLink(run.run, "passes")}>compiler passes</a>.
+            Explore its <a href={pageLink(view, "graph")}>graph</a>, or its{" "}
+            <a href={pageLink(view, "passes")}>compiler passes</a>.
           </p>
         </>
       ) : (
-        <h1>{verdict.tensors || verdict.finished ? titles[verdict.status] : "Waiting for the first step"}</h1>
+        <h1>{verdict.tensors || verdict.finished ? titles[standing.kind] : "Waiting for the first step"}</h1>
       )}
-      {verdict.status === "healthy" && (
-        <p class="muted">That speaks only for the steps and tensors that were dumped.</p>
-      )}
+      {standing.kind === "healthy" && <p class="muted">That speaks only for the steps and tensors that were dumped.</p>}
     </section>
   );
 }

@@ -1,6 +1,6 @@
 /** The keys of a finding's evidence that the overview shows. docs/verdicts.md describes them. */
 import type { Finding } from "../api/types";
-import type { Place } from "../shell/address";
+import type { Place, View } from "../shell/address";
 import { counted, spans } from "../text/numbers";
 import type { Described } from "../text/tensors";
 
@@ -11,6 +11,8 @@ export interface Link extends Described {
 }
 
 export interface Evidence {
+  attempt?: number;
+  abandoned?: boolean;
   advice?: string | null;
   to_settle?: string | null;
   certain?: boolean;
@@ -41,6 +43,12 @@ export interface Evidence {
 }
 
 export const evidenceOf = (finding: Finding): Evidence => finding.evidence;
+
+/** Where its tensors are. The history lacks an abandoned step, and an attempt lacks the steps that it resumed. */
+export function viewOf(finding: Finding, view: View): View {
+  const { attempt, abandoned } = evidenceOf(finding);
+  return abandoned || view.attempt !== undefined ? { run: view.run, attempt } : view;
+}
 
 export function spreadOf(finding: Finding): string {
   const { hits, operators, weights, tensors, ranks, last_step: last } = evidenceOf(finding).spread ?? {};

@@ -16,10 +16,10 @@ import { Table } from "../ui/Table";
 
 const KINDS = ["added", "removed", "changed"] as const;
 
-export function Changes({ run, address, stage, earlier }: PageProps & { stage: Stage; earlier: Stage[] }) {
+export function Changes({ view, address, stage, earlier }: PageProps & { stage: Stage; earlier: Stage[] }) {
   const [rank, against] = [address.whole("rank"), address.text("against")];
   const [offset, setOffset] = useState(0);
-  const asked = { run: run.run, rank, stage: stage.name, against, offset, limit: PAGE_ROWS };
+  const asked = { ...view, rank, stage: stage.name, against, offset, limit: PAGE_ROWS };
   const answer = useAnswer("runs/{run}/passes/diff", earlier.length ? asked : null);
   const tools = (
     <>
@@ -34,7 +34,7 @@ export function Changes({ run, address, stage, earlier }: PageProps & { stage: S
           }}
         />
       )}
-      <a class="button" href={pageLink(run.run, "graph", { stage: stage.name, rank })}>
+      <a class="button" href={pageLink(view, "graph", { stage: stage.name, rank })}>
         Show its graph
       </a>
     </>
@@ -60,7 +60,7 @@ export function Changes({ run, address, stage, earlier }: PageProps & { stage: S
             />
             {KINDS.filter((kind) => diff[kind].items.length).map((kind) => {
               const shown = kind === "removed" ? diff.before : diff.after;
-              const linkOf = ({ name }: Change) => pageLink(run.run, "graph", { stage: shown, rank, node: name });
+              const linkOf = ({ name }: Change) => pageLink(view, "graph", { stage: shown, rank, node: name });
               return (
                 <Table
                   key={kind}

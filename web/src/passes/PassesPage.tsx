@@ -10,8 +10,8 @@ import { Trace } from "./Trace";
 import "./passes.css";
 
 export function PassesPage(props: PageProps) {
-  const { run, address } = props;
-  const answer = useWhole("runs/{run}/passes", { run: run.run, rank: address.whole("rank") }, (found) => found.stages);
+  const { view, address } = props;
+  const answer = useWhole("runs/{run}/passes", { ...view, rank: address.whole("rank") }, (found) => found.stages);
   const stages = answer.data?.stages.items ?? [];
   const parsed = stages.filter((each) => each.operators !== null);
   const earlier = (stage: Stage) => parsed.slice(0, parsed.indexOf(stage)).filter((each) => each.graph === stage.graph);

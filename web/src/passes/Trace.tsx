@@ -6,12 +6,8 @@ import { Card } from "../ui/Card";
 import { Empty, Loaded } from "../ui/States";
 import { Table } from "../ui/Table";
 
-export function Trace({ run, address, text }: PageProps & { text: string }) {
-  const answer = useWhole(
-    "runs/{run}/passes/trace",
-    { run: run.run, rank: address.whole("rank"), text },
-    (page) => page,
-  );
+export function Trace({ view, address, text }: PageProps & { text: string }) {
+  const answer = useWhole("runs/{run}/passes/trace", { ...view, rank: address.whole("rank"), text }, (page) => page);
   return (
     <Card title="Where they come and go">
       <Loaded from={answer}>

@@ -1,7 +1,14 @@
 import type { Run } from "../api/types";
 import { whole } from "../text/numbers";
 
-export function Progress({ run: { progress, finished, last_step } }: { run: Run }) {
+export function Progress({ run: { progress, finished, last_step, silence } }: { run: Run }) {
+  if (silence) {
+    return (
+      <span class="progress" title={silence}>
+        Watcher silent{last_step !== null && `, at step ${last_step}`}
+      </span>
+    );
+  }
   if (progress.measured_parts < progress.parts) {
     return (
       <span class="progress" title="A part is one rank's step, or a piece of a large one">

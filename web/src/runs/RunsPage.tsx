@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { useWhole } from "../api/answers";
 import { useEvents } from "../api/events";
-import type { Finding, Run } from "../api/types";
+import type { Run } from "../api/types";
 import { type Address, pageLink } from "../shell/address";
 import { Frame } from "../shell/Frame";
 import { Search } from "../ui/controls";
@@ -10,32 +10,28 @@ import { Empty, Loaded } from "../ui/States";
 import { RunsTable } from "./RunsTable";
 
 /** What the stream has said of a run since the list was read. Null if it was deleted. */
-type News = { run: Run; fault?: Finding } | null;
+type News = Run | null;
 
 export function RunsPage({ address }: { address: Address }) {
   const listed = useWhole("runs", {}, (page) => page);
   const [{ news }, setNews] = useState({ news: new Map<string, News>() });
   const connected = useEvents(undefined, (event) => {
-    if (event.type === "run") news.set(event.run.run, { ...news.get(event.run.run), run: event.run });
+    if (event.type === "run") news.set(event.run.run, event.run);
     if (event.type === "deleted") news.set(event.run, null);
-    if (event.type === "finding" && event.finding.severity === "fault") {
-      const known = news.get(event.run);
-      if (known && !(known.fault && known.fault.step <= event.finding.step)) known.fault = event.finding;
-    }
     setNews({ news });
   });
 
-  const all = new Map<string, News>([...(listed.data?.items ?? []).map((run) => [run.run, { run }] as const), ...news]);
+  const all = new Map<string, News>([...(listed.data?.items ?? []).map((run) => [run.run, run] as const), ...news]);
   const rows = [...all.values()].filter((each) => each !== null);
-  const only = listed.data && !address.parts.length && rows.length === 1 ? rows[0]?.run.run : undefined;
+  const only = listed.data && !address.parts.length && rows.length === 1 ? rows[0]?.run : undefined;
   useEffect(() => {
-    if (only !== undefined) location.replace(pageLink(only));
+    if (only !== undefined) location.replace(pageLink({ run: only }));
   }, [only]);
 
   const match = address.text("match") ?? "";
   const shown = rows
-    .filter(({ run }) => run.run.toLowerCase().includes(match.trim().toLowerCase()))
-    .sort((one, other) => Number(one.run.finished) - Number(other.run.finished) || newer(one.run, other.run));
+    .filter((run) => run.run.toLowerCase().includes(match.trim().toLowerCase()))
+    .sort((one, other) => Number(one.finished) - Number(other.finished) || newer(one, other));
   const page = pageOf(shown, address.whole("offset") ?? 0);
   return (
     <Frame title="Runs" connected={connected}>

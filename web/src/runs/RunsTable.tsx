@@ -1,49 +1,45 @@
-import type { Finding, Run } from "../api/types";
+import type { Run } from "../api/types";
 import { pageLink } from "../shell/address";
 import { ABSENT, whole } from "../text/numbers";
-import { Badge } from "../ui/Badge";
 import { Table } from "../ui/Table";
 import { Progress } from "./Progress";
-
-interface Row {
-  run: Run;
-  fault?: Finding;
-}
+import { StatusBadge } from "./StatusBadge";
 
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
-export function RunsTable({ rows }: { rows: Row[] }) {
+export function RunsTable({ rows }: { rows: Run[] }) {
   return (
     <Table
       rows={rows}
       columns={[
-        { title: "Status", cell: ({ run }) => <Badge kind={run.status} /> },
+        { title: "Status", cell: (run) => <StatusBadge of={run} /> },
         {
           title: "Run",
           kind: "wide",
-          cell: ({ run, fault }) => (
+          cell: (run) => (
             <span class="name">
-              <a href={pageLink(run.run)}>{run.run}</a>
-              <small>
-                {run.error ??
-                  (fault && run.status === "fault"
-                    ? `Rank ${fault.rank}, step ${fault.step}: ${fault.summary}`
-                    : run.source)}
-              </small>
+              <a href={pageLink({ run: run.run })}>{run.run}</a>
+              <small>{run.error ?? faultOf(run) ?? run.source}</small>
             </span>
           ),
         },
-        { title: "Ranks", kind: "number", cell: ({ run }) => whole(run.ranks.length) },
-        { title: "Steps", kind: "number", cell: ({ run }) => whole(run.step_count) },
-        { title: "Tensors", kind: "number", cell: ({ run }) => whole(run.tensors) },
-        { title: "Progress", cell: ({ run }) => <Progress run={run} /> },
+        { title: "Ranks", kind: "number", cell: (run) => whole(run.ranks.length) },
+        { title: "Steps", kind: "number", cell: (run) => whole(run.step_count) },
+        { title: "Tensors", kind: "number", cell: (run) => whole(run.tensors) },
+        { title: "Progress", cell: (run) => <Progress run={run} /> },
         {
           title: "Updated",
-          cell: ({ run }) => (
+          cell: (run) => (
             <span class="muted">{Date.parse(run.updated) ? WHEN.format(new Date(run.updated)) : ABSENT}</span>
           ),
         },
       ]}
     />
   );
+}
+
+function faultOf({ first_finding: first }: Run): string | undefined {
+  if (first?.severity === "fault" || (first?.severity === "warning" && first.abandoned)) {
+    return `Rank ${first.rank}, step ${first.step}: ${first.summary}`;
+  }
 }

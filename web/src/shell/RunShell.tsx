@@ -1,4 +1,4 @@
-import type { ComponentType } from "preact";
+import type { ComponentChildren, ComponentType } from "preact";
 import { useErrorBoundary, useState } from "preact/hooks";
 import { Revision, useAnswer } from "../api/answers";
 import { useEvents } from "../api/events";
@@ -8,12 +8,13 @@ import { GraphPage } from "../graph/GraphPage";
 import { OverviewPage } from "../overview/OverviewPage";
 import { PassesPage } from "../passes/PassesPage";
 import { Progress } from "../runs/Progress";
+import { StatusBadge } from "../runs/StatusBadge";
 import { TensorPage } from "../tensor/TensorPage";
 import { TensorsPage } from "../tensors/TensorsPage";
-import { Badge } from "../ui/Badge";
 import { Empty, Loaded } from "../ui/States";
 import { WatchpointsPage } from "../watchpoints/WatchpointsPage";
-import { type Address, type PageName, pageLink } from "./address";
+import { AttemptChoice } from "./AttemptChoice";
+import { type Address, type PageName, pageLink, type View } from "./address";
 import { Frame } from "./Frame";
 import { hasOnlyGraphs, type PageProps } from "./page";
 
@@ -35,22 +36,59 @@ export function RunShell({ name, address }: { name: string; address: Address }) 
     if (event.type === "deleted") setTold("deleted");
   });
   const run = told === "deleted" ? undefined : (told ?? first.data);
-  const asked = address.parts[2] ?? "";
-  const page = Object.hasOwn(PAGES, asked) ? (asked as PageName) : "";
+  return (
+    <Revision.Provider value={run ? revisionOf(run) : ""}>
+      <Framed view={{ run: name, attempt: address.whole("attempt") }} {...{ run, address, connected }}>
+        {told === "deleted" ? (
+          <Empty title="This run was deleted">
+            <a href="#/runs">See all runs</a>
+          </Empty>
+        ) : (
+          <Loaded from={first}>{() => null}</Loaded>
+        )}
+      </Framed>
+    </Revision.Provider>
+  );
+}
+
+/** It changes whenever any answer about the run may have. */
+const revisionOf = ({ progress, silence }: Run) =>
+  [progress.revision, progress.busy, progress.queued_changes, silence].join(" ");
+
+interface Props {
+  run?: Run;
+  view: View;
+  address: Address;
+  connected: boolean;
+  /** What is shown while there is no run. */
+  children: ComponentChildren;
+}
+
+function Framed({ run, view, address, connected, children }: Props) {
+  const narrowed = view.attempt !== undefined;
+  const history = useAnswer("runs/{run}/verdict", run ? { run: view.run } : null);
+  const own = useAnswer("runs/{run}/verdict", run && narrowed ? view : null);
+  const asked = narrowed ? own : history;
+  // The verdict of the attempt that was in view before must not stand in for this one's.
+  const verdict = asked.stale ? { ...asked, data: undefined } : asked;
+  const [attempts, status] = [history.data?.attempts ?? [], narrowed ? verdict.data : run];
+
+  const named = address.parts[2] ?? "";
+  const page = Object.hasOwn(PAGES, named) ? (named as PageName) : "";
   const tabs: PageName[] =
     run && hasOnlyGraphs(run) ? ["", "graph", "passes"] : ["", "graph", "tensors", "watchpoints", "compare"];
   const tab = page === "tensor" ? "tensors" : page;
-
   const bar = (
     <>
-      <span class="run-name" title={name}>
-        {name}
+      <span class="run-name" title={view.run}>
+        {view.run}
       </span>
-      {run && <Badge kind={run.status} />}
+      {attempts.length > 1 && <AttemptChoice attempts={attempts} address={address} />}
+      {status && <StatusBadge of={status} />}
       {run && (
         <nav class="tabs" aria-label="Pages of this run">
           {tabs.map((each) => (
-            <a key={each} href={pageLink(name, each)} aria-current={each === tab ? "page" : undefined}>
+            <a key={each} href={pageLink(view, each)} aria-current={each === tab ? "page" : undefined}>
               {PAGES[each][0]}
             </a>
           ))}
@@ -59,25 +97,27 @@ export function RunShell({ name, address }: { name: string; address: Address }) 
       {run && (run.progress.busy || !run.finished) && <Progress run={run} />}
     </>
   );
+  const title = `${view.run}${narrowed ? `, attempt ${view.attempt}` : ""} · ${PAGES[page][0]}`;
   return (
-    <Frame title={`${name} · ${PAGES[page][0]}`} bar={bar} connected={connected} full={page === "graph"}>
-      {run ? (
-        <Revision.Provider value={`${run.progress.revision} ${run.progress.busy} ${run.progress.queued_changes}`}>
-          <Page run={run} page={page} address={address} />
-        </Revision.Provider>
-      ) : told === "deleted" ? (
-        <Empty title="This run was deleted">
-          <a href="#/runs">See all runs</a>
+    <Frame title={title} bar={bar} connected={connected} full={page === "graph"}>
+      {!run ? (
+        children
+      ) : narrowed && verdict.error?.code === "bad_request" ? (
+        <Empty title="There is no such attempt">
+          <p class="message">{verdict.error.message}</p>
+          <a href={pageLink({ run: view.run })}>See the run's history</a>
         </Empty>
       ) : (
-        <Loaded from={first}>{() => null}</Loaded>
+        // The key drops every answer that the page holds about another attempt.
+        <Loaded key={view.attempt} from={verdict}>
+          {(found) => <Page {...{ page, run, view, address }} verdict={found} />}
+        </Loaded>
       )}
     </Frame>
   );
 }
 
-function Page({ run, page, address }: { run: Run; page: PageName; address: Address }) {
-  const verdict = useAnswer("runs/{run}/verdict", { run: run.run });
+function Page({ page, ...props }: PageProps & { page: PageName }) {
   const [error, reset] = useErrorBoundary(console.error);
   const Chosen = PAGES[page][1];
   if (error) {
@@ -90,5 +130,5 @@ function Page({ run, page, address }: { run: Run; page: PageName; address: Addre
       </Empty>
     );
   }
-  return <Loaded from={verdict}>{(found) => <Chosen run={run} verdict={found} address={address} />}</Loaded>;
+  return <Chosen {...props} />;
 }

@@ -55,8 +55,14 @@ export function useAddress(): Address {
   return address;
 }
 
-export function pageLink(run: string, page: PageName = "", parameters: Parameters = {}): string {
-  return `#/runs/${encodeURIComponent(run)}${page && `/${page}`}${queryOf(parameters)}`;
+/** A run's history, or one of its attempts. Every link and every question about steps names one. */
+export interface View {
+  run: string;
+  attempt?: number;
+}
+
+export function pageLink({ run, attempt }: View, page: PageName = "", parameters: Parameters = {}): string {
+  return `#/runs/${encodeURIComponent(run)}${page && `/${page}`}${queryOf({ attempt, ...parameters })}`;
 }
 
 export interface Place {
@@ -68,12 +74,12 @@ export interface Place {
   occurrence?: number;
 }
 
-export function nodeLink(run: string, { node, rank, step }: Place): string {
-  return pageLink(run, "graph", { node, rank, step });
+export function nodeLink(view: View, { node, rank, step }: Place): string {
+  return pageLink(view, "graph", { node, rank, step });
 }
 
-export function tensorLink(run: string, { node, side, slot, occurrence, rank, step }: Place): string {
-  return pageLink(run, "tensor", { node, side, slot, occurrence: occurrence || undefined, rank, step });
+export function tensorLink(view: View, { node, side, slot, occurrence, rank, step }: Place): string {
+  return pageLink(view, "tensor", { node, side, slot, occurrence: occurrence || undefined, rank, step });
 }
 
 export function queryOf(parameters: Parameters): string {

@@ -19,13 +19,13 @@ interface Point {
   all?: Rollup;
 }
 
-export function History({ run, verdict, address, series, step }: PageProps & { series: Tensor[]; step?: number }) {
+export function History({ view, verdict, address, series, step }: PageProps & { series: Tensor[]; step?: number }) {
   const [first] = series;
   const known = NAMES.filter((name) => series.some((row) => row[name] !== null));
   const statistic = address.choice("statistic", NAMES) ?? known[0] ?? "max";
   const log = address.flag("log");
   const several = first && verdict.ranks.length > 1;
-  const asked = several ? { run: run.run, node: [first.node], points: POINTS } : null;
+  const asked = several ? { ...view, node: [first.node], points: POINTS } : null;
   const rollup = useWhole("runs/{run}/history/rollup", asked, (page) => page);
   const points = useMemo(() => pointsOf(series, rollup.data?.items ?? []), [series, rollup.data]);
   const data = useMemo(() => linesOf(points, statistic, log, step), [points, statistic, log, step]);

@@ -17,15 +17,15 @@ import { ValuesCard } from "./ValuesCard";
 import "./tensor.css";
 
 export function TensorPage(props: PageProps) {
-  const { run, verdict, address } = props;
+  const { view, verdict, address } = props;
   const node = address.text("node");
   const { rank, step } = momentOf(props);
-  const asked = node ? { run: run.run, node: [node], rank, points: POINTS } : null;
+  const asked = node ? { ...view, node: [node], rank, points: POINTS } : null;
   const history = useWhole("runs/{run}/history", asked, (page) => page);
   if (!node) {
     return (
       <Empty title="No tensor is chosen">
-        <a href={pageLink(run.run, "tensors")}>See all tensors</a>
+        <a href={pageLink(view, "tensors")}>See all tensors</a>
       </Empty>
     );
   }
@@ -43,11 +43,11 @@ export function TensorPage(props: PageProps) {
           <Stepper label="Rank" value={rank} among={verdict.ranks} set={(value) => address.set({ rank: value })} />
           <Stepper label="Step" value={step} among={verdict.steps} set={(value) => address.set({ step: value })} />
           <div class="actions">
-            <a class="button" href={pageLink(run.run, "watchpoints", { watch: node, side: address.text("side") })}>
+            <a class="button" href={pageLink(view, "watchpoints", { watch: node, side: address.text("side") })}>
               Add a watchpoint
             </a>
             {history.data?.items[0]?.graph !== "" && (
-              <a class="button" href={nodeLink(run.run, { node, rank, step })}>
+              <a class="button" href={nodeLink(view, { node, rank, step })}>
                 Show in the graph
               </a>
             )}
@@ -61,7 +61,7 @@ export function TensorPage(props: PageProps) {
 
 /** `rows` are of all the node's tensors, and a long history lacks some steps. */
 function OfNode(props: PageProps & { rows: Tensor[]; step?: number }) {
-  const { run, address, rows, step } = props;
+  const { view, address, rows, step } = props;
   const slots = useMemo(() => new Map(rows.map((row) => [slotOf(row), row])), [rows]);
   const side = address.choice("side", ["input", "output"]);
   const wanted = slotOf({ side, slot: address.whole("slot"), occurrence: address.whole("occurrence") });
@@ -73,7 +73,7 @@ function OfNode(props: PageProps & { rows: Tensor[]; step?: number }) {
   const lacking = near && near.step !== step;
   const single = useAnswer(
     "runs/{run}/tensors",
-    lacking ? { run: run.run, rank: near.rank, step, match: near.node.slice(-1000), limit: 5000 } : null,
+    lacking ? { ...view, rank: near.rank, step, match: near.node.slice(-1000), limit: 5000 } : null,
   );
   if (!near) return <Empty title="This node has no tensors" />;
   const row = lacking ? single.data?.items.find((each) => each.node === near.node && slotOf(each) === slot) : near;
@@ -97,7 +97,7 @@ function OfNode(props: PageProps & { rows: Tensor[]; step?: number }) {
               ...statistics,
               ["Zeros", whole(row.zero_count)],
               ["Non-finite", nonFiniteOf(row) && <span class="bad">{nonFiniteOf(row)}</span>],
-              ["Watchpoints", row.hits.length > 0 && <Hits run={run.run} tensor={row} />],
+              ["Watchpoints", row.hits.length > 0 && <Hits view={view} tensor={row} />],
             ]}
           />
         ) : (

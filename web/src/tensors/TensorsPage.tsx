@@ -13,11 +13,11 @@ import { type Column, Table } from "../ui/Table";
 
 /** The tensors of one rank's step, in the order of execution or by a statistic. */
 export function TensorsPage(props: PageProps) {
-  const { run, verdict, address } = props;
+  const { view, verdict, address } = props;
   const { rank, step } = momentOf(props);
   const [match, sort, nonFinite] = [address.text("match"), address.text("sort"), address.flag("non_finite")];
   const asked = { rank, step, match, sort, non_finite: nonFinite, offset: address.whole("offset"), limit: PAGE_ROWS };
-  const answer = useAnswer("runs/{run}/tensors", { run: run.run, ...asked });
+  const answer = useAnswer("runs/{run}/tensors", { ...view, ...asked });
   const set = (changes: Parameters) => address.set({ ...changes, offset: null });
   const sortOf = (name: string): Column<Tensor>["sort"] => ({
     href: address.with({ sort: `${name}:${sort === `${name}:desc` ? "asc" : "desc"}`, offset: null }),
@@ -30,11 +30,11 @@ export function TensorsPage(props: PageProps) {
       cell: (row) => <span class="muted">{row.order}</span>,
       sort: { href: address.with({ sort: null, offset: null }), order: sort ? undefined : "ascending" },
     },
-    { title: "Node", kind: "wide", cell: (row) => <Name name={row.node} href={tensorLink(run.run, row)} /> },
+    { title: "Node", kind: "wide", cell: (row) => <Name name={row.node} href={tensorLink(view, row)} /> },
     { title: "Tensor", cell: slotOf },
     { title: "Role", cell: (row) => <span class="muted">{row.role}</span> },
     ...statisticColumns(["min", "max", "mean", "std"], sortOf),
-    { title: "Hits", cell: (row) => <Hits run={run.run} tensor={row} /> },
+    { title: "Hits", cell: (row) => <Hits view={view} tensor={row} /> },
   ];
   return (
     <div class="stack">

@@ -15,11 +15,11 @@ const TONES: Record<string, IconName> = {
 export const toneOf = (kind: string): IconName => TONES[kind] ?? "note";
 
 /** A status, severity or agreement. Its icon and word say what its colour does. */
-export function Badge({ kind }: { kind: string }) {
+export function Badge({ kind, text = capital(kind) }: { kind: string; text?: string }) {
   return (
     <span class={`badge ${toneOf(kind)}`}>
       <Icon name={toneOf(kind)} />
-      {capital(kind)}
+      {text}
     </span>
   );
 }

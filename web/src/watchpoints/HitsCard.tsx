@@ -14,15 +14,15 @@ import { type Column, Table } from "../ui/Table";
 type Row = Hit | Unchecked;
 
 /** A repeated hit is one row, with its first value. */
-export function HitsCard({ run, verdict, address, names }: PageProps & { names: string[] }) {
+export function HitsCard({ run, view, verdict, address, names }: PageProps & { names: string[] }) {
   const [watchpoint, match, unchecked] = [address.text("watchpoint"), address.text("match"), address.flag("unchecked")];
   const [rank, step, offset] = ["rank", "step", "offset"].map((each) => address.whole(each));
-  const asked = { run: run.run, watchpoint, match, rank, step, group: true, offset, limit: PAGE_ROWS };
+  const asked = { ...view, watchpoint, match, rank, step, group: true, offset, limit: PAGE_ROWS };
   const hits = useAnswer("runs/{run}/hits", unchecked ? null : asked);
   const skipped = useAnswer("runs/{run}/hits/unchecked", unchecked ? asked : null);
   const set = (changes: Parameters) => address.set({ ...changes, offset: null });
   const linkOf = ({ node, side, slot, occurrence, rank, step }: Row) =>
-    tensorLink(run.run, {
+    tensorLink(view, {
       node: node ?? "",
       side: side ?? undefined,
       slot: slot ?? 0,

@@ -2,7 +2,7 @@ import { useContext, useState } from "preact/hooks";
 import { Revision, useWhole } from "../api/answers";
 import { type Failure, recheck, removeWatchpoint, setWatchpoints } from "../api/client";
 import type { Run, Watchpoint } from "../api/types";
-import { pageLink } from "../shell/address";
+import { pageLink, type View } from "../shell/address";
 import type { PageProps } from "../shell/page";
 import { whole } from "../text/numbers";
 import { capital } from "../text/words";
@@ -28,8 +28,8 @@ export function WatchpointsPage(props: PageProps) {
 }
 
 function Watchpoints({ refresh, ...props }: PageProps & { refresh: () => void }) {
-  const { run, address } = props;
-  const listed = useWhole("runs/{run}/watchpoints", { run: run.run }, (page) => page);
+  const { run, view, address } = props;
+  const listed = useWhole("runs/{run}/watchpoints", view, (page) => page);
   const [outcome, setOutcome] = useState<{ notice?: string; error?: string }>({});
   const all = listed.data?.items ?? [];
   const saved = (notice: string) => {
@@ -63,7 +63,7 @@ function Watchpoints({ refresh, ...props }: PageProps & { refresh: () => void })
         </span>
       ),
     },
-    { title: "State", cell: (each) => <State watchpoint={each} run={run} /> },
+    { title: "State", cell: (each) => <State watchpoint={each} run={run} view={view} /> },
     counted("Selected", (each) => whole(each.selected)),
     counted("Hits", (each) => count(each, each.hits, false)),
     counted("Unchecked", (each) => count(each, each.unchecked, true)),
@@ -110,6 +110,9 @@ function Watchpoints({ refresh, ...props }: PageProps & { refresh: () => void })
           </a>
         </div>
       </div>
+      {view.attempt !== undefined && (
+        <p class="muted">The counts and hits are those of attempt {view.attempt}. A change applies to the whole run.</p>
+      )}
       {failure && (
         <p class="card answer fault message" role="alert">
           {failure}
@@ -152,10 +155,10 @@ function Watchpoints({ refresh, ...props }: PageProps & { refresh: () => void })
   );
 }
 
-function State({ watchpoint: { state, selected }, run }: { watchpoint: Watchpoint; run: Run }) {
+function State({ watchpoint: { state, selected }, run, view }: { watchpoint: Watchpoint; run: Run; view: View }) {
   if (state === "incomplete") {
     return (
-      <a href={pageLink(run.run)} title="A file was missing, or a check failed. The overview says which">
+      <a href={pageLink(view)} title="A file was missing, or a check failed. The overview says which">
         <Badge kind={state} />
       </a>
     );

@@ -1,6 +1,7 @@
 """Two runs, and where they part."""
 
 import time
+from collections.abc import Hashable
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
@@ -10,11 +11,14 @@ from dumpline.api.comparing import compare
 from dumpline.diagnosis.comparison import answer
 from dumpline.model.tensors import Role
 from dumpline.query.cache import Cache
+from dumpline.query.verdicts import open_problems
+from dumpline.results import inbox
+from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.routes.runs import Problem
 from dumpline.server.rows import Side
-from dumpline.server.shapes import Float, Page, Paged, Rank, Shape, Step, Text
+from dumpline.server.shapes import AttemptNumber, Float, OfAttempt, Page, Paged, Rank, Shape, Step, Text
 
 KEPT_SECONDS = 300
 """A comparison also reads the dumps, which can go or come back with no new revision."""
@@ -98,8 +102,11 @@ class Comparison(Shape):
     caveats: list[str]
 
 
-class ComparisonQuery(Paged):
+class ComparisonQuery(Paged, OfAttempt):
     other_run: Text
+    """To compare two attempts of one run, this is its own name."""
+    other_attempt: AttemptNumber | None = None
+    """By default the other run's history."""
     step: Step | None = None
     rank: Rank | None = None
     tolerance: float | None = Field(None, ge=0)
@@ -111,9 +118,14 @@ class ComparisonQuery(Paged):
 def comparison(backend: Served, run: RunName, query: Annotated[ComparisonQuery, Query()]) -> Comparison:
     """The first operator at which two runs part, and how the error grows from there."""
     options = query.model_dump(include={"step", "rank", "tolerance", "statistics"})
-    revisions = [
-        backend.read(name, lambda each: (each.keys, each.manifest.revision)) for name in (run, query.other_run)
-    ]
-    key = backend.store.blobs, *revisions, *options.values(), time.monotonic() // KEPT_SECONDS
-    found = _KEPT.get(key, lambda: compare(backend.run(run), backend.run(query.other_run), **options))
+    sides = (run, query.attempt), (query.other_run, query.other_attempt)
+    states = [backend.read(*side, _state) for side in sides]
+    key = backend.store.blobs, *states, *options.values(), time.monotonic() // KEPT_SECONDS
+    found = _KEPT.get(key, lambda: compare(backend.run(*sides[0]), backend.run(*sides[1]), **options))
     return Comparison.of(found, growth=query.cut_table(found.growth), unmatched=query.cut(found.unmatched))
+
+
+def _state(snapshot: Snapshot) -> Hashable:
+    """All in the store that one side's answer rests on. A silent watcher or queued work makes no new revision."""
+    problems = open_problems(snapshot, inbox.has_announcements(snapshot.blobs, snapshot.keys))
+    return snapshot.keys, snapshot.manifest.revision, snapshot.attempt, *problems

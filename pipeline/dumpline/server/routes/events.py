@@ -14,10 +14,10 @@ from pydantic import Field, RootModel
 from dumpline.engine.webhook import finding_id
 from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.query.verdicts import verdict_of
-from dumpline.results.records import RunEntry
+from dumpline.results.records import Manifest, RunEntry
 from dumpline.server.backend import Backend
 from dumpline.server.failures import Error, Refused, error_of
-from dumpline.server.routes.runs import Finding, Run, described, progress_now
+from dumpline.server.routes.runs import Finding, Run, described, manifest_of, progress_now, silence_now
 from dumpline.server.shapes import Asked, Shape, Text
 
 POLL_SECONDS, QUIET_SECONDS = 0.5, 15.0
@@ -29,7 +29,7 @@ router = APIRouter()
 
 
 class RunEvent(Shape):
-    """A run has appeared, or has a new revision or new work."""
+    """A run has appeared, or has a new revision or new work, or its watcher has fallen silent or come back."""
 
     type: Literal["run"] = "run"
     run: Run
@@ -70,6 +70,8 @@ class _Seen(NamedTuple):
     entry: RunEntry
     run: Run
     findings: list[FindingEvent]
+    watched: Manifest | None
+    """Kept while the run is unfinished, since a watcher can then fall silent with no new revision."""
 
 
 class _Poll:
@@ -99,9 +101,10 @@ class _Poll:
     def _look(self, entry: RunEntry) -> _Seen:
         backend, before = self._backend, self._seen.get(entry.id)
         now = progress_now(backend, entry)
-        if before and before.run.progress == now:
+        if before and before.run.progress == now and before.run.silence == silence_now(backend, entry, before.watched):
             return before
-        seen = _Seen(entry, described(backend, entry), [])
+        run = described(backend, entry)
+        seen = _Seen(entry, run, [], None if run.finished else manifest_of(backend, entry))
         with contextlib.suppress(RunNotFound, StoreError):  # the run's own event has the error
             for each in verdict_of(backend.store, entry).findings:
                 seen.findings.append(

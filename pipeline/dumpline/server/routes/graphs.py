@@ -11,7 +11,7 @@ from dumpline.query.nodes import node_report
 from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.rows import Tensor
-from dumpline.server.shapes import Float, Name, Page, Paged, Rank, Shape, Step, Text
+from dumpline.server.shapes import Float, Name, OfAttempt, Page, Paged, Rank, Shape, Step, Text
 
 MAX_EDGE_ROWS = 100
 NodeKind = Literal["operator", "parameter", "constant", "subgraph"]
@@ -149,7 +149,7 @@ class Node(Shape):
     consumers: Page[Edge]
 
 
-class InGraph(Paged):
+class InGraph(Paged, OfAttempt):
     rank: Rank | None = None
     """By default the lowest."""
     stage: Name | None = None
@@ -189,7 +189,8 @@ class NodeQuery(InGraph):
 @router.answers("/runs/{run}/graph", Scope)
 def graph(backend: Served, run: RunName, query: Annotated[ScopeQuery, Query()]) -> Scope:
     """A page of one scope, with its edges."""
-    found = backend.read(run, lambda snapshot: scopes.scope_page(snapshot, **query.model_dump()))
+    wanted = query.model_dump(exclude={"attempt"})
+    found = backend.read(run, query.attempt, lambda snapshot: scopes.scope_page(snapshot, **wanted))
     boxes = query.model_copy(update={"offset": found.offset}).page(list(map(_box, found.boxes)), found.total)
     return Scope.of(found, boxes=boxes, neighbours=list(map(_box, found.neighbours)))
 
@@ -197,8 +198,8 @@ def graph(backend: Served, run: RunName, query: Annotated[ScopeQuery, Query()]) 
 @router.answers("/runs/{run}/search", Page[Entry])
 def search(backend: Served, run: RunName, query: Annotated[SearchQuery, Query()]) -> object:
     """The nodes that meet all the criteria given, in the graph's order."""
-    view = backend.read(run, lambda snapshot: graph_of(snapshot, query.rank, query.stage))
-    found = view.search(**query.model_dump(exclude={"rank", "stage"}))
+    view = backend.read(run, query.attempt, lambda snapshot: graph_of(snapshot, query.rank, query.stage))
+    found = view.search(**query.model_dump(exclude={"attempt", "rank", "stage"}))
     return query.page(found.items, found.total)
 
 
@@ -206,7 +207,7 @@ def search(backend: Served, run: RunName, query: Annotated[SearchQuery, Query()]
 def node(backend: Served, run: RunName, query: Annotated[NodeQuery, Query()]) -> Node:
     """A node with its statistics, and those of its inputs and consumers, at one rank and step."""
     wanted = query.node, query.rank, query.step, query.stage, query.window
-    report = backend.read(run, lambda snapshot: node_report(snapshot, *wanted))
+    report = backend.read(run, query.attempt, lambda snapshot: node_report(snapshot, *wanted))
     feeding, fed = (report.node.inputs, report.node.consumers) if report.node else ((), ())
     inputs = [
         asdict(edge) | {"tensors": rows[:MAX_EDGE_ROWS].to_pylist(), "origins": origins}

@@ -8,7 +8,7 @@ from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.routes.graphs import TensorType
 from dumpline.server.routes.runs import Problem
-from dumpline.server.shapes import Name, Page, Paged, Rank, Shape, Text, Two
+from dumpline.server.shapes import Name, OfAttempt, Page, Paged, Rank, Shape, Text, Two
 
 router = Router()
 
@@ -69,7 +69,7 @@ class Sighting(Shape):
     after: int
 
 
-class PassesQuery(Paged):
+class PassesQuery(Paged, OfAttempt):
     rank: Rank | None = None
     """By default the lowest."""
 
@@ -89,18 +89,19 @@ class TraceQuery(PassesQuery):
 @router.answers("/runs/{run}/passes", Passes)
 def passes(backend: Served, run: RunName, query: Annotated[PassesQuery, Query()]) -> object:
     """In the order in which the compiler ran them."""
-    saved = backend.run(run).passes(rank=query.rank)
+    saved = backend.run(run, query.attempt).passes(rank=query.rank)
     return {"stages": query.cut(saved.stages), "skipped": query.cut(saved.skipped)}
 
 
 @router.answers("/runs/{run}/passes/diff", PassDiff)
 def pass_diff(backend: Served, run: RunName, query: Annotated[DiffQuery, Query()]) -> PassDiff:
     """The operators that a stage added, removed and changed."""
-    found = backend.run(run).passes(rank=query.rank).diff(query.stage, query.against)
+    found = backend.run(run, query.attempt).passes(rank=query.rank).diff(query.stage, query.against)
     return PassDiff.of(found, **{name: query.cut(getattr(found, name)) for name in ("added", "removed", "changed")})
 
 
 @router.answers("/runs/{run}/passes/trace", Page[Sighting])
 def pass_trace(backend: Served, run: RunName, query: Annotated[TraceQuery, Query()]) -> object:
     """Each stage at which the number of operators that fit changes."""
-    return query.cut(backend.run(run).passes(rank=query.rank).trace(query.text, type=query.type, source=query.source))
+    saved = backend.run(run, query.attempt).passes(rank=query.rank)
+    return query.cut(saved.trace(query.text, type=query.type, source=query.source))

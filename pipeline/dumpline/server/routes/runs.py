@@ -5,16 +5,19 @@ from typing import Annotated, Any
 from fastapi import Query
 from pydantic import Field
 
+from dumpline.errors import RunNotFound, StoreError
 from dumpline.model import verdict as verdicts
 from dumpline.query.overview import heat_map_of
 from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.query.progress import progress_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.layout import Keys
-from dumpline.results.records import RunEntry
+from dumpline.results.liveness import silence
+from dumpline.results.records import Manifest, RunEntry
+from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
-from dumpline.server.shapes import Asked, Page, Paged, Rank, Shape, Step, Two
+from dumpline.server.shapes import OfAttempt, Page, Paged, Rank, Shape, Step, Two
 
 MAX_CELLS = 100_000
 
@@ -36,6 +39,17 @@ class Progress(Shape):
     """Why this server's own last check of the run's watchpoints stopped."""
 
 
+class Headline(Shape):
+    """A finding in brief."""
+
+    severity: verdicts.Severity
+    rank: int
+    step: int
+    summary: str
+    abandoned: bool
+    """Whether it is a fault in a step that the run's history has left."""
+
+
 class Run(Shape):
     run: str
     status: verdicts.Status
@@ -51,6 +65,11 @@ class Run(Shape):
     error: str | None
     """Why its results cannot be read."""
     progress: Progress
+    first_finding: Headline | None
+    warnings: int
+    """How many of its findings are warnings."""
+    silence: str | None
+    """Which watchers have stopped giving signs of life, and since when. It changes with no new revision."""
 
 
 class Problem(Shape):
@@ -70,6 +89,17 @@ class Finding(Shape):
     """Its keys depend on the kind."""
 
 
+class Attempt(Shape):
+    """One start of the job. Its steps are null until it has any results."""
+
+    attempt: int
+    ranks: list[int]
+    first_step: int | None
+    last_step: int | None
+    abandoned_from: int | None
+    """The first of its steps that the run's history doesn't follow."""
+
+
 class Verdict(Shape):
     run: str
     status: verdicts.Status
@@ -80,6 +110,7 @@ class Verdict(Shape):
     findings: list[Finding]
     problems: list[Problem]
     caveats: list[str]
+    attempts: list[Attempt]
 
 
 class Overview(Shape):
@@ -101,7 +132,7 @@ class Overview(Shape):
     """How many cells of the whole bin have no tensors."""
 
 
-class OverviewQuery(Asked):
+class OverviewQuery(OfAttempt):
     cells: int = Field(10_000, ge=1, le=MAX_CELLS)
     """The most bins."""
     first_rank: Rank | None = None
@@ -118,10 +149,27 @@ def progress_now(backend: Backend, entry: RunEntry) -> Progress:
     return Progress.of(progress, queued_changes=queued, recheck_error=backend.rechecks.failures.get(entry.id))
 
 
+def manifest_of(backend: Backend, entry: RunEntry) -> Manifest | None:
+    """None if it cannot be read. The run's summary says why."""
+    try:
+        return Snapshot(backend.store.blobs, Keys(entry.id)).manifest
+    except (RunNotFound, StoreError):
+        return None
+
+
+def silence_now(backend: Backend, entry: RunEntry, manifest: Manifest | None) -> str | None:
+    problems = silence(backend.store.blobs, Keys(entry.id), manifest) if manifest else []
+    return " ".join(f"The run {problem.reason}." for problem in problems) or None
+
+
 def described(backend: Backend, entry: RunEntry) -> Run:
-    # First, so that the summary is never older than the revision that comes with it.
-    progress = progress_now(backend, entry)
-    return Run.of(summary_of(backend.store, entry), progress=progress)
+    # In this order, so that nothing is older than the revision and the silence that come with it.
+    progress, manifest = progress_now(backend, entry), manifest_of(backend, entry)
+    silent, findings = silence_now(backend, entry, manifest), manifest.findings if manifest else []
+    first = Headline.of(findings[0], abandoned=bool(findings[0].evidence.get("abandoned"))) if findings else None
+    warnings = sum(finding.severity == "warning" for finding in findings)
+    summary = summary_of(backend.store, entry)
+    return Run.of(summary, progress=progress, first_finding=first, warnings=warnings, silence=silent)
 
 
 def all_described(backend: Backend, names: list[str]) -> list[Run]:
@@ -145,12 +193,13 @@ def run(backend: Served, run: RunName) -> Run:
 
 
 @router.answers("/runs/{run}/verdict", Verdict)
-def verdict(backend: Served, run: RunName) -> object:
-    return backend.run(run).verdict
+def verdict(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()]) -> object:
+    """With `attempt`, as that attempt left it."""
+    return backend.run(run, query.attempt).verdict
 
 
 @router.answers("/runs/{run}/overview", Overview)
 def overview(backend: Served, run: RunName, query: Annotated[OverviewQuery, Query()]) -> object:
     """A heat map by rank and step. The worst cell has the most faults, then non-finite tensors, then hits."""
     ranks, steps = (query.first_rank, query.last_rank), (query.first_step, query.last_step)
-    return backend.read(run, lambda snapshot: heat_map_of(snapshot, query.cells, ranks, steps))
+    return backend.read(run, query.attempt, lambda snapshot: heat_map_of(snapshot, query.cells, ranks, steps))

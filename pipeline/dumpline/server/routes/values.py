@@ -14,7 +14,7 @@ from dumpline.query.values import LISTED, Value, json_number
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
 from dumpline.server.rows import Side
-from dumpline.server.shapes import MAX_LIMIT, Asked, Float, Name, Rank, Shape, Step, Text, Two
+from dumpline.server.shapes import MAX_LIMIT, AttemptNumber, Float, Name, OfAttempt, Rank, Shape, Step, Text, Two
 
 Number = bool | int | Float | Two[Float]
 """A complex one is its real and its imaginary part."""
@@ -83,7 +83,7 @@ class Difference(Sliced):
     """Flat, in C order. Null for over 100,000."""
 
 
-class ValuesQuery(Asked):
+class ValuesQuery(OfAttempt):
     tensor: Name
     """A node, then :SLOT or :input:SLOT if needed."""
     step: Step
@@ -101,6 +101,8 @@ class ListingQuery(ValuesQuery):
 
 class DifferenceQuery(ListingQuery):
     other_run: Text | None = None
+    other_attempt: AttemptNumber | None = None
+    """By default the same as `attempt` or, with `other_run`, that run's history."""
     other_step: Step | None = None
     other_rank: Rank | None = None
     rtol: float = Field(1e-5, ge=0)
@@ -130,13 +132,12 @@ def non_finite(backend: Served, run: RunName, query: Annotated[ListingQuery, Que
 
 @router.answers("/runs/{run}/values/difference", Difference)
 def difference(backend: Served, run: RunName, query: Annotated[DifferenceQuery, Query()]) -> Difference:
-    """From the same tensor at another step, on another rank or in another run."""
-    if (query.other_run, query.other_step, query.other_rank) == (None, None, None):
-        raise BadArgument("Give other_step, other_rank or other_run.")
+    """From the same tensor at another step, on another rank, or in another attempt or run."""
+    if (query.other_run, query.other_attempt, query.other_step, query.other_rank) == (None,) * 4:
+        raise BadArgument("Give other_step, other_rank, other_attempt or other_run.")
     value, step = _found(backend, run, query), query.step if query.other_step is None else query.other_step
-    other = backend.run(run if query.other_run is None else query.other_run).value(
-        value, step=step, rank=query.other_rank
-    )
+    second = backend.run(run, query.attempt) if query.other_run is None else backend.run(query.other_run, None)
+    other = second.value(value, step=step, rank=query.other_rank, attempt=query.other_attempt)
     found = value.diff(other, query.slice, rtol=query.rtol, atol=query.atol, limit=query.limit)
     largest = [
         {"position": at, "value": json_number(ours), "other": json_number(theirs)} for at, ours, theirs in found.largest
@@ -146,7 +147,8 @@ def difference(backend: Served, run: RunName, query: Annotated[DifferenceQuery, 
 
 
 def _found(backend: Backend, run: str, query: ValuesQuery) -> Value:
-    return backend.run(run).value(query.tensor, step=query.step, rank=query.rank, occurrence=query.occurrence)
+    opened = backend.run(run, query.attempt)
+    return opened.value(query.tensor, step=query.step, rank=query.rank, occurrence=query.occurrence)
 
 
 def _sliced(value: Value, query: ValuesQuery) -> dict[str, object]:

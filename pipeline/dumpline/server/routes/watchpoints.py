@@ -13,7 +13,7 @@ from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.failures import Refused
 from dumpline.server.rows import Placed, Side
-from dumpline.server.shapes import Asked, Float, Page, Paged, Rank, Shape, Step, Text
+from dumpline.server.shapes import Asked, Float, OfAttempt, Page, Paged, Rank, Shape, Step, Text
 from dumpline.submit.watchpoints import Recommended
 from dumpline.watchpoints.document import MAX_BYTES
 from dumpline.watchpoints.loading import parse_watchpoints
@@ -94,7 +94,11 @@ class Unchecked(Repeated):
     reason: str
 
 
-class HitsQuery(Paged):
+class WatchpointsQuery(Paged, OfAttempt):
+    pass
+
+
+class HitsQuery(Paged, OfAttempt):
     watchpoint: Text | None = None
     match: Text | None = None
     """Any part of the node's name, in any letter case, with * and ? as wildcards."""
@@ -145,9 +149,9 @@ def watchpoint_schema() -> dict[str, Any]:
 
 
 @router.answers("/runs/{run}/watchpoints", Page[Watchpoint])
-def watchpoints(backend: Served, run: RunName, query: Annotated[Paged, Query()]) -> object:
-    """By name."""
-    return query.cut(backend.run(run).watchpoints())
+def watchpoints(backend: Served, run: RunName, query: Annotated[WatchpointsQuery, Query()]) -> object:
+    """By name. They are the whole run's, and `attempt` narrows only their counts and states."""
+    return query.cut(backend.run(run, query.attempt).watchpoints())
 
 
 @router.answers(
@@ -171,7 +175,7 @@ def set_watchpoints(
 
 
 @router.answers("/runs/{run}/watchpoints/recheck", Accepted, "POST", 202)
-def recheck(backend: Served, run: RunName) -> Accepted:
+def recheck(backend: Served, run: RunName, _: Annotated[Asked, Query()]) -> Accepted:
     """Checks whatever has no result yet, or lacked a file. Every definition and every hit stays."""
     names: list[str] = []
 
@@ -196,10 +200,10 @@ def remove_watchpoint(backend: Served, run: RunName, query: Annotated[RemovalQue
 @router.answers("/runs/{run}/hits", Page[Hit])
 def hits(backend: Served, run: RunName, query: Annotated[HitsQuery, Query()]) -> object:
     """By step, rank and execution order."""
-    return query.peeked(backend.run(run).hits)
+    return query.peeked(backend.run(run, query.attempt).hits)
 
 
 @router.answers("/runs/{run}/hits/unchecked", Page[Unchecked])
 def unchecked(backend: Served, run: RunName, query: Annotated[HitsQuery, Query()]) -> object:
     """The tensors that could not be checked, and why."""
-    return query.peeked(backend.run(run).hits, unchecked=True)
+    return query.peeked(backend.run(run, query.attempt).hits, unchecked=True)
