@@ -23,8 +23,9 @@ def record(path, steps, level, nan_at=None):
 def restarted(path, store, *, resumed_at=2, **options):
     """Attempt 0 has steps 0 to 3 at the level 10, with a NaN at 3. Attempt 1 goes on to step 5 at the level 20."""
     record(path, range(4), 10, nan_at=3)
+    dumpline.analyze(path, store=store, concurrency=1, **options)
     record(path, range(resumed_at, 6), 20)
-    return dumpline.analyze(path, store=store, concurrency=1, **options)
+    return dumpline.analyze(path, store=store, concurrency=1)
 
 
 def mended_example(path, store):

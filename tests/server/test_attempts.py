@@ -134,6 +134,16 @@ def test_a_change_of_watchpoints_is_to_the_whole_run(tmp_path):
             assert refusal(answer) == (400, "bad_request")
 
 
+@pytest.mark.xfail(strict=True, reason="Checks of two attempts that one revision plans share the key of their hits")
+def test_a_watchpoint_that_is_added_after_a_restart_gives_each_attempt_its_own_hits(tmp_path):
+    restarted(tmp_path / "job", tmp_path / "store")
+    with served(tmp_path / "store") as client:
+        client.post("/runs/job/watchpoints", json={"watchpoints": [LARGE]})
+        client.settled("job")
+        found = [[row["actual"] for row in client.all("/runs/job/hits", attempt=number)] for number in (0, 1)]
+    assert found == [[10] * 3, [20] * 4]
+
+
 def test_a_silent_watcher_shows_in_the_stream_and_a_comparison_with_no_new_revision(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "POLL_SECONDS", 0.02)
     Rank(tmp_path / "live").settings().train(range(3))

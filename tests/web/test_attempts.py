@@ -20,7 +20,7 @@ def status(page):
 
 def test_a_run_of_one_attempt_says_nothing_of_attempts(open_page):
     page = open_page("runs/sensors")
-    expect(page.get_by_role("region", name="Finding")).to_contain_text("Rank 0, step 2")
+    expect(page.get_by_role("region", name="Finding", exact=True)).to_contain_text("Rank 0, step 2")
     settle(page)
     assert "attempt" not in page.locator("body").inner_html().lower()
 
@@ -31,7 +31,7 @@ def test_an_abandoned_fault_leads_to_its_own_values(open_page, store, tmp_path):
     expect(page.get_by_role("row", name=re.compile("^No fault, 1 warning job"))).to_contain_text("In attempt 0")
     link(page, "job").click()
     expect(status(page)).to_have_text("No fault, 1 warning")
-    expect(page.get_by_role("region", name="Finding")).to_contain_text("Attempt 0, rank 0, step 3")
+    expect(page.get_by_role("region", name="Finding", exact=True)).to_contain_text("Attempt 0, rank 0, step 3")
     expect(page.get_by_text("Healthy")).to_have_count(0)
     expect(choice(page).locator("option")).to_have_text(
         ["History of 2 attempts", "Attempt 0: steps 0\u20133, abandoned from 2", "Attempt 1: steps 2\u20135"]
@@ -111,14 +111,14 @@ def test_the_choice_is_kept_between_pages_and_a_watchpoint_is_the_whole_runs(ope
     expect(listed.get_by_role("link", name="3", exact=True)).to_be_visible()
     choice(page).select_option("")
     expect(listed.get_by_role("link", name="6", exact=True)).to_be_visible()
-    assert run.hits(attempt=1).num_rows == 4
+    assert run.attempt(1).watchpoints()[0].hits == 4
 
 
 def test_an_attempt_that_the_run_lacks_leads_back_to_the_history(open_page):
     page = open_page("runs/sensors/tensors?attempt=4", statuses=[400])
     expect(page.get_by_role("main")).to_contain_text("has no attempt 4")
     link(page, "See the run's history").click()
-    expect(page.get_by_role("region", name="Finding")).to_be_visible()
+    expect(page.get_by_role("region", name="Finding", exact=True)).to_be_visible()
 
 
 def test_open_pages_follow_a_restart(open_page, store, tmp_path, monkeypatch):
@@ -140,7 +140,7 @@ def test_open_pages_follow_a_restart(open_page, store, tmp_path, monkeypatch):
         expect(cells(pinned)).to_have_text(["NaN", "3"])
 
         record(tmp_path / "live", range(6, 8), 30, nan_at=7)
-        expect(page.get_by_role("region", name="Finding")).to_contain_text("Attempt 2, rank 0, step 7")
+        expect(page.get_by_role("region", name="Finding", exact=True)).to_contain_text("Attempt 2, rank 0, step 7")
         expect(row).to_contain_text("Rank 0, step 7")
 
 
