@@ -16,6 +16,8 @@ CONFIG = """
 [parameters]
 "path.run" = "sensors"
 "query.follow" = false
+"query.attempt" = 0
+"query.other_attempt" = 0
 "query.other_run" = "sensors"
 "query.tensor" = "Standardize/RealDiv-op0"
 "query.node" = "Standardize/RealDiv-op0"
@@ -29,8 +31,8 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_its_schema(sto
     options = ["--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "5", "--seed", "1"]
     options += ["--exclude-name", "GET /api/v1/events", "--suppress-health-check", "all"]
     with served(shutil.copytree(store, tmp_path / "store")) as client:
-        program = os.path.join(os.path.dirname(sys.executable), "schemathesis")
-        command, env = [program, "run", f"{client.base_url}openapi.json", *options], os.environ | {"no_proxy": "*"}
+        program = sys.executable, "-m", "schemathesis.cli"
+        command, env = [*program, "run", f"{client.base_url}openapi.json", *options], os.environ | {"no_proxy": "*"}
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         metrics = client.get("/metrics").text

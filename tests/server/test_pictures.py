@@ -77,7 +77,7 @@ def test_a_bin_keeps_its_worst_cell(monkeypatch, cells, steps):
         if rng.random() < 0.8
     ]
     monkeypatch.setattr(overview, "_cells", lambda _: pa.Table.from_pylist(rows))
-    snapshot = SimpleNamespace(blobs=object(), keys=None, manifest=SimpleNamespace(revision=1))
+    snapshot = SimpleNamespace(blobs=object(), keys=None, attempt=None, manifest=SimpleNamespace(revision=1))
     found = overview.heat_map_of(snapshot, cells, steps=steps)
 
     rows = [row for row in rows if steps[0] is None or steps[0] <= row["step"] <= steps[1]]

@@ -22,7 +22,8 @@ def test_runs_are_listed_in_pages_with_their_progress(client, store):
     listed = client.all("/runs", limit=2)
     assert client.ask(TYPES) == listed[-1]
     progress = {each["run"]: each.pop("progress") for each in listed}
-    assert listed == [asdict(each) for each in dumpline.runs(store=store)]
+    summaries = [asdict(each) for each in dumpline.runs(store=store)]
+    assert [{name: each[name] for name in summaries[0]} for each in listed] == summaries
     assert (progress["job"]["parts"], progress["job"]["measured_parts"], progress["job"]["busy"]) == (21, 21, False)
     status = client.ask("/status")
     assert (status["store"], status["active"]["items"], status["queues"]) == (str(store), [], None)
