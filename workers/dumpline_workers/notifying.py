@@ -11,7 +11,7 @@ from dumpline.blobs.urls import open_blobs
 from dumpline.config.settings import load_settings
 from dumpline.engine.notify import Notifier
 from dumpline.engine.webhook import configured_webhook
-from dumpline.errors import DumplineError
+from dumpline.errors import DumplineError, Unavailable
 from dumpline.submit.broker import Broker
 from dumpline_workers import logs
 from dumpline_workers.names import process_name
@@ -49,8 +49,8 @@ class Notifying(bootsteps.StartStopStep):  # type: ignore[misc]
                 ran = notifier.run_one() if webhook or not broker.roster.has_webhook() else None
                 last_failure = ""
             except DumplineError as error:
-                if str(error) != last_failure:
-                    logs.event(logging.WARNING, "unavailable", str(error))
+                if not isinstance(error, Unavailable) and str(error) != last_failure:  # the sweeper reports outages
+                    logs.event(logging.WARNING, "warning", str(error))
                 ran, last_failure = None, str(error)
             if ran:
                 logs.attempt(ran)

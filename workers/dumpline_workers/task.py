@@ -84,7 +84,7 @@ def _sweep(broker: Broker, context: Context) -> None:
     try:
         swept = recovery.sweep(broker, context, webhook=bool(configured_webhook()))
     except DumplineError as error:
-        logs.event(logging.WARNING, "unavailable", f"The search for lost jobs failed: {error}")
+        logs.event(logging.WARNING, "sweep_failed", f"The search for lost jobs failed: {error}")
         return
     for run, count in swept.requeued.items():
         logs.event(logging.WARNING, "requeued", f"Requeued what the broker lacked of {run}", run=run, jobs=count)
