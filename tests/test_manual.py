@@ -16,11 +16,11 @@ from typer.testing import CliRunner
 
 import dumpline
 from dumpline.cli.main import application
-from tests.releases.surface import RECORD
+from tests.releases.surface import surface
 from tests.shell import CULPRIT, EXAMPLE, ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SURFACE = RECORD.read_text()
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SURFACE = "".join(f"{line}\n" for line in surface())
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -43,7 +43,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []
 
 
 @every_page

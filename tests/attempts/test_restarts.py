@@ -7,8 +7,9 @@ import pytest
 
 import dumpline
 from tests.attempts.jobs import NAMES, Plain, Recorded, reach, rows, stamped, told
-from tests.msprobe import probes
 from tests.cluster import wait_for
+from tests.formats.test_statistic_csv import DEFAULT, table
+from tests.msprobe import probes
 from tests.shell import dumpline as command
 from tests.shell import strict_json
 from tests.watchpoints.job import write_watchpoints
@@ -122,7 +123,8 @@ def test_every_query_takes_an_attempt(job, analyze, store, tmp_path):
     assert ask("diagnose", "dump", "--attempt", 0, status=1)["steps"] == [0, 1, 2, 3]
     assert ask("sql", "SELECT count(*) AS n FROM tensors", "--attempt", 1) == [{"n": 4 * len(NAMES)}]
     assert ask("export", "dump", "-o", tmp_path / "rows.csv", "--attempt", 1)["rows"] == 4 * len(NAMES)
-    assert ask("compare", "dump", "dump", "--attempt", 0, "--other-attempt", 1, status=1)["steps"] == [2, 3]
+    compared = ask("compare", "dump", "dump", "--attempt", 0, "--other-attempt", 1, status=1)
+    assert (compared["steps"], compared["other_run"]) == ([2, 3], "dump (attempt 1)")
     assert (
         "has no attempt 2. It has attempts 0-1"
         in command("tensors", "dump", "--attempt", 2, "--store", store, status=2).stderr
@@ -167,8 +169,8 @@ def test_what_ranks_had_in_common_is_expected_after_a_restart_only_of_the_same_r
 def test_an_msprobe_dump_that_is_written_again_gets_a_new_attempt(tmp_path, analyze, steps):
     def run(count, scale, bad=None):
         for step in range(count):
-            records = probes.chain(scale=scale + step / 8)
-            records["Torch.tanh.1.forward"]["output"] = [probes.nan() if step == bad else probes.tensor(2 * scale)]
+            output = probes.nan() if step == bad else probes.tensor(scale + step / 8)
+            records = {"Torch.log.0.forward": probes.forward([probes.tensor()], [output])}
             stamped(probes.write(tmp_path / f"dump/step{step}/rank0", records))
         return analyze()
 
@@ -176,3 +178,22 @@ def test_an_msprobe_dump_that_is_written_again_gets_a_new_attempt(tmp_path, anal
     again = run(steps, 1.5)
     assert (again.verdict.status, told(again)) == ("healthy", [("warning", 0, 0, 3)])
     assert reach(again) == [([0], 0, 3, 0), ([0], 0, steps - 1, None)]
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize("steps", [2, 4])
+def test_statistics_that_a_second_job_appends_or_writes_over_are_a_new_attempt(tmp_path, analyze, mode, steps):
+    def run(number, count, bad=None):
+        for step in range(count):
+            (folder := tmp_path / f"dump/rank_0/Net/0/{step}").mkdir(parents=True, exist_ok=True)
+            cells = "nan,nan,nan" if step == bad else f"{number + 1},0,5"
+            text = table(DEFAULT, "1,0,5", cells, start=1_700_000_000_000_000 + 1_000 * number + 10 * step)
+            with (folder / "statistic.csv").open(mode) as file:
+                file.write(text.partition("\n")[2] if file.tell() else text)
+            stamped(folder / "statistic.csv")
+        return analyze()
+
+    first = run(0, 4, bad=3).tensors()
+    again = run(1, steps)
+    assert (again.verdict.status, told(again)) == ("healthy", [("warning", 0, 0, 3)])
+    assert (again.tensors(attempt=0), again.tensors()["max"].to_pylist()) == (first, [1, 2] * steps)

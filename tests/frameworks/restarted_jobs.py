@@ -1,4 +1,4 @@
-"""Jobs that are started more than once into one folder: `python -m tests.frameworks.restarted_jobs KIND ARGUMENT...`."""
+"""Jobs that are started again into one folder: `python -m tests.frameworks.restarted_jobs KIND ARGUMENT...`."""
 
 import os
 import sys
@@ -49,7 +49,7 @@ def elastic(folder):
     sys.exit(int(step < 5))
 
 
-def mindspore(path, store, preset, steps, bad, marked):
+def mindspore(path, store, steps, bad, marked):
     import mindspore as ms
     import numpy as np
 
@@ -58,7 +58,7 @@ def mindspore(path, store, preset, steps, bad, marked):
             return ms.ops.log(x) * 2
 
     ms.set_context(mode=ms.GRAPH_MODE)
-    with dumpline.Dumper(path, config=dumpline.DumpConfig.preset(preset, iteration="all"), store=store) as dumper:
+    with dumpline.Dumper(path, config=dumpline.DumpConfig.preset("sync", iteration="all"), store=store) as dumper:
         net, numbers = Net(), range(int(steps))
         for step in dumper.steps(numbers) if marked == "marked" else numbers:
             net(ms.Tensor(np.float32([2 + step, -1 if step == int(bad) else 3]))).asnumpy()

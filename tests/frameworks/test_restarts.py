@@ -52,16 +52,17 @@ def test_optimizer_state_shows_that_a_start_at_step_0_is_no_fresh_one(tmp_path, 
     assert told(dumpline.analyze(tmp_path / "dump", store=tmp_path / "store")) == [(severity, 0, 0, 1)]
 
 
-@pytest.mark.parametrize(
-    ("preset", "marked", "cleared"), [("sync", "", False), ("statistics", "marked", False), ("sync", "marked", True)]
-)
-def test_a_mindspore_job_that_is_fixed_and_run_again_gets_the_new_verdict(tmp_path, preset, marked, cleared):
+@pytest.mark.parametrize(("marked", "cleared"), [("", False), ("marked", False), ("marked", True)])
+def test_a_mindspore_job_that_is_fixed_and_run_again_gets_the_new_verdict(tmp_path, marked, cleared):
     with tempfile.TemporaryDirectory() as folder:  # MindSpore refuses a dot in the path
         for steps, bad in ((4, 3), (3, -1)):
             if cleared:
                 shutil.rmtree(f"{folder}/dump", ignore_errors=True)
-            ended(start("-m", JOBS, "mindspore", f"{folder}/dump", tmp_path / "store", preset, steps, bad, marked))
-        run, fresh = dumpline.open_run("dump", store=tmp_path / "store"), dumpline.analyze(f"{folder}/dump", store=tmp_path)
+            ended(start("-m", JOBS, "mindspore", f"{folder}/dump", tmp_path / "store", steps, bad, marked))
+        run, fresh = (
+            dumpline.open_run("dump", store=tmp_path / "store"),
+            dumpline.analyze(f"{folder}/dump", store=tmp_path),
+        )
     assert (run.verdict.status, run.verdict.problems, told(run)) == ("healthy", [], [("warning", 0, 0, 3)])
     assert (reach(run), "Log" in run.verdict.findings[0].node) == ([([0], 0, 3, 0), ([0], 0, 2, None)], True)
     assert run.tensors() == fresh.tensors()

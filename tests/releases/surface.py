@@ -1,4 +1,7 @@
-"""The public surface, a line for each name. `python -m tests.releases.surface` adds what is new to surface.txt."""
+"""The public surface, a line for each name.
+
+surface.txt holds what the latest release's docs show of it. At a release, `python -m tests.releases.surface` writes it.
+"""
 
 import dataclasses
 import inspect
@@ -67,9 +70,31 @@ def surface():
     lines += [line for name, kind in ANSWERS.items() for line in _python(name, kind)]
     lines += [f"json {name} {each.name}" for name, kind in DOCUMENTS.items() for each in dataclasses.fields(kind)]
     lines += [f"table {name} {each.name} {each.type}" for name, table in TABLES.items() for each in table]
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    lines += [f"variable {name}" for name in re.findall(r"DUMPLINE_[A-Z_0-9]+", manual)]
+    lines += [f"variable {name}" for name in re.findall(r"DUMPLINE_[A-Z_0-9]+", manual())]
     return {line for line in (*lines, *_watchpoints(json_schema())) if not re.match(r"table \w+ key ", line)}
+
+
+def manual():
+    return "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+
+
+def name_of(line):
+    """The word that a program has to write."""
+    if line.startswith("table "):
+        return line.split()[2]
+    line = re.sub(r"(?: is a \w+| argument \d+|(?:=.*)? \((?:keyword|\d+)\))$", "", line)
+    return re.findall(r"[\w-]+", re.sub(r"\{.*?}", "", line))[-1]
+
+
+def shown(lines, text):
+    """Those whose names the text shows."""
+    words = set(re.findall(r"[\w-]+", text))
+    return {line for line in lines if name_of(line) in words}
+
+
+def documented(lines, text):
+    """Every command shows its flags with --help, and the manual gives a rollup's columns by a rule."""
+    return shown(lines, text) | {line for line in lines if re.match("command |table rollup |http Rollup", line)}
 
 
 def _python(name, thing):
@@ -124,4 +149,4 @@ def _http(document):
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in sorted({*RECORD.read_text().splitlines(), *surface()})))
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(documented(surface(), manual()))))

@@ -82,7 +82,7 @@ def test_the_largest_report_is_under_two_megabytes(tmp_path, monkeypatch):
     rows = [history.rows[2] | {"step": at, "max_high": None if at % 2 else at} for at in range(242)]
     monkeypatch.setattr(page, "heat_map_of", lambda *_: heat)
     monkeypatch.setattr(page, "key_histories", lambda *_: [replace(history, node=text, rows=rows)] * 8)
-    assert 500_000 < len(page.render(None, verdict, whole_page=True).encode()) < 2_000_000
+    assert 500_000 < len(run._read(lambda shown: page.render(shown, verdict, whole_page=True)).encode()) < 2_000_000
 
 
 @pytest.mark.parametrize(
@@ -107,4 +107,5 @@ def test_a_restarted_runs_report_names_its_attempts_and_is_not_called_healthy(tm
     assert "Attempt 0: steps 0-3, abandoned from step 2" in text and "Attempt 1: steps 2-5\n" in text
     assert "add --attempt 0" in text and "Where it began" not in text
     own = run.attempt(0).report()
+    assert "<h1>job, attempt 0 " in own and "<h1>job <" in html
     assert "Fault in attempt 0, at rank 0, step 3" in own and "Where it began" in own and 'class="badge fault"' in own

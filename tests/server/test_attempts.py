@@ -134,7 +134,6 @@ def test_a_change_of_watchpoints_is_to_the_whole_run(tmp_path):
             assert refusal(answer) == (400, "bad_request")
 
 
-@pytest.mark.xfail(strict=True, reason="Checks of two attempts that one revision plans share the key of their hits")
 def test_a_watchpoint_that_is_added_after_a_restart_gives_each_attempt_its_own_hits(tmp_path):
     restarted(tmp_path / "job", tmp_path / "store")
     with served(tmp_path / "store") as client:

@@ -35,6 +35,8 @@ def compare(
     ours, theirs = (each if isinstance(each, Run) else open_run(each, store=store) for each in (run, other))
 
     def between(a: Snapshot, b: Snapshot) -> Comparison:
+        if a.keys == b.keys:
+            a, b = a.titled(), b.titled()
         return compare_runs(a, b, coverage_of(a, b, step, rank), Options(tolerance, statistics))
 
     return ours._read(lambda a: theirs._read(lambda b: between(a, b)))

@@ -22,6 +22,7 @@ def render(snapshot: Snapshot, verdict: Verdict, *, whole_page: bool) -> str:
     template = _templates().get_template("page.html" if whole_page else "summary.html")
     return template.render(
         verdict=verdict,
+        attempt=snapshot.attempt,
         ranks=describe("rank", to_spans(verdict.ranks)),
         steps=describe("step", to_spans(verdict.steps)),
         heat=heat,

@@ -71,6 +71,8 @@ class Check:
     result: Checked | None = None
     earlier: tuple[int, Checked] | None = None
     """The revision and result of the check that this one makes again. They stand if it cannot read as much."""
+    attempt: str = ""
+    """Part of the key of its hits, since one revision can call for the same check in several attempts."""
 
     @property
     def place(self) -> tuple[str, int]:

@@ -73,7 +73,8 @@ class Keys:
         return f"{self.root}agreements/{step}-{digest}.parquet"
 
     def hits(self, check: Check) -> str:
-        return f"{self.root}hits/{check.step}/{check.rank}-{check.group}-{check.revision}.parquet"
+        attempt = f"-{check.attempt}" if check.attempt else ""
+        return f"{self.root}hits/{check.step}/{check.rank}-{check.group}-{check.revision}{attempt}.parquet"
 
     def builds(self, kind: Kind, block: int, tile: Tile) -> str:
         """Each job that builds the tile writes a folder in this one."""

@@ -269,7 +269,7 @@ def latest(blobs: Blobs, keys: Keys, read: Callable[[Revision], T]) -> T:
 
 def closing_digest(ranks: dict[int, RankStep]) -> str:
     """Of everything that comparing a step's ranks reads."""
-    return digest(*(f"{each.identity}{each.stamp}" for _, each in sorted(ranks.items())))
+    return digest(*(f"{each.identity}{each.stamp}{each.attempt}" for _, each in sorted(ranks.items())))
 
 
 def _key(part: Part) -> tuple[str, int, bool]:

@@ -69,6 +69,14 @@ class Snapshot:
             fields = {"findings": [each for each in self.whole.findings if not each.evidence.get("abandoned")]}
         return self._narrowed(number, self.whole.own_pages[ref.attempt.name], fields)
 
+    def titled(self) -> Self:
+        """With its attempt in its name, to tell it from another view of the run."""
+        if self.attempt is None:
+            return self
+        view = copy.copy(self)
+        view.manifest = replace(self.manifest, name=f"{self.whole.name} (attempt {self.attempt})")
+        return view
+
     def up_to(self, name: str) -> Self:
         """The history as it stood with that attempt, which is what its stages read."""
         attempts, own = [ref.attempt for ref in self.whole.attempts], self.whole.own_pages

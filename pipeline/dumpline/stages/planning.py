@@ -1,7 +1,7 @@
 """The checks that a run's watchpoints call for. They stand in its pages, with no result until a link job gives one."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dumpline.diagnosis.completeness import Quorum
 from dumpline.model.codec import digest
@@ -26,13 +26,13 @@ class Plan:
     trails: dict[int, Trail] = field(default_factory=dict)
 
     def fold(
-        self, page: Page, catalog: Catalog, quorum: Quorum, revision: int, rechecked: Collection[str]
+        self, page: Page, catalog: Catalog, quorum: Quorum, revision: int, rechecked: Collection[str], attempt: str
     ) -> dict[int, list[Check]]:
         """The page's checks by step. Those that read the same as before keep their results."""
 
         def check(old: Check | None, new: Check) -> Check:
             if old is None:
-                return new
+                return replace(new, attempt=attempt)
             lacking = old.group in rechecked and old.result and (old.result.lost or old.result.failure)
             return old.again(new.digest, revision, new.previous) if lacking or old.digest != new.digest else old
 

@@ -81,7 +81,7 @@ class Replay:
             ref = refs[number] if refs else PageRef(0, "")
             known, stored = self._stored(ref) or Checkpoint(), revision.stored_page(name, number)
             for found in _split(revision.page(name, number), cuts):
-                page = self._planned(found, folds.plan, quorum)
+                page = self._planned(found, folds.plan, quorum, name)
                 folds.conclusions = fold.fold_page(folds.state, page, self._reading, known.conclusions)
                 folds.trends.fold(page, self._reading, known.trends.looks)
                 folds.replicas.fold(page, self._reading, known.replicas)
@@ -94,9 +94,11 @@ class Replay:
                 self._newest = dict([*self._newest.items(), (key, page)][-HELD_PAGES:])
         return pages
 
-    def _planned(self, page: Page, plan: Plan, quorum: Quorum) -> Page:
+    def _planned(self, page: Page, plan: Plan, quorum: Quorum, name: str) -> Page:
         revision = self._revision
-        checks = plan.fold(page, revision.catalog, quorum, self._snapshot.manifest.revision + 1, revision.rechecked)
+        checks = plan.fold(
+            page, revision.catalog, quorum, self._snapshot.manifest.revision + 1, revision.rechecked, name
+        )
         old, new = (
             {self._snapshot.keys.hits(check.stored) for step in steps.values() for check in step if check.stored.result}
             for steps in (page.checks, checks)
