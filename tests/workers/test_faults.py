@@ -68,8 +68,8 @@ def test_workers_ride_out_a_killed_redis(cluster, dump, redis, tmp_path):
 
 def test_an_idle_worker_rides_out_a_frozen_redis(cluster, dump, redis):
     worker = cluster.start_worker(broker=redis.url_of(0, socket_timeout=1), **SHORT)
-    with redis.frozen():
-        worker.wait_for_event("unavailable")
+    with redis.frozen():  # a child that was woken to sweep may notice first
+        wait_for(lambda: worker.process.pid in [each["pid"] for each in worker.events("unavailable")], "the outage")
     worker.wait_for_event("available")
     push(cluster, dump)
     assert_same_as_a_clean_run(cluster, dump)
