@@ -93,8 +93,10 @@ def shown(lines, text):
 
 
 def documented(lines, text):
-    """Every command shows its flags with --help, and the manual gives a rollup's columns by a rule."""
-    return shown(lines, text) | {line for line in lines if re.match("command |table rollup |http Rollup", line)}
+    """Commands show their flags with --help, and the manual gives `__all__` and a rollup's columns by a rule."""
+    return shown(lines, text) | {
+        line for line in lines if re.match(r"command |python \w+$|table rollup |http Rollup", line)
+    }
 
 
 def _python(name, thing):

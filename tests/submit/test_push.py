@@ -133,9 +133,9 @@ def test_pushing_again_after_redis_is_wiped_redoes_no_finished_work(tmp_path, re
         worker.kill()
         redis.client().flushall()
         assert dumpline.open_run(RUN, store=s3_url).verdict.status == "incomplete"
-        cluster.start_worker()
-        delivery = json.loads(push(cluster, dump, "--json").stdout)
+        delivery = json.loads(push(cluster, dump, "--json", "--in-place").stdout)
         assert (delivery["steps"], delivery["unchanged"]) == (10, 2)
+        cluster.start_worker()
         assert_same_as_a_clean_run(cluster, dump)
         assert attempts(cluster, "done") == 10
 

@@ -17,6 +17,7 @@ from dumpline.engine import local_notifier, notify, webhook
 from dumpline.errors import Unavailable
 from dumpline.results.layout import Keys
 from dumpline.submit.broker import Broker
+from tests.attempts.jobs import Recorded
 from tests.cluster import Cluster, wait_for
 from tests.servers import free_port, make_certificate
 from tests.shell import CULPRIT, EXAMPLE
@@ -262,3 +263,15 @@ def test_a_webhook_that_is_no_url_is_refused(tmp_path, monkeypatch, url):
     monkeypatch.setenv("DUMPLINE_WEBHOOK", url)
     with pytest.raises(dumpline.BadArgument, match="DUMPLINE_WEBHOOK"):
         dumpline.analyze(EXAMPLE, store=tmp_path)
+
+
+def test_a_fault_that_a_restart_has_abandoned_is_told_once(hook, tmp_path):
+    job = Recorded(tmp_path / "dump")
+    job.run(range(4), bad=(1, 3))
+    for store, steps in (("before", range(2, 4)), ("before", range(3, 5)), ("after", range(4, 6))):
+        dumpline.analyze(job.path, store=tmp_path / store, concurrency=1)
+        job.run(steps)
+    assert [(body["finding"]["severity"], body["finding"]["step"]) for _, body in hook.heard] == [
+        ("fault", 3),
+        ("warning", 3),
+    ]

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from dumpline.engine.attempts import Ran
+from dumpline.engine.running import Ran
 
 LOGGER = logging.getLogger("dumpline")
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dumpline.api.engines import open_engine
 from dumpline.api.store_lock import locked
 from dumpline.api.unfinished_checks import Stalled, UnfinishedChecks
+from dumpline.engine import marks
 from dumpline.errors import DumplineError, Unavailable
 from dumpline.model.jobs import Job
 from dumpline.results.checks import Watched
@@ -87,7 +88,7 @@ class Rechecks:
 
     def _enqueue(self, entry: RunEntry) -> None:
         if self._broker:
-            self._broker.enqueue([Job(entry.id, "diagnose")])
+            marks.enqueue(self._broker, self._store.blobs, [Job(entry.id, "diagnose")])
             return
         with self._queueing:
             if entry.id not in self._queued and not self._closed.is_set():

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from dumpline.blobs.contract import Blobs
-from dumpline.engine.attempts import Outcome, Ran, cause_of, heartbeat
+from dumpline.engine.running import Outcome, Ran, cause_of, heartbeat
 from dumpline.engine.webhook import VARIABLE, Refused, Webhook, finding_id
 from dumpline.errors import RunNotFound, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
@@ -27,7 +27,9 @@ MAX_ATTEMPTS = 300
 
 
 def findings_to_tell(findings: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "fault"]
+    """A job can be restarted before its fault is told. The fault is a warning by then, and has kept its id."""
+    abandoned = (finding for finding in findings if finding.severity == "warning" and finding.evidence.get("abandoned"))
+    return [*(finding for finding in findings if finding.severity == "fault"), *abandoned]
 
 
 def notify_jobs(blobs: Blobs, keys: Keys, ledger: Ledger) -> list[Job]:

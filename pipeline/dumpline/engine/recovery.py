@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from dumpline.blobs.packs import PackSource
 from dumpline.blobs.rooted import RootedSource
 from dumpline.engine import marks
-from dumpline.engine.attempts import cause_of, heartbeat
+from dumpline.engine.running import cause_of, heartbeat
 from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Progress
 from dumpline.ledger.sweeps import LEASE_SECONDS, PAUSE_SECONDS, Turn

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from dumpline.blobs.packs import Pruned
-from dumpline.engine.attempts import Outcome, Ran, cause_of, heartbeat
+from dumpline.engine.running import Outcome, Ran, cause_of, heartbeat
 from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
