@@ -182,3 +182,11 @@ def test_a_graph_that_a_restart_writes_over_stays_with_its_steps(tmp_path, analy
     rank.graph()
     assert result_of(analyze()) == before
     assert analyze().graph().node("Standardize/RealDiv").type == "RealDiv"
+
+
+def test_a_step_that_was_uploaded_keeps_its_values_when_it_is_read_again_in_place(dump, analyze):
+    before = analyze(upload=True).value("b", step=1, rank=1).read()
+    stamped(dump / "rank_1/step_1/a.npy")
+    run = analyze(upload=False)
+    shutil.rmtree(dump)
+    np.testing.assert_array_equal(run.value("b", step=1, rank=1).read(), before)

@@ -41,7 +41,7 @@ def test_watch_refuses_another_job_and_leaves_the_run_as_it_was(job, store, tmp_
     before = dumpline.open_run("job", store=store).verdict
     with pytest.raises(dumpline.BadArgument, match="Choose another name"):
         dumpline.watch(type(job)(tmp_path / "other").run(range(3)), run="job", store=store, idle=1)
-    assert dumpline.open_run("job", store=store).verdict == before
+    assert (dumpline.open_run("job", store=store).verdict, list(store.glob("data/*/alive/*"))) == (before, [])
 
 
 @pytest.mark.parametrize("chosen", [None, "dumps"])

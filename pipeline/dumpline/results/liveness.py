@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from dumpline.blobs.contract import Blobs
-from dumpline.errors import Unavailable
+from dumpline.errors import AnotherJob, DumpNotFound, RunNotFound, Unavailable
 from dumpline.model.spans import describe, to_numbers, to_spans
 from dumpline.model.verdict import Problem
 from dumpline.results.layout import Keys
@@ -36,13 +36,22 @@ def beating(blobs: Blobs, keys: Keys, watcher: str) -> Iterator[None]:
     beat()
     thread = threading.Thread(target=keep_beating, name="dumpline-signs-of-life", daemon=True)
     thread.start()
+
+    def end() -> None:
+        ended.set()
+        thread.join()
+        with contextlib.suppress(Unavailable):
+            blobs.delete(beats)
+
     try:
         yield
+    except (AnotherJob, DumpNotFound, RunNotFound):  # it has no ranks in this run
+        end()
+        raise
+    else:
+        end()
     finally:
         ended.set()
-    thread.join()
-    with contextlib.suppress(Unavailable):
-        blobs.delete(beats)
 
 
 def silence(blobs: Blobs, keys: Keys, manifest: Manifest) -> list[Problem]:

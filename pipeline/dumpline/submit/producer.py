@@ -152,7 +152,7 @@ class Producer:
         for graph in found.graphs:
             indexed = self.holdings.catalog.graphs.get(graph.hash)
             if graph.hash not in self._graph_jobs and (indexed is None or indexed.retry):
-                self._describe(graph.artifact, graph.hash, 0)
+                self._describe(graph.artifact, graph.hash, 0, self.upload)
                 self._graph_jobs[graph.hash] = Job(self._run.id, "index", graph.hash)
                 self._outbox.jobs.append(self._graph_jobs[graph.hash])
         placed, partly_sent = dict.fromkeys(found.held_back, ("", False)), set()
@@ -202,10 +202,12 @@ class Producer:
         if not sighting.is_known or failed:
             kept = {part.digest: part for part in parts if part not in failed and not part.trimmed}
             stamp, new = self.holdings.next_stamp(), []
+            # The new version may take the place of files that were uploaded, whose values the run must still have.
+            upload = self.upload or bool(entry and any(each.pack for each in self.holdings.descriptors(entry)))
             for artifact in sighting.artifacts:
                 name = digest(encode(artifact), MEASURE_VERSION)
                 if name not in kept:
-                    self._describe(artifact, name, stamp)
+                    self._describe(artifact, name, stamp, upload)
                 new.append(kept.get(name) or Part(name, stamp))
             if not entry or new != entry.versions[-1].parts:
                 graphs = sighting.artifacts[0].graphs if sighting.artifacts else {}
@@ -224,9 +226,9 @@ class Producer:
         self._outbox.jobs += jobs
         (self.sent.steps if jobs else self.sent.unchanged).add((attempt, rank, found.step))
 
-    def _describe(self, artifact: Artifact, name: str, stamp: int) -> None:
+    def _describe(self, artifact: Artifact, name: str, stamp: int, upload: bool) -> None:
         files, pack = artifact.files, None
-        if self.upload:
+        if upload:
             pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
         sample = sample_of(files, self._source) if stamp else ""
         documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack, sample))

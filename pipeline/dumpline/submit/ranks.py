@@ -55,7 +55,7 @@ def _problems(
     if found.origin is None:
         diminished = {step: entry for step, entry in diminished.items() if is_below(entry.location, path)}
     gone = {folder for entry in diminished.values() for folder in (entry.location, *entry.folders)}
-    steps = _steps_by_folder(found, held)
+    steps = _steps_by_folder(found, held) if set(found.problems) - found.steps_of.keys() else {}
     ends = holdings.ends()
 
     problems = [each for each in old.problems if not is_below(each.path, path) or each.step in diminished]
