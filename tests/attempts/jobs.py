@@ -21,11 +21,12 @@ class Job:
     """`bad` is the rank and step at which the tensor b gets a NaN."""
 
     def __init__(self, path):
-        self.path, self.ranks, self.step, self.bad = path, 0, 0, None
+        self.path, self.ranks, self.step, self.bad, self.starts = path, 0, 0, None, 0
 
     def start(self, first_step=0, ranks=2, bad=None):
         self.stop()
         self.step, self.ranks, self.bad = first_step, ranks, bad
+        self.starts += 1
         self.begin()
         return self
 
@@ -64,11 +65,6 @@ class Plain(Job):
 
 class MindSpore(Job):
     """The last tensor is a weight, which is the same on all ranks."""
-
-    starts = 0
-
-    def begin(self):
-        self.starts += 1
 
     def write(self, rank, tensors):
         writer = Rank(self.path, rank).settings().launch(self.step)

@@ -197,3 +197,11 @@ def test_statistics_that_a_second_job_appends_or_writes_over_are_a_new_attempt(t
     again = run(1, steps)
     assert (again.verdict.status, told(again)) == ("healthy", [("warning", 0, 0, 3)])
     assert (again.tensors(attempt=0), again.tensors()["max"].to_pylist()) == (first, [1, 2] * steps)
+
+
+def test_a_restart_is_expected_to_have_as_many_ranks_as_it_is_said_to(tmp_path, store):
+    job = Plain(tmp_path / "dump")
+    for steps, ranks in ((range(4), 2), (range(2, 5), 1)):
+        dumpline.watch(job.run(steps, ranks), run="job", store=store, ranks=2, until=lambda: True)
+    problems = dumpline.open_run("job", store=store).verdict.problems
+    assert [each.reason for each in problems] == ["has no tensors yet for rank 1"]

@@ -58,7 +58,7 @@ def analyze(
             def enqueue(jobs: Sequence[Job]) -> None:
                 engine.enqueue(jobs)
                 if isinstance(engine, LocalPool):
-                    engine.prepare(producer.sent.files, producer.sent.bytes)
+                    engine.prepare(producer.sender.sent.files, producer.sender.sent.bytes)
 
             entry = _begun_anew(opened, claim, run) if replace else analyzed_run(opened, claim, run)
             change_watchpoints(opened.blobs, Keys(entry.id), wanted)

@@ -19,7 +19,8 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
 from dumpline.results.revision import latest
 from dumpline.submit.naming import Claim, pushed_run
-from dumpline.submit.producer import Producer, Sent
+from dumpline.submit.producer import Producer
+from dumpline.submit.sending import Sent
 from dumpline.submit.watchpoints import change_watchpoints
 
 
@@ -70,7 +71,7 @@ def push(
         upload = engine.cannot_read(location) if upload is None else upload
         producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload)
         producer.add(dump.scan(), dump.expected_ranks(), others, ended=not more)
-    return delivery_of(run, producer.sent)
+    return delivery_of(run, producer.sender.sent)
 
 
 def finish(run: str, *, store: Location | None = None, broker: str | None = None) -> None:

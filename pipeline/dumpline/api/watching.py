@@ -20,7 +20,8 @@ from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.submit.gate import SETTLE_SECONDS, Gate
 from dumpline.submit.memo import FolderMemo
 from dumpline.submit.notices import Notices, log
-from dumpline.submit.producer import Producer, Sent
+from dumpline.submit.producer import Producer
+from dumpline.submit.sending import Sent
 
 MAX_BACKLOG = 1_000
 POLL_SECONDS = 0.25
@@ -162,7 +163,7 @@ class _Watcher:
         link, self._memo.scanned = self._link, time.monotonic()
         dump = find_dump(link.source, link.path, self._memo)
         self._producer = self._producer or self._new_producer()
-        self._producer.upload = self._uploading
+        self._producer.sender.upload = self._uploading
         ranks = (self._gate.filter(rank, leaving=leaving) for rank in self._checked_ranks(self._producer, dump))
         self._send(self._producer, dump, ranks, ended=False)
 
@@ -188,7 +189,7 @@ class _Watcher:
     def _new_producer(self) -> Producer:
         link = self._link
         producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self._uploading)
-        producer.sent, producer.watcher = self.sent, link.id
+        producer.sender.sent, producer.watcher = self.sent, link.id
         return producer
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:

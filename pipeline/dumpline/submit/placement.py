@@ -73,21 +73,18 @@ class Placement:
 
     def of_steps(self, rank: int, sightings: Iterable[Sighting]) -> Iterator[tuple[Sighting, Attempt]]:
         """A folder that was written again holds steps of several attempts. Each is to be sent before the next comes."""
-        holdings = self._holdings
-        last = holdings.attempts[-1]
         for sighting in sightings:
-            name = sighting.entry.attempt if sighting.entry else None
-            if not sighting.is_known and name != last.name:
-                if len(holdings.attempts) == 1 or (
-                    sighting.step >= last.first_step and self._is_in(last, rank, sighting)
-                ):
-                    name = last.name
-                elif name is None:
-                    own = [each for each in holdings.attempts_of(rank) if each.name != last.name]
-                    name = next(
-                        (each for each in reversed(own) if each.first_step <= sighting.step), (own or [last])[0]
-                    ).name
-            yield sighting, holdings.attempt(name or "") or last
+            yield sighting, self._owner(rank, sighting)
+
+    def _owner(self, rank: int, sighting: Sighting) -> Attempt:
+        *earlier, last = self._holdings.attempts
+        holder = self._holdings.attempt(sighting.entry.attempt) if sighting.entry else None
+        if holder and (sighting.is_known or holder is last):
+            return holder
+        if not earlier or (sighting.step >= last.first_step and self._is_in(last, rank, sighting)):
+            return last
+        own = [each for each in self._holdings.attempts_of(rank) if each is not last] or [last]
+        return holder or next((each for each in reversed(own) if each.first_step <= sighting.step), own[0])
 
     def _is_in(self, attempt: Attempt, rank: int, sighting: Sighting) -> bool:
         """Whether its files were written since that attempt began. A rank's own times decide, where they can."""

@@ -2,44 +2,28 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from dumpline.blobs.contract import Blobs
-from dumpline.blobs.packs import write_pack
 from dumpline.blobs.source import Source
 from dumpline.errors import AnotherJob
 from dumpline.formats.contract import FoundRank, FoundStep
-from dumpline.model.artifacts import Artifact
-from dumpline.model.codec import digest, encode
 from dumpline.model.jobs import Job
 from dumpline.model.spans import NEVER, describe, to_numbers, to_spans
-from dumpline.results import documents
 from dumpline.results.attempts import Attempt
-from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Part, Rank, RankProblem, RankStep, RunEntry
+from dumpline.results.records import Announcement, Rank, RankProblem, RankStep, RunEntry
 from dumpline.submit.gate import QUIET_SECONDS
 from dumpline.submit.holdings import Holdings
-from dumpline.submit.jobs import MEASURE_VERSION, digest_of, measure_jobs
 from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 from dumpline.submit.placement import Placement
 from dumpline.submit.ranks import rank_of
 from dumpline.submit.rewriting import find_restart, is_below
-from dumpline.submit.sightings import Sighting, renumbered, sample_of, sight
+from dumpline.submit.sending import Sender
+from dumpline.submit.sightings import Sighting, renumbered, sight
 
 _PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
-
-
-@dataclass(slots=True)
-class Sent:
-    """What a producer has enqueued. A step goes by its attempt's name, its rank and its number."""
-
-    steps: set[tuple[str, int, int]] = field(default_factory=set)
-    unchanged: set[tuple[str, int, int]] = field(default_factory=set)
-    files: int = 0
-    bytes: int = 0
-    uploaded: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,20 +37,19 @@ class Producer:
     """After `Unavailable`, offering the same things again carries on from where it stopped."""
 
     def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool) -> None:
-        self._blobs, self._keys, self._run = blobs, Keys(run.id), run
-        self._source, self._path, self.upload = source, path, upload
-        self._outbox = Outbox(blobs, self._keys, enqueue)
+        keys, self._run, self._source, self._path = Keys(run.id), run, source, path
+        self._outbox = Outbox(blobs, keys, enqueue)
         self._outbox.jobs.append(Job(run.id, "diagnose"))  # an earlier producer may have stopped short of this
-        self.holdings = Holdings(blobs, self._keys)
+        self.holdings = Holdings(blobs, keys)
+        self.sender = Sender(blobs, keys, source, self._outbox, self.holdings)
+        self.sender.upload = upload
         self._placement = Placement(self.holdings, self._declare)
         self._settled: dict[tuple[int, str], tuple[str, bool]] = {}
         """By rank and digest, each step that needs nothing more: its attempt, and whether files of it have gone."""
         self._doubted: dict[tuple[int, str], float] = {}
-        self._graph_jobs: dict[str, Job] = {}
         self._notices = Notices()
         self.watcher = ""
         """The id of the watcher that it serves, if any."""
-        self.sent = Sent()
 
     def add(
         self, ranks: Iterable[FoundRank], expected: Collection[int], others: Collection[int] = (), *, ended: bool
@@ -150,40 +133,32 @@ class Producer:
     ) -> None:
         """With no `attempt`, the rank's record goes to the last one in which it has a part."""
         for graph in found.graphs:
-            indexed = self.holdings.catalog.graphs.get(graph.hash)
-            if graph.hash not in self._graph_jobs and (indexed is None or indexed.retry):
-                self._describe(graph.artifact, graph.hash, 0, self.upload)
-                self._graph_jobs[graph.hash] = Job(self._run.id, "index", graph.hash)
-                self._outbox.jobs.append(self._graph_jobs[graph.hash])
+            self.sender.graph(graph)
         placed, partly_sent = dict.fromkeys(found.held_back, ("", False)), set()
         for sighting, owner in steps:
             key = found.rank, sighting.found.digest
-            if key not in self._settled:
-                if self._is_doubtful(key, sighting, owner, scan):
-                    placed[sighting.step] = owner.name, False
-                    continue
+            if key not in self._settled and not self._is_doubtful(key, sighting, owner, scan):
                 if self._outbox.is_due():
                     self._announce_part(found, owner, scan)
                     partly_sent.add(owner.name)
                     self._outbox.send()
-                self._step(found.rank, sighting, owner.name)
+                self.sender.step(found.rank, sighting, owner.name)
                 self._settled[key] = owner.name, sighting.change == "less"
-            placed[sighting.step] = self._settled[key]
+            placed[sighting.step] = self._settled.get(key, (owner.name, False))
         attempt = attempt or self.holdings.attempts_of(found.rank)[-1]
         for name in partly_sent - {attempt.name}:
             rank = self.holdings.roster(name).ranks[found.rank]
             self._announce(replace(rank, problems=[each for each in rank.problems if each.reason != _PARTLY_SENT]))
         self._expect(found, attempt, scan)
-        ended, rank = (
-            scan.ended or found.later_starts > 0,
-            rank_of(found, attempt.name, placed, self.holdings, self._path),
-        )
-        watcher = "" if ended else self.watcher
+        ended = scan.ended or found.later_starts > 0
+        watcher, rank = "" if ended else self.watcher, rank_of(found, attempt.name, placed, self.holdings, self._path)
         self._announce(replace(rank, finished=ended, watched=bool(watcher), watcher=watcher))
-        held = self.holdings.steps(attempt.name, found.rank) if scan.ended and not found.rotated else {}
-        if kept := to_spans(
-            at for at, entry in held.items() if at not in placed and is_below(entry.location, self._path)
-        ):
+        if scan.ended and not found.rotated:
+            self._mention_gone(self.holdings.steps(attempt.name, found.rank).values(), placed)
+
+    def _mention_gone(self, held: Iterable[RankStep], found: Collection[int]) -> None:
+        gone = (entry.step for entry in held if entry.step not in found and is_below(entry.location, self._path))
+        if kept := to_spans(gone):
             text = f"The run keeps {describe('step', kept)}, no longer in the dump. analyze --replace begins it anew"
             self._notices.say("kept", text)
 
@@ -195,60 +170,19 @@ class Producer:
             return False
         return time.monotonic() - self._doubted.setdefault(key, time.monotonic()) < QUIET_SECONDS
 
-    def _step(self, rank: int, sighting: Sighting, attempt: str) -> None:
-        found, entry = sighting.found, self.holdings.steps(attempt, rank).get(sighting.step)
-        parts = [part for version in (entry.versions if entry else ()) for part in version.parts]
-        failed = [part for part in (entry.versions[-1].parts if entry else ()) if part.summary and part.summary.retry]
-        if not sighting.is_known or failed:
-            kept = {part.digest: part for part in parts if part not in failed and not part.trimmed}
-            stamp, new = self.holdings.next_stamp(), []
-            # The new version may take the place of files that were uploaded, whose values the run must still have.
-            upload = self.upload or bool(entry and any(each.pack for each in self.holdings.descriptors(entry)))
-            for artifact in sighting.artifacts:
-                name = digest(encode(artifact), MEASURE_VERSION)
-                if name not in kept:
-                    self._describe(artifact, name, stamp, upload)
-                new.append(kept.get(name) or Part(name, stamp))
-            if not entry or new != entry.versions[-1].parts:
-                graphs = sighting.artifacts[0].graphs if sighting.artifacts else {}
-                version = RankStep(rank, found.step, stamp, digest_of(found), found.location, graphs, new, attempt)
-                version = replace(version, listing=found.listing or found.digest, folders=list(found.folders))
-                self._outbox.steps.append(version)
-                entry = replace(entry, pending=[*entry.pending, version]) if entry else version
-                self.holdings.put(entry)
-        jobs = [
-            job
-            for version in (entry.versions if entry else ())
-            for job in measure_jobs(
-                self._run.id, version, [p for p in version.parts if not p.summary], self._graph_jobs
-            )
-        ]
-        self._outbox.jobs += jobs
-        (self.sent.steps if jobs else self.sent.unchanged).add((attempt, rank, found.step))
-
-    def _describe(self, artifact: Artifact, name: str, stamp: int, upload: bool) -> None:
-        files, pack = artifact.files, None
-        if upload:
-            pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
-        sample = sample_of(files, self._source) if stamp else ""
-        documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack, sample))
-        self.sent.files += len(files.paths)
-        self.sent.bytes += sum(files.sizes)
-        self.sent.uploaded += sum(pack.lengths) if pack else 0
-
     def _expect(self, found: FoundRank, attempt: Attempt, scan: _Scan) -> None:
         """A dump shows the ranks of all its attempts together, of which a restart may have dropped some."""
         ranks = {*scan.expected, *scan.others}
         if size := found.origin.ranks if found.origin else 0:
             ranks = set(range(size)) if scan.others else {each for each in ranks if each < size}
         elif found.later_starts or len(self.holdings.attempts) > 1:
-            ranks = {each for each in ranks if each < found.rank}
+            is_latest = not found.later_starts and attempt.name == self.holdings.attempts[-1].name
+            ranks = {each for each in ranks if each < found.rank}.union(scan.others if is_latest else ())
         roster = self.holdings.roster(attempt.name)
         if not ranks <= (before := set(to_numbers(roster.expected))):
             roster.expected = to_spans(before | ranks)
-            self._outbox.notes.append(
-                Announcement(self.holdings.next_stamp(), expected=to_spans(ranks), attempt=attempt)
-            )
+            note = Announcement(self.holdings.next_stamp(), expected=to_spans(ranks), attempt=attempt)
+            self._outbox.notes.append(note)
 
     def _declare(self, attempt: Attempt) -> None:
         self._outbox.notes.append(Announcement(self.holdings.next_stamp(), attempt=attempt))
