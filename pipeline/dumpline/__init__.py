@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dumpline.model.verdict import Finding, Problem, Verdict
     from dumpline.query.values import Value
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BadArgument",

@@ -1,6 +1,7 @@
 """Each way in which less could replace more."""
 
 import errno
+import random
 import shutil
 
 import numpy as np
@@ -190,3 +191,30 @@ def test_a_step_that_was_uploaded_keeps_its_values_when_it_is_read_again_in_plac
     run = analyze(upload=False)
     shutil.rmtree(dump)
     np.testing.assert_array_equal(run.value("b", step=1, rank=1).read(), before)
+
+
+@pytest.mark.parametrize("kept", ["rank_*/step_0", "rank_0"])
+def test_a_part_of_the_dump_that_is_copied_back_is_no_restart(dump, analyze, kept):
+    before = result_of(analyze())
+    for file in sorted(dump.rglob("*.npy")):
+        stamped(file) if any(folder in file.parents for folder in dump.glob(kept)) else file.unlink()
+    assert result_of(analyze()) == before
+
+
+def test_a_restarted_dump_that_is_copied_back_in_any_order_changes_nothing(job, analyze):
+    analyze(job.run(range(4), bad=(1, 3)))
+    before = result_of(analyze(job.run(range(2, 6), bad=(0, 5))))
+    files = sorted(each for each in job.path.rglob("*") if each.is_file())
+    for file in random.Random(0).sample(files, len(files)):
+        stamped(file)
+    assert result_of(analyze()) == before
+
+
+def test_a_restart_s_steps_count_in_whatever_order_they_were_copied(tmp_path, analyze):
+    job = Plain(tmp_path / "dump")
+    analyze(job.run(range(6)))
+    job.run(range(3, 8), bad=(1, 5))
+    for step in (7, 5, 6, 3, 4):
+        for file in sorted(job.path.glob(f"*/step_{step}/*")):
+            stamped(file)
+    assert (told(run := analyze()), run.verdict.steps) == ([("fault", 1, 1, 5)], list(range(8)))

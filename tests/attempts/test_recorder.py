@@ -134,14 +134,16 @@ def test_a_step_that_a_person_deleted_is_still_missed(path, analyze):
     assert [each.reason for each in analyze().verdict.problems] == ["lists step 57, of which no file is there"]
 
 
+@pytest.mark.parametrize("ships", [False, True])
 @pytest.mark.parametrize("read_before", [False, True])
-def test_a_recording_of_the_first_format_is_resumed_whole(tmp_path, analyze, read_before):
+def test_a_recording_of_the_first_format_is_resumed_whole(tmp_path, store, analyze, read_before, ships):
     with tarfile.open(ROOT / "tests/releases/format_1/recording.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     path = tmp_path / "recording"
     before = rows(analyze(path, store=tmp_path / ("store" if read_before else "other")))
-    record(path, first_step=2)
-    run = analyze(path)
+    record(path, first_step=2, store=store if ships else None)
+    run = dumpline.open_run("recording", store=store) if ships else analyze(path)
+    assert reach(run) == [([0], 0, 2, 2), ([0], 2, 4, None)]
     assert (run.verdict.status, told(run), rows(run, 0)) == ("healthy", [("warning", 0, 0, 2)], before)
     assert np.isnan(run.value(run.verdict.findings[0].node, step=2, attempt=0).read()).any()
 
@@ -161,3 +163,43 @@ def test_a_folder_that_was_cleared_between_starts_keeps_both_in_the_run(path, an
     shutil.rmtree(path)
     record(path, 2)
     assert (analyze().verdict.steps, told(analyze())) == ([0, 1], [("note", 0, 0, 2)])
+
+
+def test_the_status_of_an_earlier_start_can_be_deleted_once_it_has_been_read(path, analyze):
+    record(path, 4)
+    record(path, first_step=2, bad=2)
+    before = analyze().verdict
+    (path / "rank_0/recording.json").unlink()
+    for file in path.rglob("*.safetensors"):
+        file.touch()
+    assert analyze().verdict == before
+
+
+def test_any_number_of_restarts_leaves_room_for_steps_and_keeps_the_fault(path, analyze):
+    record(path, 4, bad=3, max_bytes=STATUS_BYTES + 12_000)
+    for first in range(2, 80, 2):
+        record(path, 2, first_step=first, max_bytes=STATUS_BYTES + 12_000)
+    run = analyze()
+    assert (run.verdict.status, told(run), run.verdict.steps[-3:]) == ("healthy", [("warning", 0, 0, 3)], [77, 78, 79])
+    assert size_of(path) <= STATUS_BYTES + 12_000
+
+
+@pytest.mark.parametrize(("first_step", "status"), [(2, "healthy"), (4, "incomplete")])
+def test_a_fault_whose_evidence_had_to_go_is_still_mentioned(path, analyze, first_step, status):
+    record(path, 4, bad=3)
+    record(path, 2, first_step=first_step, max_bytes=STATUS_BYTES + 2_000)
+    verdict = analyze().verdict
+    assert (verdict.status, "non-finite value at step 3" in str((verdict.problems, verdict.caveats))) == (status, True)
+
+
+def test_a_step_that_a_dying_job_cut_short_is_no_divergence(path, analyze):
+    for rank in range(2):
+        with pytest.raises(RuntimeError), dumpline.Recorder(path=path, rank=rank, ranks=2) as recorder:
+            for step in range(4):
+                recorder.log("fc.weight", [1 + step / 8, 2 + rank * (step == 3)], role="weight")
+                if step == 3:
+                    raise RuntimeError("a peer has gone")
+                recorder.step()
+    assert (analyze().verdict.status, analyze().verdict.findings) == ("incomplete", [])
+    Recorded(path).run(range(2, 5))
+    assert (analyze().verdict.status, analyze().verdict.findings) == ("healthy", [])

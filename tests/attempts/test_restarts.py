@@ -1,5 +1,6 @@
 """A job that is started again into its folder, in each kind of dump."""
 
+import os
 import shutil
 import threading
 
@@ -205,3 +206,22 @@ def test_a_restart_is_expected_to_have_as_many_ranks_as_it_is_said_to(tmp_path, 
         dumpline.watch(job.run(steps, ranks), run="job", store=store, ranks=2, until=lambda: True)
     problems = dumpline.open_run("job", store=store).verdict.problems
     assert [each.reason for each in problems] == ["has no tensors yet for rank 1"]
+
+
+def test_a_rank_that_a_restart_dropped_shows_in_a_folder_that_is_read_once(job, analyze):
+    job.run(range(6), ranks=3)
+    run = analyze(job.run(range(3, 8), ranks=2))
+    assert (run.verdict.status, reach(run)) == ("healthy", [([0, 1, 2], 0, 5, 3), ([0, 1], 3, 7, None)])
+    assert (analyze(job.run(range(8, 9), ranks=2)).verdict.status, run.verdict.steps) == ("healthy", list(range(9)))
+
+
+@pytest.mark.parametrize("times", ["its own", "copied by rank", "copied in reverse", "a slow clock"])
+def test_a_rank_that_stopped_early_is_missed_whatever_the_times_of_the_files(tmp_path, analyze, times):
+    dump = Plain(tmp_path / "dump").run(range(8), ranks=3)
+    for step in (6, 7):
+        shutil.rmtree(dump / f"rank_2/step_{step}")
+    for file in sorted(dump.rglob("*.npy"), reverse="reverse" in times) if "copied" in times else ():
+        stamped(file)
+    for file in dump.glob("rank_2/*/*") if "clock" in times else ():
+        os.utime(file, ns=(0, file.stat().st_mtime_ns - 5 * 10**8))
+    assert (analyze().verdict.status, len(analyze().verdict.attempts)) == ("incomplete", 1)

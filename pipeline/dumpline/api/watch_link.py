@@ -85,10 +85,11 @@ class Link:
 
     def scan(self, dump: Dump) -> Iterator[FoundRank]:
         """Raises AnotherJob."""
-        if not self._job and not self._accepted and (origins := origins_of(dump)):
+        origins = origins_of(dump)
+        if origins and not self._job and not self._accepted:
             self._accepted = bool(pushed_run(self.store, Claim(self.path, origins), self.name))
         for found in dump.scan():
-            yield replace(found, shipped_by=self._job.origin) if self._job and not found.origin else found
+            yield replace(found, shipped_by=self._job.origin) if self._job and not origins else found
             if self._job and found.origin and found.origin.id == self._job.origin.id:
                 return  # a later start has a shipper of its own
 

@@ -18,7 +18,7 @@ class EarlierStart:
     folder: Path
     status: Status | None
     fixed_bytes: int = 0
-    """Of its status, which stays."""
+    """Of its status."""
     ordinary: list[Files] = field(default_factory=list)
     """Its steps, oldest first."""
     evidence: Files = field(default_factory=dict)
@@ -41,6 +41,7 @@ def earlier_starts(rank_folder: Path) -> tuple[list[EarlierStart], Path]:
     starts = [_read(folder) for folder in (rank_folder, *(rank_folder / layout.restart_name(n) for n in numbers))]
     if not numbers and not (starts[0].steps or starts[0].fixed_bytes):
         return [], rank_folder
+    _free_statuses(starts)
     return starts, rank_folder / layout.restart_name(max(numbers, default=0) + 1)
 
 
@@ -54,6 +55,21 @@ def replace_file(path: Path, data: bytes) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise
+
+
+def _free_statuses(starts: list[EarlierStart]) -> None:
+    """A status goes with its start's last step, unless it tells of a fault or shows that one was abandoned."""
+    faults: list[int] = []
+    for start in starts:
+        status = start.status
+        first_step = status.origin.first_step if status and status.origin else 0
+        abandons = any(first_step <= fault for fault in faults)
+        faults = [fault for fault in faults if fault < first_step]
+        if status and status.fault is not None:
+            faults.append(status.fault)
+        elif status and not abandons and not start.evidence:
+            start.ordinary.append({start.folder / layout.STATUS: start.fixed_bytes})
+            start.fixed_bytes = 0
 
 
 def _read(folder: Path) -> EarlierStart:

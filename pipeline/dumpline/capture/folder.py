@@ -130,7 +130,7 @@ class RankFolder:
         for path, size in files.items():
             path.unlink(missing_ok=True)
             self._used -= size
-        for shelf in {path.parent for path in files} - {self._shelf}:
+        for shelf in {path.parent for path in files} - {self._shelf, self.rank_path}:
             with contextlib.suppress(OSError):  # it still holds something
                 shelf.rmdir()
 

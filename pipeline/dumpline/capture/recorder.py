@@ -28,6 +28,7 @@ from dumpline.formats.places import MAX_RANK
 from dumpline.formats.recorded import layout
 from dumpline.kernel.arrays import chunks_of
 from dumpline.model.tensors import NEG_INF, Role
+from dumpline.model.verdict import CUT_SHORT
 
 if TYPE_CHECKING:
     from dumpline.capture.pytorch.job import Job
@@ -98,7 +99,7 @@ class Recorder:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         if self._tape and kind and not issubclass(kind, SystemExit | GeneratorExit) and self._has_begun(self._tape):
-            self._tape.problems[f"is cut short: the job raised {kind.__name__}"] = None
+            self._tape.problems[f"{CUT_SHORT} {kind.__name__}"] = None
         self.close()
 
     def start(self) -> Self:

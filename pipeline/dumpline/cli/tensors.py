@@ -45,7 +45,9 @@ def tensors(
     if not table.num_rows and limit != 0:
         verdict = opened.verdict
         reach = f"{describe('rank', to_spans(verdict.ranks))} and {describe('step', to_spans(verdict.steps))}"
-        say(f"No tensor matches. The run has {reach if verdict.steps else 'none'}.", err=True)
+        left = [each.attempt for each in verdict.attempts if each.abandoned_from is not None and attempt is None]
+        hint = f" For steps that a restart abandoned, give --attempt {left[-1]}." if left else ""
+        say(f"No tensor matches. The run has {reach if verdict.steps else 'none'}.{hint}", err=True)
     if as_json:
         say_json_rows(table)
     elif table.num_rows:

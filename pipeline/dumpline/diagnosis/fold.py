@@ -13,7 +13,7 @@ from dumpline.model.verdict import Finding, Problem
 from dumpline.results.records import Closed, Page, RankStep
 from dumpline.results.revision import closing_digest
 
-VERSION = 3
+VERSION = 4
 """Raise it when the rules change: checkpoints of another version are made again."""
 MAX_PROBLEMS = 1_000
 MAX_CAVEATS = 20
@@ -72,6 +72,8 @@ def fold_page(state: State, page: Page, reading: Reading, known: Conclusions) ->
         state.optimizer_only.fold(entries, reading)
         closed = page.closed.get(step)
         if state.divergence or not closed or closed.digest != closing_digest(ranks):
+            continue
+        if any(entry.is_cut_short for entry in entries):
             continue
         if closed.failure:
             state.problems.append(Problem(entries[0].location, f"could not be compared across ranks: {closed.failure}"))

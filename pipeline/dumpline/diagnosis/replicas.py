@@ -43,6 +43,8 @@ class Replicas:
                 return
             if closed.failure or closed.digest != closing_digest(page.steps.get(step, {})):
                 continue
+            if any(entry.is_cut_short for entry in page.steps[step].values()):
+                continue
             entries = [slim(each, each.parts) for _, each in sorted(page.steps[step].items()) if each.measured]
             if not self.first:
                 self.first, self.entries = closed, entries

@@ -43,13 +43,13 @@ def with_abandoned(findings: list[Finding], attempts: Sequence[AttemptRef]) -> l
 
 
 def caveats_of(attempts: Sequence[AttemptRef]) -> list[str]:
-    left = [(number, ref) for number, ref in enumerate(attempts) if ref.abandoned]
+    left = [(number, ref) for number, ref in enumerate(attempts) if ref.abandoned or ref.unread]
     caveats = []
     for number, ref in left[-MAX_NAMED:]:
-        steps = describe("step", steps_of(ref.abandoned))
+        steps = describe("step", steps_of(ref.abandoned)) if ref.abandoned else "the last steps"
         what = f"Files of {steps} were changed after they were measured" if ref.attempt.edition else ""
         what = what or f"The job was started again, which abandoned {steps} of attempt {number}"
-        text = f"{what}. Ask for attempt {number} to see what was measured before."
+        text = f"{what}. To see what was measured before, give --attempt {number}."
         caveats.append(text + "".join(f" There, {each.path} {each.reason}" for each in ref.unread))
     if earlier := [number for number, _ in left[:-MAX_NAMED]]:
         caveats.insert(0, f"Steps of {describe('attempt', to_spans(earlier))} were abandoned too.")

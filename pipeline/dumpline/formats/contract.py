@@ -52,6 +52,8 @@ class FoundStep:
     """What it can be known by under any number, if `digest` can change while its files stay."""
     folders: tuple[str, ...] = ()
     """Those that it fills besides `location`."""
+    written: int = 0
+    """When its last file was, in nanoseconds, in the formats that a restart writes over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,8 @@ class FoundRank:
     steps_of: dict[Problem, int] = field(default_factory=dict)
     """The first step that a problem concerns, where its path doesn't show it."""
     origin: Origin | None = None
+    lost_status: Problem | None = None
+    """That one of its problems which says that the file with its origin has gone."""
     shipped_by: Origin | None = None
     """That of the job that is writing it, where the dump itself has no record of its starts."""
     began: int = 0

@@ -7,6 +7,9 @@ Status = Literal["healthy", "fault", "incomplete"]
 Severity = Literal["fault", "warning", "note"]
 Kind = Literal["non_finite", "divergence", "dead", "frozen", "exploding", "vanishing", "precision", "watchpoint"]
 
+CUT_SHORT = "is cut short: the job raised"
+"""How the reason begins for a step that its job did not finish."""
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Problem:

@@ -122,5 +122,5 @@ class RawValues:
         except BadFile as error:
             cause = str(error).partition(". ")[0]
             raise ValuesUnavailable(
-                f"{name} has changed since it was measured: it {cause}. Analyze or push the dump again."
+                f"{name} has changed since it was measured: it {cause}. Analyze the dump again for its new values."
             ) from None

@@ -6,7 +6,7 @@ from typing import Literal
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
-from dumpline.model.verdict import Finding, Problem
+from dumpline.model.verdict import CUT_SHORT, Finding, Problem
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
 from dumpline.results.tiling import Compacted, Lane
@@ -117,6 +117,11 @@ class RankStep:
     @property
     def measured(self) -> bool:
         return bool(self.parts) and all(part.summary for part in self.parts)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Then its collectives may not have ended, and it says nothing of whether the ranks agree."""
+        return any(problem.reason.startswith(CUT_SHORT) for each in self.summaries for problem in each.problems)
 
     @property
     def identity(self) -> str:
@@ -363,7 +368,7 @@ class AttemptRef:
     faults: list[Finding] = field(default_factory=list)
     """Those of its conclusion."""
     unread: list[Problem] = field(default_factory=list)
-    """The first of its conclusion's problems, but for those that only show that the job was stopped."""
+    """One of the problems of its abandoned steps, if they have any."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -126,8 +126,13 @@ class ManifestWriter:
         if ref.attempt.edition:
             said = replace(said, findings=self._remembered(number, ref), problems=folds.state.problems)
         faults = [finding for finding in said.findings if finding.severity == "fault"]
-        unread = folds.state.problems[:1]
-        return replace(ref, conclusion=self._write("conclusion", said), faults=faults, unread=unread)
+        name, ends = ref.attempt.name, lineage(self._attempts)
+        of_ranks = (each for rank in self._revision.roster(name).ranks.values() for each in rank.problems)
+        unread = [each.problem for each in of_ranks if each.step is not None and ends.get(name, 0) <= each.step < NEVER]
+        in_history = {page.key for page in self._own[name] if page.first < ends.get(name, 0)}
+        if len(in_history) < len(self._own[name]):
+            unread += folds.state.problems[-1:]
+        return replace(ref, conclusion=self._write("conclusion", said), faults=faults, unread=unread[:1])
 
     def _remembered(self, number: int, ref: AttemptRef) -> list[Finding]:
         """An edition's steps are torn from their neighbours, so it keeps the faults that they had among them."""
@@ -147,8 +152,8 @@ class ManifestWriter:
         rotated: Spans = []
         for name, end in lineage(self._attempts[: number + 1]).items():
             roster, tallies = revision.roster(name), [page.tally for page in pages if page.attempt == name]
-            rotated = united(rotated + completeness.rotated_steps(roster, end))
-            if name != attempt.name and not tallies:
+            rotated = united(rotated + (removed := completeness.rotated_steps(roster, end)))
+            if name != attempt.name and not tallies and not removed:
                 continue
             gaps += completeness.rank_problems(
                 roster, catalog.graphs, end if name == attempt.name else min(end, NEVER - 1)

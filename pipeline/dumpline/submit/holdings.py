@@ -10,7 +10,7 @@ from dumpline.results import documents
 from dumpline.results.attempts import Attempt, in_order, lineage
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, RankStep, Roster
+from dumpline.results.records import Catalog, Rank, RankStep, Roster
 from dumpline.results.revision import Revision, latest
 from dumpline.submit.jobs import digest_of
 
@@ -93,6 +93,11 @@ class Holdings:
     def attempts_of(self, rank: int) -> list[Attempt]:
         own = self._steps.get(rank, {})
         return [each for each in self.attempts if each.name in own or rank in self.roster(each.name).ranks]
+
+    def rank_at(self, rank: int, location: str) -> Rank | None:
+        """Its record in the last attempt that had it in that folder."""
+        records = (self.roster(each.name).ranks.get(rank) for each in reversed(self.attempts))
+        return next((record for record in records if record and record.location == location), None)
 
     def ends(self) -> dict[str, int]:
         """For each attempt in the run's history, the step at which it was left."""

@@ -17,7 +17,6 @@ class Placement:
 
     def __init__(self, holdings: Holdings, declare: Callable[[Attempt], None]) -> None:
         self._holdings, self._declare = holdings, declare
-        self._entered: dict[tuple[str, int], int] = {}
 
     def of_origin(self, found: FoundRank, origin: Origin, previous: Attempt | None) -> Attempt:
         """`previous` is that of the start before it in the rank's folder."""
@@ -38,7 +37,8 @@ class Placement:
     def of_start(self, found: FoundRank, sightings: list[Sighting], previous: Attempt | None) -> Attempt | None:
         """For a start that has left no record. None if it is the rank's last, and nothing but its files can tell."""
         holdings, own = self._holdings, self._holdings.attempts_of(found.rank)
-        shared = [each.entry for each in sightings if each.entry and each.change != "rewritten"]
+        is_copy = found.later_starts and not any(each.differs for each in sightings)
+        shared = [each.entry for each in sightings if each.entry and (is_copy or each.change != "rewritten")]
         if shared and (found.later_starts or previous):
             return holdings.attempt(shared[-1].attempt)
         if own and not previous and not found.later_starts:
@@ -73,29 +73,33 @@ class Placement:
 
     def of_steps(self, rank: int, sightings: Iterable[Sighting]) -> Iterator[tuple[Sighting, Attempt]]:
         """A folder that was written again holds steps of several attempts. Each is to be sent before the next comes."""
+        step: int | None = None
+        owner: Attempt | None = None
         for sighting in sightings:
-            yield sighting, self._owner(rank, sighting)
+            step, owner = sighting.step, self._owner(rank, sighting, step, owner)
+            yield sighting, owner
 
-    def _owner(self, rank: int, sighting: Sighting) -> Attempt:
-        *earlier, last = self._holdings.attempts
-        holder = self._holdings.attempt(sighting.entry.attempt) if sighting.entry else None
-        if holder and (sighting.is_known or holder is last):
+    def _owner(self, rank: int, sighting: Sighting, step_before: int | None, owner_before: Attempt | None) -> Attempt:
+        """In doubt it is the latest attempt, where a fault stays a fault. Files are copied in any order."""
+        holdings = self._holdings
+        *earlier, last = holdings.attempts
+        holder = holdings.attempt(sighting.entry.attempt) if sighting.entry else None
+        if holder and (sighting.is_known or sighting.is_certain or holder is last):
             return holder
-        if not earlier or (sighting.step >= last.first_step and self._is_in(last, rank, sighting)):
+        own = [each for each in holdings.attempts_of(rank) if each is not last]
+        if not earlier or not own:
             return last
-        own = [each for each in self._holdings.attempts_of(rank) if each is not last] or [last]
+        if sighting.step >= last.first_step:
+            written = max(sighting.times)
+            if written >= last.began or (owner_before and owner_before.name == last.name):
+                return last
+            # A rank's first step of an attempt can be a little older than the files that showed the restart.
+            steps = holdings.steps(own[-1].name, rank)
+            last_seen = max(times_of(steps[max(steps)], holdings)) if steps else 0
+            is_first = step_before is None or step_before < last.first_step
+            if written > last_seen and (holder or (is_first and 2 * written > last_seen + last.began)):
+                return last
         return holder or next((each for each in reversed(own) if each.first_step <= sighting.step), own[0])
-
-    def _is_in(self, attempt: Attempt, rank: int, sighting: Sighting) -> bool:
-        """Whether its files were written since that attempt began. A rank's own times decide, where they can."""
-        holdings, written = self._holdings, max(sighting.times)
-        if own := holdings.steps(attempt.name, rank):
-            if (attempt.name, rank) not in self._entered:
-                self._entered[attempt.name, rank] = min(times_of(own[min(own)], holdings))
-            return written >= self._entered[attempt.name, rank]
-        earlier = [steps for each in holdings.attempts_of(rank) if (steps := holdings.steps(each.name, rank))]
-        last_seen = max(times_of(earlier[-1][max(earlier[-1])], holdings)) if earlier else 0
-        return written > last_seen and (sighting.entry is not None or 2 * written > last_seen + attempt.began)
 
     def _nearest(self, found: FoundRank, began: int, alike: list[Attempt], previous: Attempt | None) -> Attempt | None:
         """Of those that lack the rank, leaving some for its later starts. With no time, the last."""

@@ -18,7 +18,7 @@ from dumpline.submit.holdings import Holdings
 from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 from dumpline.submit.placement import Placement
-from dumpline.submit.ranks import rank_of
+from dumpline.submit.ranks import rank_of, with_status_of
 from dumpline.submit.rewriting import find_restart, is_below
 from dumpline.submit.sending import Sender
 from dumpline.submit.sightings import Sighting, renumbered, sight
@@ -67,9 +67,12 @@ class Producer:
             if not holdings.knows(found.rank):  # the ranks below a host's first are other hosts'
                 holdings.recall({found.rank, *(each for each in expected if each > found.rank)})
             before = previous.get(found.rank) and holdings.attempt(previous[found.rank].name)
-            if found.origin:
-                attempt: Attempt | None = self._placement.of_origin(found, found.origin, before)
+            if found.lost_status and (held := holdings.rank_at(found.rank, found.location)):
+                found, attempt = with_status_of(held, found), holdings.attempt(held.attempt)
                 sightings = self._sightings(found, [attempt] if attempt else [])
+            elif found.origin:
+                attempt = self._placement.of_origin(found, found.origin, before)
+                sightings = self._sightings(found, [attempt])
             elif before and not found.steps:
                 continue  # only its steps can show which attempt it is
             else:
@@ -83,7 +86,7 @@ class Producer:
             else:
                 unsure.append((found, sightings))
         # Whether a job was started again shows only in all of its ranks together.
-        if unsure and (restart := find_restart(unsure, holdings, self._path)):
+        if unsure and (restart := find_restart({found.rank: each for found, each in unsure}, holdings)):
             self._placement.restart(restart)
         for found, sightings in unsure:
             self._offer(found, self._placement.of_steps(found.rank, _consumed(sightings)), None, scan)
@@ -113,8 +116,12 @@ class Producer:
             entries = holdings.entries(found.rank, step.step)
             self._refuse_another_dump(found, step, entries)
             holder = None if found.origin else holdings.holder_of(found.rank, step)
-            entries = [holder] if holder in entries and holder else [each for each in entries if each.attempt in names]
-            sightings.append(sight(step, entries, holdings, self._source))
+            if holder and holder in entries:
+                sighting = sight(step, [holder], holdings, self._source)
+                sighting.change, sighting.is_certain = sighting.change if sighting.is_known else "more", True
+            else:
+                sighting = sight(step, [each for each in entries if each.attempt in names], holdings, self._source)
+            sightings.append(sighting)
         return sightings
 
     def _refuse_another_dump(self, found: FoundRank, step: FoundStep, entries: list[RankStep]) -> None:
@@ -159,7 +166,7 @@ class Producer:
     def _mention_gone(self, held: Iterable[RankStep], found: Collection[int]) -> None:
         gone = (entry.step for entry in held if entry.step not in found and is_below(entry.location, self._path))
         if kept := to_spans(gone):
-            text = f"The run keeps {describe('step', kept)}, no longer in the dump. analyze --replace begins it anew"
+            text = f"The run keeps {describe('step', kept)}, though not found now. analyze --replace begins it anew"
             self._notices.say("kept", text)
 
     def _is_doubtful(self, key: tuple[int, str], sighting: Sighting, owner: Attempt, scan: _Scan) -> bool:

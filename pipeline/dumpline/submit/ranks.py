@@ -32,6 +32,15 @@ def rank_of(found: FoundRank, attempt: str, placed: Placed, holdings: Holdings, 
     )
 
 
+def with_status_of(held: Rank, found: FoundRank) -> FoundRank:
+    """A recording whose status has gone, with what the run read in it."""
+    assert found.lost_status
+    said = [each for each in held.problems if each.path == found.lost_status.path]
+    problems = [each for each in found.problems if each != found.lost_status] + [each.problem for each in said]
+    steps_of = found.steps_of | {each.problem: each.step for each in said if each.step is not None}
+    return replace(found, origin=held.origin, problems=problems, steps_of=steps_of)
+
+
 def _graphs(found: FoundRank, old: Rank, steps: Mapping[int, RankStep]) -> list[GraphFile]:
     """A graph that has been written over stays, as long as the attempt's steps ran only that one."""
     graphs = {file.name: file for file in old.graphs}

@@ -15,7 +15,8 @@ from dumpline.results.records import RankStep
 from dumpline.submit.holdings import Holdings
 from dumpline.submit.jobs import digest_of
 
-SAMPLED_FILES, SAMPLED_BYTES = 4, 4_096
+SAMPLED_FILES, SAMPLED_OBJECTS, SAMPLED_BYTES = 32, 2, 4_096
+"""Each of the objects of a dump in S3 costs a request."""
 
 Change = Literal["new", "same", "less", "more", "edited", "rewritten"]
 """`more` is of files that came or grew. Of an edited step some files have changed, and of a rewritten one all."""
@@ -29,6 +30,8 @@ class Sighting:
     """What the run holds of those files or, if they are rewritten, of that step."""
     differs: bool = False
     """Whether a rewritten step is seen to have other contents, and not only other times."""
+    is_certain: bool = False
+    """Whether the dump's own timestamps show that it is the entry's, whatever has become of its files."""
 
     @property
     def step(self) -> int:
@@ -78,11 +81,11 @@ def sight(found: FoundStep, entries: list[RankStep], holdings: Holdings, source:
 
 
 def sample_of(files: Files, source: Source) -> str:
-    """Empty where it cannot be had cheaply."""
-    positions = range(len(files.paths) - 1, -1, -max(1, len(files.paths) // SAMPLED_FILES))[:SAMPLED_FILES]
-    if positions and not files.paths[0].startswith("s3://"):
-        with contextlib.suppress(OSError):
-            return digest(*(source.read(files.paths[at], min(files.sizes[at], SAMPLED_BYTES)) for at in positions))
+    """Empty if one of the files cannot be read."""
+    most = SAMPLED_OBJECTS if files.paths and files.paths[0].startswith("s3://") else SAMPLED_FILES
+    positions = range(len(files.paths) - 1, -1, -max(1, len(files.paths) // most))[:most]
+    with contextlib.suppress(OSError):
+        return digest(*(source.read(files.paths[at], min(files.sizes[at], SAMPLED_BYTES)) for at in positions))
     return ""
 
 
@@ -125,7 +128,11 @@ def _reads_more(held: list[Descriptor], artifacts: list[Artifact], whole: bool, 
 def _differs(entry: RankStep, held: list[Descriptor], artifacts: list[Artifact], source: Source) -> bool:
     if any(summary.problems for summary in entry.summaries) and _paths(held) == _files(artifacts).keys():
         return False  # it may have been repaired
-    return not (_files(artifacts).keys() <= _paths(held) and _begin_alike(held[-len(artifacts) :], source))
+    before, now = _files(each.artifact for each in held), _files(artifacts)
+    if any(path not in before or before[path][0] != size for path, (size, _) in now.items()):
+        return True
+    samples = [(each.sample, sample_of(each.artifact.files, source)) for each in held[-len(artifacts) :] if each.sample]
+    return any(new not in ("", old) for old, new in samples)
 
 
 def _begin_alike(held: list[Descriptor], source: Source) -> bool:

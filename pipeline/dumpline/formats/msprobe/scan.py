@@ -15,6 +15,7 @@ from dumpline.formats.msprobe.endings import FLUSH_RECORDS, listed_names, stops_
 from dumpline.formats.msprobe.locate import Folder, by_rank, empty_steps, find_folders
 from dumpline.formats.msprobe.records import file_of, flatten
 from dumpline.formats.parts import cut
+from dumpline.formats.stale_ranks import by_start
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import digest, encode
 from dumpline.model.verdict import Problem
@@ -56,6 +57,9 @@ class MsprobeDump:
         return sorted(self._ranks) if self._inside_rank else list(range(max(self._ranks) + 1))
 
     def scan(self) -> Iterator[FoundRank]:
+        return by_start(list(self._found_ranks()))
+
+    def _found_ranks(self) -> Iterator[FoundRank]:
         dumps = {each.path: file for each in self._folders if (file := each.file(DUMP))}
         hashes = {each.path: self._calls_hash(each) for each in self._folders if each.path in dumps}
         artifacts = self._graph_artifacts(dumps, hashes)
@@ -99,7 +103,8 @@ class MsprobeDump:
         def parts() -> list[Artifact]:
             return [part for dump, saved, name in pieces if dump for part in self._parts(dump, saved, name, named)]
 
-        return FoundStep(step, content, folders[-1].path, parts, whole)
+        written = max(dump[2] for dump, _, _ in pieces if dump)
+        return FoundStep(step, content, folders[-1].path, parts, whole, written=written)
 
     def _parts(self, dump: File, saved: Listing, graph: str, graphs: dict[str, str]) -> Iterator[Artifact]:
         known = {name: (size, time) for name, size, time in saved.files if name.endswith((".pt", ".npy"))}

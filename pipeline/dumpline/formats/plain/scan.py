@@ -12,6 +12,7 @@ from dumpline.formats.failures import is_litter, unopened_archives, without_litt
 from dumpline.formats.parts import cut
 from dumpline.formats.places import MAX_RANK, place_of
 from dumpline.formats.plain.gaps import folder_gaps, step_gap, usual_names
+from dumpline.formats.stale_ranks import by_start
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import digest, encode
 from dumpline.model.verdict import Problem
@@ -55,6 +56,9 @@ class PlainDump:
         return sorted(self._steps) if self._inside_rank else list(range(max(self._steps, default=0) + 1))
 
     def scan(self) -> Iterator[FoundRank]:
+        return by_start(list(self._ranks()))
+
+    def _ranks(self) -> Iterator[FoundRank]:
         names = {
             rank: {step: {entry[0] for entry in entries} for step, entries in steps.items()}
             for rank, steps in self._steps.items()
@@ -71,7 +75,8 @@ class PlainDump:
                 whole = step < last or (
                     bool(steps) and _outline(entries) == _outline(self._steps[rank][steps[-1].step])
                 )
-                steps.append(FoundStep(step, digest(repr(entries)), folder, partial(_parts, entries), whole))
+                content, written = digest(repr(entries)), max(entry[3] for entry in entries)
+                steps.append(FoundStep(step, content, folder, partial(_parts, entries), whole, written=written))
                 steps_of |= dict.fromkeys(step_gap(folder, step, names[rank][step], usual[rank]), step)
             yield FoundRank(rank, self._root, steps=steps, problems=sorted([*problems, *steps_of]), steps_of=steps_of)
 

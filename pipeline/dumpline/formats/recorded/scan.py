@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from dumpline.blobs.source import Listing, Source
@@ -129,6 +130,8 @@ class _Recording:
                 found.steps.sort(key=lambda each: each.step)
                 if isinstance(status, Problem):
                     found.problems.append(status)
+                    if all(name != STATUS for name, _, _ in listing.files):
+                        found = replace(found, lost_status=status)
                 elif folder in self._listings:
                     _account(found, status)
                 yield found
@@ -219,6 +222,10 @@ def _account(found: FoundRank, status: Status) -> None:
         lacks([span], f"lacks {describe('step', [span])}: {gap.reason}")
     if absent := without(status.steps, explained + found.rotated + present):
         lacks(absent, f"lists {describe('step', absent)}, of which no file is there")
+    if status.fault is not None and not without([(status.fault, status.fault)], found.rotated):
+        lacks(
+            [(status.fault, status.fault)], f"had a non-finite value at step {status.fault}, which was {layout.REMOVED}"
+        )
     if not status.closed:
         where = f"after step {present[-1][1]}" if present else "before its first step"
         found.problems.append(Problem(path, f"was not closed {where}. Was the job killed, or is it still running?"))
