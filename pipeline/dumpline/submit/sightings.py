@@ -129,7 +129,8 @@ def _differs(entry: RankStep, held: list[Descriptor], artifacts: list[Artifact],
     if any(summary.problems for summary in entry.summaries) and _paths(held) == _files(artifacts).keys():
         return False  # it may have been repaired
     before, now = _files(each.artifact for each in held), _files(artifacts)
-    if any(path not in before or before[path][0] != size for path, (size, _) in now.items()):
+    shared = before.keys() & now.keys()
+    if not shared or any(before[path][0] != now[path][0] for path in shared):
         return True
     samples = [(each.sample, sample_of(each.artifact.files, source)) for each in held[-len(artifacts) :] if each.sample]
     return any(new not in ("", old) for old, new in samples)
