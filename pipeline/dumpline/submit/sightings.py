@@ -126,8 +126,9 @@ def _reads_more(held: list[Descriptor], artifacts: list[Artifact], whole: bool, 
 
 
 def _differs(entry: RankStep, held: list[Descriptor], artifacts: list[Artifact], source: Source) -> bool:
-    if any(summary.problems for summary in entry.summaries) and _paths(held) == _files(artifacts).keys():
-        return False  # it may have been repaired
+    was_unfinished = (entry.measured and not entry.rows) or any(summary.problems for summary in entry.summaries)
+    if was_unfinished and _paths(held) == _files(artifacts).keys():
+        return False  # it may have been finished or repaired
     before, now = _files(each.artifact for each in held), _files(artifacts)
     shared = before.keys() & now.keys()
     if not shared or any(before[path][0] != now[path][0] for path in shared):
