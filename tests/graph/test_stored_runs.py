@@ -184,7 +184,18 @@ def test_a_broken_stage_is_a_problem_and_the_others_are_kept(tmp_path):
     assert [each.operators for each in run.passes().stages] == [1, 2, 1, None, 1]
     assert run.passes().diff("fold").before == "01_cast"
     (folder / "02_keep_0004.ir").unlink()
-    assert len(dumpline.analyze(folder, store=tmp_path / "store").passes().stages) == 4
+    assert len(dumpline.analyze(folder, store=tmp_path / "store").passes().stages) == 5
+    assert len(dumpline.analyze(folder, store=tmp_path / "store", replace=True).passes().stages) == 4
+
+
+def test_the_stages_of_another_compilation_are_another_attempt(tmp_path):
+    folder = write_stages(tmp_path / "ir")
+    before = dumpline.analyze(folder, store=tmp_path / "store").passes().stages
+    (folder / "03_fold_0005.ir").replace(folder / "02_keep_0004.ir")
+    for _ in range(2):
+        run = dumpline.analyze(folder, store=tmp_path / "store")
+    assert run.passes().stages == dumpline.analyze(folder, store=tmp_path / "fresh").passes().stages != before
+    assert (run.attempt(0).passes().stages, len(run.verdict.attempts)) == (before, 2)
 
 
 def test_each_rank_has_its_own_stages_but_two_jobs_are_refused(tmp_path):

@@ -8,7 +8,7 @@ import typer
 
 import dumpline
 from dumpline.cli.graphs import OneRank, OperatorType, SourceLine
-from dumpline.cli.options import Json, RunName, Store
+from dumpline.cli.options import Attempt, Json, RunName, Store
 from dumpline.cli.output import counted, say, say_json, say_table
 from dumpline.errors import BadArgument
 
@@ -32,6 +32,7 @@ def passes(
     op_type: OperatorType = None,
     source: SourceLine = None,
     rank: OneRank = None,
+    attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -44,7 +45,7 @@ def passes(
         raise BadArgument("--text, --type and --source look at every stage, so leave out STAGE.")
     if against is not None and stage is None:
         raise BadArgument("--against needs a STAGE to compare.")
-    saved = dumpline.open_run(run, store=store).passes(rank=rank)
+    saved = dumpline.open_run(run, store=store).attempt(attempt).passes(rank=rank)
     if stage is not None:
         (say_json if as_json else _say_diff)(saved.diff(stage, against))
     elif tracing:

@@ -54,7 +54,7 @@ class Placement:
         if not previous and not holdings.attempt(""):
             # It may be older than the attempts that have left a record.
             return self._declared(Attempt("", found.began if not holdings.attempts else 0, first_step))
-        return self._again(found.began, first_step)
+        return self.again(found.began, first_step)
 
     def restart(self, restart: Restart) -> None:
         """Another host may have seen it first."""
@@ -63,7 +63,12 @@ class Placement:
         if earlier and last.setting is None and not any(last in self._holdings.attempts_of(at) for at in restart.ranks):
             self._declared(replace(last, first_step=restart.first_step))
         else:
-            self._again(restart.began, restart.first_step)
+            self.again(restart.began, restart.first_step)
+
+    def again(self, began: int, first_step: int) -> Attempt:
+        """A new attempt, after all others."""
+        attempts = self._holdings.attempts
+        return self._declared(Attempt(f"again-{len(attempts)}", _after(began, attempts[-1]), first_step))
 
     def of_one_start(self, sightings: Iterable[Sighting], attempt: Attempt) -> Iterator[tuple[Sighting, Attempt]]:
         """Once the first steps of two starts are deleted, a scan may take the rest for one."""
@@ -109,10 +114,6 @@ class Placement:
         vacant = [each for each in alike if each in later and each not in own]
         vacant = vacant[: max(1, len(vacant) - found.later_starts)]
         return min(reversed(vacant), key=lambda each: abs(each.began - began) if began else 0, default=None)
-
-    def _again(self, began: int, first_step: int) -> Attempt:
-        attempts = self._holdings.attempts
-        return self._declared(Attempt(f"again-{len(attempts)}", _after(began, attempts[-1]), first_step))
 
     def _declared(self, attempt: Attempt) -> Attempt:
         before = self._holdings.attempt(attempt.name)

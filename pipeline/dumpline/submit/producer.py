@@ -19,7 +19,7 @@ from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 from dumpline.submit.placement import Placement
 from dumpline.submit.ranks import rank_of, with_status_of
-from dumpline.submit.rewriting import find_restart, is_below
+from dumpline.submit.rewriting import find_restart, is_below, is_recompiled
 from dumpline.submit.sending import Sender
 from dumpline.submit.sightings import Sighting, renumbered, sight
 
@@ -85,11 +85,8 @@ class Producer:
                 self._offer(found, self._placement.of_one_start(_consumed(sightings), attempt), attempt, scan)
             else:
                 unsure.append((found, sightings))
-        # Whether a job was started again shows only in all of its ranks together.
-        if unsure and (restart := find_restart({found.rank: each for found, each in unsure}, holdings)):
-            self._placement.restart(restart)
-        for found, sightings in unsure:
-            self._offer(found, self._placement.of_steps(found.rank, _consumed(sightings)), None, scan)
+        if unsure:
+            self._offer_together(unsure, scan)
         self._outbox.send()
 
     def finish(self) -> None:
@@ -134,6 +131,16 @@ class Producer:
                     f"The run {self._run.name!r} has rank {found.rank}, step {step.step} from {entry.location}, "
                     f"so it cannot take {step.location}. Choose another name, or delete that run first."
                 )
+
+    def _offer_together(self, ranks: list[tuple[FoundRank, list[Sighting]]], scan: _Scan) -> None:
+        """Whether a job was started again shows only in all of its ranks together."""
+        attempt = None
+        if restart := find_restart({found.rank: sightings for found, sightings in ranks}, self.holdings):
+            self._placement.restart(restart)
+        elif any(is_recompiled(found, self.holdings) for found, _ in ranks):
+            attempt = self._placement.again(0, 0)
+        for found, sightings in ranks:
+            self._offer(found, self._placement.of_steps(found.rank, _consumed(sightings)), attempt, scan)
 
     def _offer(
         self, found: FoundRank, steps: Iterable[tuple[Sighting, Attempt]], attempt: Attempt | None, scan: _Scan

@@ -7,6 +7,7 @@ and a merge job keeps whatever they said before.
 import itertools
 from dataclasses import dataclass
 
+from dumpline.formats.contract import FoundRank
 from dumpline.submit.holdings import Holdings
 from dumpline.submit.sightings import Sighting, times_of
 
@@ -46,6 +47,20 @@ def find_restart(scans: dict[int, list[Sighting]], holdings: Holdings) -> Restar
         return None
     first_step = min(each.first_step for each in rewrites.values())
     return Restart(first_step, min(each.began for each in rewrites.values()), set(rewrites))
+
+
+def is_recompiled(found: FoundRank, holdings: Holdings) -> bool:
+    """Whether a dump of graphs alone now has another compilation's, which must not be mixed with those of the run."""
+    attempt = holdings.attempts_of(found.rank)[-1]
+    old = holdings.roster(attempt.name).ranks.get(found.rank)
+    if found.steps or attempt.stepped or not (old and old.finished and old.graphs and found.graphs):
+        return False
+    before, indexed = {file.name: file.hash for file in old.graphs}, holdings.catalog.graphs
+    shared = [(before[graph.name], graph.hash) for graph in found.graphs if graph.name in before]
+    if not shared:
+        return old.location == found.location
+    # A file that could not be parsed may have been repaired.
+    return any(was != now and not (was in indexed and indexed[was].reasons) for was, now in shared)
 
 
 def is_below(location: str, path: str) -> bool:
