@@ -239,3 +239,17 @@ def test_a_file_is_cut_like_the_one_before_only_if_nothing_but_its_statistics_di
 def test_a_file_that_follows_an_empty_one_is_taken_apart_whole():
     files = [b"", b"{}", b'{ "Max":0}']
     assert [skeleton.take_apart(each)[0].numbered() for each in files] == files
+
+
+@pytest.mark.parametrize(
+    ("call", "high", "status"),
+    [("Functional.batch_norm", 4.0, "healthy"), ("Functional.batch_norm", 5.0, "fault"), ("Torch.mul", 4.0, "fault")],
+)
+def test_a_checksum_that_may_be_from_after_the_call_is_no_divergence(job, analyze, call, high, status):
+    for step in range(4):
+        for rank in range(2):
+            odd = (step, rank) == (3, 1)
+            batch, output = (tensor(10 * step + rank + at, md5=f"{step}{rank}{at:06}") for at in (20, 30))
+            running = tensor(high if odd else step + 1.0, md5=f"{step + 50 * odd + 1:08}")
+            write(job / f"step{step}/rank{rank}", {f"{call}.0.forward": forward([batch, running], [output])})
+    assert analyze(job).verdict.status == status

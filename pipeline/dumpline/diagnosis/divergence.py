@@ -6,7 +6,7 @@ from typing import Any
 from dumpline.diagnosis.agreement import tensor_ids
 from dumpline.diagnosis.evidence import occurrence_of, source_of, statistics_of
 from dumpline.diagnosis.flow import Row, details_of
-from dumpline.diagnosis.operators import ALLOCATES, COLLECTIVE, UPDATES
+from dumpline.diagnosis.operators import ALLOCATES, COLLECTIVE, UPDATES, plain_name
 from dumpline.diagnosis.reading import Reading
 from dumpline.diagnosis.splits import Split, Step, splits
 from dumpline.graph.dataflow import Dataflow
@@ -34,7 +34,7 @@ def first_divergence(reading: Reading, window: list[Closed], now: Closed, entrie
         node = flow.graph.locate(row["node"], row["occurrence"])[0] if flow else None
         if flow and node is not None and row["side"] == "output" and not _is_used(flow, node, row["slot"]):
             continue  # holds whatever was in memory
-        if ALLOCATES.match(row["op_type"]):
+        if ALLOCATES.match(row["op_type"]) or _has_late_checksum(row, rows[split.rest[0]][split.tensor]):
             continue
         if node is None and row["side"] == "output" and (row["slot"] or _is_scratch(row, split.tensor, step)):
             continue
@@ -91,6 +91,18 @@ def _stands_for_a_weight(row: Row, split: Split, placed: bool) -> bool:
     if row["side"] == "input":
         return not split.lockstep and not (placed and row["role"] in STATE_ROLES)
     return bool(UPDATES.match(row["op_type"])) or not (split.lockstep or COLLECTIVE.match(row["op_type"]))
+
+
+def _has_late_checksum(row: Row, other: Row) -> bool:
+    """Whether only the checksum of an input differs, which the call then wrote over.
+
+    A dump that has only statistics may take the checksum on another thread, before or after the call.
+    """
+    op_type, is_reported = row["op_type"], row["nan_count"] is None
+    is_in_place = op_type.endswith("_") and not op_type.endswith("__") and row["slot"] == 0
+    overwrites = is_in_place or (plain_name(op_type).startswith(("batchnorm", "instancenorm")) and row["slot"] > 0)
+    same = all(row[name] == other[name] for name in ("min", "max", "mean", "l2"))
+    return bool(row["side"] == "input" and is_reported and overwrites and same)
 
 
 def _is_scratch(row: Row, tensor: str, step: Step) -> bool:
