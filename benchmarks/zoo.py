@@ -11,7 +11,7 @@ from pathlib import Path
 
 import dumpline
 from benchmarks.measuring import Row, at_most, note
-from tests.frameworks.zoo import jobs, mindspore_answers
+from tests.frameworks.zoo import golden, jobs, mindspore_answers
 from tests.frameworks.zoo.cases import PROBED, Answer, all_cases, mistake
 
 COLUMNS = ("MindSpore", "Recorder", "msprobe", "overflow_check")
@@ -21,7 +21,7 @@ Blamed = dict[str, list[tuple[int, str]] | None]
 def run() -> Iterator[Row]:
     pairs = [(way, case) for case in all_cases().values() for way in case.ways]
     scores: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    false_faults = 0
+    false_faults, changed, reviewed = 0, 0, json.loads(golden.VERDICTS.read_text())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         jobs.dump(folder, pairs)
@@ -40,6 +40,8 @@ def run() -> Iterator[Row]:
                 verdict = dumpline.analyze(dump, store=store, concurrency=1).verdict
             if wrong := mistake(answer, verdict):
                 note(f"{dump.relative_to(folder)}: {wrong}")
+            name = str(dump.relative_to(folder))
+            changed += golden.of_verdict(name, verdict.to_dict()) != reviewed.get(name)
             scores[row][column].append(not wrong)
             false_faults += verdict.status == "fault" and answer.status != "fault"
             if column == "msprobe" and answer.kind in ("", "non_finite"):
@@ -53,6 +55,7 @@ def run() -> Iterator[Row]:
     ours = [each for column in COLUMNS[:3] for each in scores["All"][column]]
     yield at_most(f"Wrong answers on {len(ours)} dumps", ours.count(False), 0)
     yield at_most("False faults", false_faults, 0)
+    yield at_most("Verdicts that differ from the golden ones", changed, 0)
 
 
 def _overflow_check(folder: Path, dumps: list[Path]) -> Blamed:

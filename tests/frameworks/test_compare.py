@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import dumpline
+from tests.frameworks.zoo import golden
+from tests.frameworks.zoo.cases import code_at
 
 MINDSPORE_JOB, TORCH_JOB = (Path(__file__).with_name(name) for name in ("compare_job.py", "compare_torch_job.py"))
 MINDSPORE_VARIANTS = ["base", "constant_outputs", "inserted", "half"]
@@ -32,9 +34,15 @@ def run():
         yield lambda case: dumpline.analyze(Path(folder, case), store=Path(folder, "store"), concurrency=1)
 
 
-def code_at(source):
-    file, _, line = source.rpartition(":")
-    return Path(file).read_text().splitlines()[int(line) - 1]
+PAIRS = [("base", variant) for variant in MINDSPORE_VARIANTS[1:]]
+PAIRS += [(f"{way}-base", f"{way}-{variant}") for way in CONSTANT_AT for variant in VARIANTS[1:]]
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair[1])
+def test_each_variant_compares_with_its_base_as_it_did(run, pair):
+    for one, other in (pair, pair[::-1]):
+        name, found = f"compare/{one} | compare/{other}", dumpline.compare(run(one), run(other))
+        golden.check(golden.COMPARISONS, name, golden.of_comparison(name, found.to_dict()))
 
 
 def test_mindspore_one_constant_is_found_from_outputs_alone(run):

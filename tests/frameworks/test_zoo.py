@@ -9,7 +9,7 @@ from itertools import cycle, product
 import pytest
 
 import dumpline
-from tests.frameworks.zoo import jobs, mindspore_answers
+from tests.frameworks.zoo import golden, jobs, mindspore_answers
 from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases, mistake
 
 CASES = all_cases().values()
@@ -45,7 +45,9 @@ def dumps(tmp_path_factory, request):
 
 
 def verdict_of(dump, store):
-    return dumpline.analyze(dump, store=store, concurrency=1).verdict
+    verdict, name = dumpline.analyze(dump, store=store, concurrency=1).verdict, f"{dump.parent.name}/{dump.name}"
+    golden.check(golden.VERDICTS, name, golden.of_verdict(name, verdict.to_dict()))
+    return verdict
 
 
 @pytest.mark.parametrize(("way", "case"), PAIRS, ids=[f"{case.id}-{way}" for way, case in PAIRS])
@@ -66,3 +68,14 @@ def test_a_dump_that_lacks_the_cause_gets_an_uncertain_fault(dumps, tmp_path, pr
 )
 def test_a_mindspore_program_gets_the_right_verdict(dumps, tmp_path, program, way):
     assert mistake(mindspore_answers.answer_for(program, way), verdict_of(dumps / way / program, tmp_path)) == ""
+
+
+@pytest.mark.parametrize("program", mindspore_answers.ANSWERS)
+def test_a_dump_compares_with_its_thinner_copies_as_it_did(dumps, tmp_path, program):
+    full, *thinner = (
+        dumpline.analyze(dumps / way / program, run=way, store=tmp_path, concurrency=1)
+        for way in mindspore_answers.WAYS
+    )
+    for other in thinner:
+        name = f"full/{program} | {other.name}/{program}"
+        golden.check(golden.COMPARISONS, name, golden.of_comparison(name, dumpline.compare(full, other).to_dict()))

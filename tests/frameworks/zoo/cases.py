@@ -89,14 +89,14 @@ def mistake(answer, verdict):
         "rank": answer.rank in (None, found.rank),
         "step": answer.step in (None, found.step),
         "node": re.search(answer.node, found.node, re.IGNORECASE),
-        "source": answer.code in _code_at(found.source),
+        "source": answer.code in code_at(found.source),
         "summary": re.search(answer.words, found.summary),
         "evidence": answer.evidence.items() <= found.evidence.items(),
     }
     wrong = ", ".join(name for name, right in checks.items() if not right)
-    return wrong and f"wrong {wrong}: {found.rank, found.step, found.node, _code_at(found.source), found.summary}"
+    return wrong and f"wrong {wrong}: {found.rank, found.step, found.node, code_at(found.source), found.summary}"
 
 
-def _code_at(source):
+def code_at(source):
     file, _, line = (source or "").rpartition(":")
     return Path(file).read_text().splitlines()[int(line) - 1].strip() if file else ""
