@@ -6,6 +6,7 @@ surface.txt holds what the latest release's docs show of it. At a release, `pyth
 import dataclasses
 import inspect
 import re
+import tempfile
 from pathlib import Path
 
 import pydantic
@@ -24,6 +25,7 @@ from dumpline.results.hits import UNCHECKED
 from dumpline.results.tiles import ROLLUP
 from dumpline.server.app import bare_app
 from dumpline.watchpoints.schema import json_schema
+from tests.releases import evidence
 from tests.shell import ROOT
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -71,6 +73,8 @@ def surface():
     lines += [f"json {name} {each.name}" for name, kind in DOCUMENTS.items() for each in dataclasses.fields(kind)]
     lines += [f"table {name} {each.name} {each.type}" for name, table in TABLES.items() for each in table]
     lines += [f"variable {name}" for name in re.findall(r"DUMPLINE_[A-Z_0-9]+", manual())]
+    with tempfile.TemporaryDirectory() as folder:
+        lines += evidence.lines_of(evidence.sample_findings(Path(folder))) | evidence.NEED_PYTORCH
     return {line for line in (*lines, *_watchpoints(json_schema())) if not re.match(r"table \w+ key ", line)}
 
 
