@@ -142,7 +142,8 @@ def test_status_shows_a_backlog_and_that_no_worker_is_alive(cluster, dump):
     shown = json.loads(cluster.dumpline("status", "--json").stdout)
     assert shown["runs"][0].pop("lag_seconds") > 0
     counts = {"waiting": 13, "running": 0, "done": 0}
-    assert shown["runs"] == [{"run": RUN, "id": run, **counts, "stranded": False, "dead_letters": []}]
+    verdict = {"status": "incomplete", "faults": 0, "warnings": 0}
+    assert shown["runs"] == [{"run": RUN, "id": run, **counts, "stranded": False, "dead_letters": [], **verdict}]
     assert (shown["queue_depth"], shown["workers"], shown["warnings"]) == (13, [], [])
     assert "No worker is alive" in cluster.dumpline("status").stdout
     assert "not the workers' store" in cluster.dumpline("status", "--store", "elsewhere").stdout

@@ -1,6 +1,6 @@
 """What the workers are doing, and putting back on the queue what they have not done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dumpline.api.engines import broker_url
 from dumpline.api.stores import Location, open_store, store_url
@@ -9,7 +9,8 @@ from dumpline.engine import marks
 from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.ledger.contract import Progress
 from dumpline.ledger.roster import Worker
-from dumpline.query.verdicts import has_queued_work
+from dumpline.model import verdict
+from dumpline.query.verdicts import has_queued_work, summary_of
 from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.results.store import Store
@@ -36,6 +37,10 @@ class RunStatus:
     stranded: bool
     """Whether the store shows unfinished work for which the broker has no job."""
     dead_letters: list[Letter]
+    status: verdict.Status | None = None
+    """That of its verdict. Like the two counts, it is None if the store has no such run or cannot be reached."""
+    faults: int | None = None
+    warnings: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +69,13 @@ def status(*, broker: str | None = None, store: Location | None = None) -> Statu
     before = ledger.progress()
     try:
         opened = open_store(url)
-        names = {entry.id: entry.name for entry in _entries(opened)}
+        entries = _entries(opened)
+        names = {entry.id: entry.name for entry in entries}
         unfinished = {run for run in names if not before.get(run, Progress()).open and _is_unfinished(opened, run)}
+        listed = before.keys() | unfinished
+        summaries = {entry.id: summary_of(opened, entry) for entry in entries if entry.id in listed}
     except Unavailable as error:
-        names, unfinished = {run: run for run in before}, set()
+        names, unfinished, summaries = {run: run for run in before}, set(), {}
         warnings.append(str(error))
     progress, untold, lags, runs = ledger.progress(), queue.notify_ledger.progress(), ledger.lags(), []
     for run in sorted(progress.keys() | untold.keys() | unfinished):
@@ -81,7 +89,10 @@ def status(*, broker: str | None = None, store: Location | None = None) -> Statu
             warnings.append(f"The webhook has yet to take {faults.open:,} of the faults of {name or run}")
         if name or jobs.open or letters:
             counts = (jobs.waiting, jobs.running, jobs.done)
-            runs.append(RunStatus(name, run, *counts, lags.get(run, 0.0), stranded, letters))
+            row = RunStatus(name, run, *counts, lags.get(run, 0.0), stranded, letters)
+            if summary := summaries.get(run):
+                row = replace(row, status=summary.status, faults=summary.faults, warnings=summary.warnings)
+            runs.append(row)
     return Status(queue.url, open_blobs(url).url, sum(run.waiting for run in runs), queue.workers(), runs, warnings)
 
 

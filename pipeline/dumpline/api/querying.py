@@ -16,9 +16,9 @@ T = TypeVar("T")
 def sql(
     query: str, *, runs: str | Collection[str] | None = None, store: Location | None = None, attempt: int | None = None
 ) -> "pa.Table":
-    """A DuckDB query's result. It sees the tables `tensors`, `hits`, `findings` and `nodes`, of `runs` or of all.
+    """A DuckDB query's result. It sees the tables `runs`, `tensors`, `hits`, `findings` and `nodes`.
 
-    They hold each run's history or, with `attempt`, that attempt of each run that has one.
+    They hold the given runs, or all: each run's history or, with `attempt`, that attempt of each run that has one.
     """
     return query_with(lambda result: result.to_arrow_table(), query, runs, store, attempt)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from dumpline.api.stores import Location, open_for_writing, open_store
-from dumpline.errors import BadArgument
+from dumpline.errors import BadArgument, DumplineError
 from dumpline.housekeeping.deleting import delete_run
 from dumpline.model.verdict import Verdict
 from dumpline.query.verdicts import RunSummary, list_runs, verdict_of
@@ -35,8 +35,12 @@ class Run:
         self._store, self._entry, self._attempt = store, entry, attempt
 
     def __repr__(self) -> str:
-        narrowed = "" if self._attempt is None else f", attempt {self._attempt},"
-        return f"<Run {self.name!r}{narrowed} in {self._store.blobs.url}>"
+        narrowed = "" if self._attempt is None else f", attempt {self._attempt}"
+        try:
+            status = self.verdict.status_text
+        except (DumplineError, OSError):
+            status = "cannot be read"
+        return f"<Run {self.name!r}{narrowed} ({status}) in {self._store.blobs.url}>"
 
     def _repr_html_(self) -> str:
         return self._html(whole_page=False)

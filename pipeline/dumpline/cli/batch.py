@@ -12,8 +12,9 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Attempt, Json, RunName, Store
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import say, say_json, say_table
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import counted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -30,7 +31,7 @@ def sql(
     store: Store = None,
     as_json: Json = False,
 ) -> None:
-    """Query the tables tensors, hits, findings and nodes, across runs."""
+    """Query the tables runs, tensors, hits, findings and nodes."""
     from dumpline.api.querying import query_with  # pyarrow is slow to import
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query

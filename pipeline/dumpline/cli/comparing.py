@@ -8,7 +8,8 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Json, Rank, Step, Store
-from dumpline.cli.output import MAX_LISTED, counted, say, say_gaps, say_json, say_some, say_table
+from dumpline.cli.output import MAX_LISTED, say, say_gaps, say_json, say_some, say_table
+from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Json, Store
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import say, say_json, say_table
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import counted
 
 if TYPE_CHECKING:
     from dumpline.config.review import Remark

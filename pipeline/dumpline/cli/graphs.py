@@ -8,8 +8,9 @@ import typer
 import dumpline
 from dumpline.cli.node_views import say_node
 from dumpline.cli.options import Attempt, Json, NodeName, Offset, RunName, Step, Store
-from dumpline.cli.output import counted, say, say_json, say_table
+from dumpline.cli.output import say, say_json, say_table
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import counted
 
 if TYPE_CHECKING:
     from dumpline.graph.records import Entry, Page

@@ -7,9 +7,9 @@ import typer
 import dumpline
 from dumpline.cli import statistics
 from dumpline.cli.options import Attempt, Json, Rank, RunName, Store
-from dumpline.cli.output import cell_of, counted, say, say_json_rows, say_table
+from dumpline.cli.output import cell_of, say, say_json_rows, say_table
 from dumpline.cli.statistics import Row
-from dumpline.model.phrases import non_finite_of, type_of
+from dumpline.model.phrases import counted, non_finite_of, type_of
 
 SHOWN_SERIES = 16
 SHOWN_STEPS = 12

@@ -6,7 +6,8 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Broker, Json, RunName, Store
-from dumpline.cli.output import counted, say, say_json
+from dumpline.cli.output import say, say_json
+from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
 
 DAMAGED = 3

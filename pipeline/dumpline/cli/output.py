@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from dumpline.model.phrases import counted
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -59,10 +61,6 @@ def cell_of(value: object) -> str:
     if value is None:
         return "-"
     return f"{value:.4g}" if isinstance(value, float) else str(value)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def say_json(document: object) -> None:

@@ -1,5 +1,6 @@
 """`push`, `watch` and `finish`."""
 
+import contextlib
 import signal
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,10 @@ import typer
 
 import dumpline
 from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload, Watchpoints
-from dumpline.cli.output import counted, say, say_json
+from dumpline.cli.output import say, say_json
+from dumpline.cli.verdicts import say_status
+from dumpline.errors import DumplineError
+from dumpline.model.phrases import counted
 
 if TYPE_CHECKING:
     from dumpline.api.pushing import Delivery
@@ -70,6 +74,10 @@ def watch(
         max_backlog=max_backlog,
     )
     _answer(delivery, as_json)
+    if not as_json:
+        with contextlib.suppress(DumplineError):  # the steps were sent, even if the run cannot be read now
+            verdict = dumpline.open_run(run, store=store).verdict
+            say_status(verdict, suffix="" if verdict.finished else " so far")
 
 
 def finish(run: RunName, broker: Broker = None, store: Store = None, as_json: Json = False) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dumpline.cli.output import cell_of, counted, say, say_json, say_table
+from dumpline.cli.output import cell_of, say, say_json, say_table
 from dumpline.cli.statistics import tensor_of
 from dumpline.errors import BadArgument
-from dumpline.model.phrases import type_of
+from dumpline.model.phrases import counted, type_of
 from dumpline.query.difference import MAX_ELEMENTS
 from dumpline.query.selection import select
 from dumpline.query.values import Value, json_number

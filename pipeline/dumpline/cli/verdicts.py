@@ -1,6 +1,7 @@
 """`analyze` and `diagnose`."""
 
 import shlex
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -8,7 +9,8 @@ import typer
 import dumpline
 from dumpline.cli import statistics
 from dumpline.cli.options import Attempt, Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
-from dumpline.cli.output import counted, say, say_gaps, say_json, say_table
+from dumpline.cli.output import say, say_gaps, say_json, say_table
+from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
 
 if TYPE_CHECKING:
@@ -19,12 +21,21 @@ MAX_INPUTS = 8
 _COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning": "yellow"}
 
 
+class FailOn(StrEnum):
+    FAULT = "fault"
+    WARNING = "warning"
+
+
+FailOnOption = Annotated[FailOn, typer.Option(help="The least severe finding that gives exit status 1.")]
+
+
 def analyze(
     path: DumpPath,
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Begin the run anew, and drop all that it had.")] = False,
     watchpoints: Watchpoints = None,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="Read only what this dump config selects.")] = None,
+    fail_on: FailOnOption = FailOn.FAULT,
     store: Store = None,
     broker: Broker = None,
     upload: Upload = None,
@@ -33,7 +44,7 @@ def analyze(
 ) -> None:
     """Read a dump and say where it first went wrong.
 
-    Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
+    Exits with 0 if there is no fault, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
     analyzed = dumpline.analyze(
         path,
@@ -47,31 +58,39 @@ def analyze(
         progress=True,
         replace=replace,
     )
-    answer(analyzed.verdict, as_json)
+    answer(analyzed.verdict, as_json, fail_on)
 
 
-def diagnose(run: RunName, attempt: Attempt = None, store: Store = None, as_json: Json = False) -> None:
+def diagnose(
+    run: RunName,
+    attempt: Attempt = None,
+    fail_on: FailOnOption = FailOn.FAULT,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
     """Print a stored run's verdict.
 
-    Exits with 0 if it is healthy, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
+    Exits with 0 if there is no fault, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
-    answer(dumpline.open_run(run, store=store).attempt(attempt).verdict, as_json)
+    answer(dumpline.open_run(run, store=store).attempt(attempt).verdict, as_json, fail_on)
 
 
-def answer(verdict: "Verdict", as_json: bool) -> None:
+def answer(verdict: "Verdict", as_json: bool, fail_on: FailOn = FailOn.FAULT) -> None:
     if as_json:
         say_json(verdict)
     else:
         _say_verdict(verdict)
-    raise typer.Exit(EXIT_STATUS[verdict.status])
+    failed = fail_on is FailOn.WARNING and verdict.warnings
+    raise typer.Exit(EXIT_STATUS["fault" if failed else verdict.status])
+
+
+def say_status(verdict: "Verdict", suffix: str = "") -> None:
+    tone = "warning" if verdict.status == "healthy" and verdict.warnings else verdict.status
+    say(f"{verdict.run}: {verdict.status_text}{suffix}", color=_COLORS[tone], bold=True)
 
 
 def _say_verdict(verdict: "Verdict") -> None:
-    warnings = sum(finding.severity == "warning" for finding in verdict.findings)
-    if verdict.status == "healthy" and warnings:
-        say(f"{verdict.run}: no fault, {counted(warnings, 'warning')}", color=_COLORS["warning"], bold=True)
-    else:
-        say(f"{verdict.run}: {verdict.status}", color=_COLORS[verdict.status], bold=True)
+    say_status(verdict)
     reach = [describe("rank", to_spans(verdict.ranks)), describe("step", to_spans(verdict.steps))]
     reach += [counted(len(verdict.attempts), "attempt")] if len(verdict.attempts) > 1 else []
     so_far = "" if verdict.finished else " so far; the run has not finished"

@@ -19,9 +19,10 @@ from dumpline.cli.options import (
     Store,
     Watchpoints,
 )
-from dumpline.cli.output import counted, say, say_json, say_json_rows, say_table
+from dumpline.cli.output import say, say_json, say_json_rows, say_table
 from dumpline.cli.verdicts import answer
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import counted
 
 SHOWN_ROWS = 50
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dumpline.cli.options import Broker, Json, Store
-from dumpline.cli.output import counted, say, say_json, say_some, say_table
+from dumpline.cli.output import say, say_json, say_some, say_table
 from dumpline.errors import BadArgument
+from dumpline.model.phrases import counted, describe_status
 
 if TYPE_CHECKING:
     from dumpline.api.cluster import RunStatus
@@ -67,13 +68,14 @@ def status(broker: Broker = None, store: Store = None, as_json: Json = False) ->
         say("No worker is alive. Start one with: dumpline worker", color="yellow")
     if found.runs:
         say()
-        counts = [
-            (run.run or run.id, run.done, run.running, run.waiting, len(run.dead_letters), round(run.lag_seconds))
-            for run in found.runs
-        ]
-        say_table(("run", "done", "running", "waiting", "dead", "lag (s)"), counts)
+        say_table(("run", "status", "done", "running", "waiting", "dead", "lag (s)"), map(_row_of, found.runs))
     for run in found.runs:
         _say_trouble(run, found.store)
+
+
+def _row_of(run: "RunStatus") -> tuple[object, ...]:
+    status = describe_status(run.status, run.faults or 0, run.warnings or 0) if run.status else "-"
+    return run.run or run.id, status, run.done, run.running, run.waiting, len(run.dead_letters), round(run.lag_seconds)
 
 
 def _say_trouble(run: "RunStatus", store: str) -> None:

@@ -1,9 +1,21 @@
-"""A tensor's type and non-finite values, in the words that every face uses."""
+"""A run's status, and a tensor's type and non-finite values, in the words that every face uses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 _KINDS = (("nan", "NaN"), ("pos_inf", "+Inf"), ("neg_inf", "-Inf"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def describe_status(status: str, faults: int, warnings: int) -> str:
+    """The status with its counts, such as "no fault, 2 warnings". Only a run with no warning is called healthy."""
+    if faults <= 1 and not warnings:
+        return status
+    lead = counted(faults, "fault") if faults else "no fault" if status == "healthy" else status
+    return f"{lead}, {counted(warnings, 'warning')}" if warnings else lead
 
 
 def type_of(dtype: str | None, shape: Sequence[int] | None) -> str:

@@ -1,7 +1,9 @@
 """The answer about a run."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
+
+from dumpline.model.phrases import describe_status
 
 Status = Literal["healthy", "fault", "incomplete"]
 Severity = Literal["fault", "warning", "note"]
@@ -63,6 +65,26 @@ class Verdict:
     problems: list[Problem]
     caveats: list[str]
     attempts: list[AttemptSummary] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        names = [item.name for item in fields(self) if item.name not in ("run", "status")]
+        details = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"<Verdict {self.run!r} ({self.status_text}) {details}>"
+
+    @property
+    def faults(self) -> int:
+        """How many of the findings are faults."""
+        return sum(finding.severity == "fault" for finding in self.findings)
+
+    @property
+    def warnings(self) -> int:
+        """How many of the findings are warnings."""
+        return sum(finding.severity == "warning" for finding in self.findings)
+
+    @property
+    def status_text(self) -> str:
+        """The status for people, such as "no fault, 2 warnings"."""
+        return describe_status(self.status, self.faults, self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, TypeVar
@@ -15,7 +16,8 @@ import pyarrow.dataset as ds
 from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound
 from dumpline.query.narrowing import Request
 from dumpline.query.parallel import in_parallel
-from dumpline.query.tables import SCHEMAS, Piece, pieces_of
+from dumpline.query.tables import RUNS, SCHEMAS, Piece, pieces_of
+from dumpline.query.verdicts import summary_of
 from dumpline.results.holding import Held, hold
 from dumpline.results.layout import Keys
 from dumpline.results.retrying import Tries
@@ -57,7 +59,7 @@ def run_sql(
                 duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as connection,
             ):
                 connection.execute("SET enable_progress_bar = false")  # it would draw on standard output
-                for name, schema in SCHEMAS.items():
+                for name, schema in (SCHEMAS | {"runs": RUNS}).items():
                     connection.register(name, _Table(schema, partial(reading.scan, name)))
                 result = connection.sql(query)
                 return take(connection.sql("SELECT NULL AS result LIMIT 0") if result is None else result)
@@ -94,6 +96,7 @@ class _Reading:
     def __init__(self, store: Store, names: Sequence[str], attempt: int | None, moving: set[str]) -> None:
         self._store, self._names, self._attempt, self._moving = store, names, attempt, moving
         self._snapshots: dict[str, Snapshot] = {}
+        self._summaries: dict[str, pa.Table] = {}
         self._scans: list[Generator[pa.RecordBatch]] = []
         self._lock = threading.Lock()
         self.failure: tuple[str, BaseException] | None = None
@@ -121,6 +124,9 @@ class _Reading:
         name = ""
         try:
             for name in sorted(request.possible("run", self._names)):
+                if table == "runs":
+                    yield from request.fit(name, self._summary(name)).to_batches()
+                    continue
                 snapshot = self._open(name)
                 if self._attempt and snapshot.attempt is None:
                     continue  # it has no such attempt
@@ -130,6 +136,18 @@ class _Reading:
         except (Exception, KeyboardInterrupt) as error:
             self.failure = self.failure or (name, error)
             raise
+
+    def _summary(self, name: str) -> pa.Table:
+        """The run's row of `runs`. It needs no snapshot, so a damaged run is listed with its error."""
+        with self._lock:
+            if name not in self._summaries:
+                entry = self._store.find(name)
+                try:
+                    rows = [asdict(summary_of(self._store, entry, self._attempt))]
+                except BadArgument:  # it has no such attempt
+                    rows = []
+                self._summaries[name] = pa.Table.from_pylist(rows, RUNS).drop_columns("run")
+            return self._summaries[name]
 
     def _open(self, name: str) -> Snapshot:
         """A run that is still changing replaces its tiles faster than a scan could read them, so segments serve it."""

@@ -52,6 +52,17 @@ SCHEMAS: dict[str, pa.Schema] = {
         "nodes": _NODES,
     }.items()
 }
+RUNS = pa.schema(
+    [
+        *((name, _TEXT) for name in ("run", "status")),
+        *((name, pa.int32()) for name in ("faults", "warnings")),
+        ("finished", pa.bool_()),
+        ("ranks", pa.list_(pa.int32())),
+        *((name, pa.int64()) for name in ("step_count", "first_step", "last_step", "tensors")),
+        *((name, _TEXT) for name in ("source", "updated", "error")),
+    ]
+)
+"""The list of runs, which only `sql` offers."""
 
 
 class Piece(NamedTuple):

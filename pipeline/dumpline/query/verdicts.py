@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import RunNotFound, StoreError
+from dumpline.model.phrases import describe_status
 from dumpline.model.spans import to_numbers, united
 from dumpline.model.verdict import AttemptSummary, Problem, Status, Verdict
 from dumpline.results import inbox
@@ -21,6 +22,8 @@ class RunSummary:
 
     run: str
     status: Status
+    faults: int
+    warnings: int
     finished: bool
     ranks: list[int]
     step_count: int
@@ -30,6 +33,11 @@ class RunSummary:
     source: str
     updated: str
     error: str | None = None
+
+    @property
+    def status_text(self) -> str:
+        """The status for people, such as "no fault, 2 warnings"."""
+        return describe_status(self.status, self.faults, self.warnings)
 
 
 def verdict_of(store: Store, entry: RunEntry, attempt: int | None = None) -> Verdict:
@@ -41,16 +49,17 @@ def list_runs(store: Store) -> list[RunSummary]:
     return [summary_of(store, entry) for entry in filter(None, map(store.lookup, store.names()))]
 
 
-def summary_of(store: Store, entry: RunEntry) -> RunSummary:
+def summary_of(store: Store, entry: RunEntry, attempt: int | None = None) -> RunSummary:
     error, updated = None, entry.created
     try:
-        verdict, manifest = _read(store, entry)
+        verdict, manifest = _read(store, entry, attempt)
         updated = manifest.updated
     except (RunNotFound, StoreError) as failure:
         verdict, error = Verdict(entry.name, "incomplete", False, [], [], 0, [], [], []), str(failure)
     steps, when = verdict.steps, datetime.fromtimestamp(updated, UTC).isoformat(timespec="seconds")
     reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
-    return RunSummary(entry.name, verdict.status, verdict.finished, *reach, entry.source, when, error)
+    status, faults, warnings = verdict.status, verdict.faults, verdict.warnings
+    return RunSummary(entry.name, status, faults, warnings, verdict.finished, *reach, entry.source, when, error)
 
 
 def has_queued_work(blobs: Blobs, keys: Keys) -> bool:

@@ -1,9 +1,9 @@
 import type { Finding } from "../api/types";
-import { standingOf } from "../runs/StatusBadge";
+import { lookOf, StatusBadge } from "../runs/StatusBadge";
 import { pageLink } from "../shell/address";
 import { hasOnlyGraphs, type PageProps } from "../shell/page";
 import { counted } from "../text/numbers";
-import { Badge, toneOf } from "../ui/Badge";
+import { toneOf } from "../ui/Badge";
 import { Problems } from "../ui/Problems";
 import { Chain } from "./Chain";
 import { evidenceOf, viewOf } from "./evidence";
@@ -49,20 +49,22 @@ export function OverviewPage(props: PageProps) {
 const idOf = (finding: Finding) =>
   [finding.kind, finding.rank, finding.step, evidenceOf(finding).watchpoint ?? finding.node].join(":");
 
-function Status({ run, view, verdict }: PageProps) {
-  const faults = verdict.findings.filter((each) => each.severity === "fault").length;
+function Status({ run, summary, view, verdict }: PageProps) {
   const sofar = verdict.finished ? "" : " so far";
-  const standing = standingOf(verdict);
+  const look = lookOf(summary);
+  const subject = view.attempt === undefined ? "run" : "attempt";
   const titles = {
-    warning: `The run's history has no fault${sofar}, but an abandoned step has one`,
+    warning: summary.first_finding?.abandoned
+      ? `The run's history has no fault${sofar}, but an abandoned step has one`
+      : `No fault was found${sofar}, but this ${subject} has ${counted(summary.warnings, "warning")}`,
     healthy: `No fault was found${sofar}`,
     incomplete: `No fault was found${sofar}, but some data is missing`,
-    fault: `This ${view.attempt === undefined ? "run" : "attempt"} has ${counted(faults, "fault")}`,
+    fault: `This ${subject} has ${counted(summary.faults, "fault")}`,
   };
   return (
-    <section class={`card answer ${toneOf(standing.kind)}`} aria-label="Verdict">
+    <section class={`card answer ${toneOf(look)}`} aria-label="Verdict">
       <div class="actions">
-        <Badge {...standing} />
+        <StatusBadge of={summary} />
         {verdict.tensors > 0 && <span class="muted">{extentOf(verdict)}</span>}
       </div>
       {hasOnlyGraphs(run) ? (
@@ -74,9 +76,9 @@ function Status({ run, view, verdict }: PageProps) {
           </p>
         </>
       ) : (
-        <h1>{verdict.tensors || verdict.finished ? titles[standing.kind] : "Waiting for the first step"}</h1>
+        <h1>{verdict.tensors || verdict.finished ? titles[look] : "Waiting for the first step"}</h1>
       )}
-      {standing.kind === "healthy" && <p class="muted">That speaks only for the steps and tensors that were dumped.</p>}
+      {look === "healthy" && <p class="muted">That speaks only for the steps and tensors that were dumped.</p>}
     </section>
   );
 }

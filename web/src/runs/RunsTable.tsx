@@ -19,7 +19,7 @@ export function RunsTable({ rows }: { rows: Run[] }) {
           cell: (run) => (
             <span class="name">
               <a href={pageLink({ run: run.run })}>{run.run}</a>
-              <small>{run.error ?? faultOf(run) ?? run.source}</small>
+              <small>{run.error ?? headlineOf(run) ?? run.source}</small>
             </span>
           ),
         },
@@ -38,8 +38,8 @@ export function RunsTable({ rows }: { rows: Run[] }) {
   );
 }
 
-function faultOf({ first_finding: first }: Run): string | undefined {
-  if (first?.severity === "fault" || (first?.severity === "warning" && first.abandoned)) {
+function headlineOf({ first_finding: first }: Run): string | undefined {
+  if (first && first.severity !== "note") {
     return `Rank ${first.rank}, step ${first.step}: ${first.summary}`;
   }
 }

@@ -1,27 +1,10 @@
-import type { Run, Verdict } from "../api/types";
-import { evidenceOf } from "../overview/evidence";
-import { counted } from "../text/numbers";
+import type { Run } from "../api/types";
+import { capital } from "../text/words";
 import { Badge } from "../ui/Badge";
 
-export interface Standing {
-  kind: Run["status"] | "warning";
-  text?: string;
-}
+/** A run with warnings has the status "healthy", but it must not look as if all went well. */
+export const lookOf = ({ status, warnings }: Run) => (status === "healthy" && warnings ? "warning" : status);
 
-/** A run whose fault a restart left behind has none in its history, but it must not look as if all went well. */
-export function standingOf(of: Run | Verdict): Standing {
-  const { warnings, abandoned } = warningsOf(of);
-  if (of.status !== "healthy" || !abandoned) return { kind: of.status };
-  return { kind: "warning", text: `No fault, ${counted(warnings, "warning")}` };
-}
-
-export function StatusBadge({ of }: { of: Run | Verdict }) {
-  return <Badge {...standingOf(of)} />;
-}
-
-/** With no fault, an abandoned one comes before any other warning. */
-function warningsOf(of: Run | Verdict): { warnings: number; abandoned?: boolean } {
-  if ("warnings" in of) return { warnings: of.warnings, abandoned: of.warnings > 0 && of.first_finding?.abandoned };
-  const warnings = of.findings.filter((each) => each.severity === "warning");
-  return { warnings: warnings.length, abandoned: warnings.some((each) => evidenceOf(each).abandoned) };
+export function StatusBadge({ of }: { of: Run }) {
+  return <Badge kind={lookOf(of)} text={capital(of.status_text)} />;
 }

@@ -71,7 +71,9 @@ function Framed({ run, view, address, connected, children }: Props) {
   const asked = narrowed ? own : history;
   // The verdict of the attempt that was in view before must not stand in for this one's.
   const verdict = asked.stale ? { ...asked, data: undefined } : asked;
-  const [attempts, status] = [history.data?.attempts ?? [], narrowed ? verdict.data : run];
+  const ofAttempt = useAnswer("runs/{run}", run && narrowed ? view : null);
+  const summary = narrowed ? (ofAttempt.stale ? undefined : ofAttempt.data) : run;
+  const attempts = history.data?.attempts ?? [];
 
   const named = address.parts[2] ?? "";
   const page = Object.hasOwn(PAGES, named) ? (named as PageName) : "";
@@ -84,7 +86,7 @@ function Framed({ run, view, address, connected, children }: Props) {
         {view.run}
       </span>
       {attempts.length > 1 && <AttemptChoice attempts={attempts} address={address} />}
-      {status && <StatusBadge of={status} />}
+      {summary && <StatusBadge of={summary} />}
       {run && (
         <nav class="tabs" aria-label="Pages of this run">
           {tabs.map((each) => (
@@ -110,7 +112,13 @@ function Framed({ run, view, address, connected, children }: Props) {
       ) : (
         // The key drops every answer that the page holds about another attempt.
         <Loaded key={view.attempt} from={verdict}>
-          {(found) => <Page {...{ page, run, view, address }} verdict={found} />}
+          {(found) =>
+            summary ? (
+              <Page {...{ page, run, summary, view, address }} verdict={found} />
+            ) : (
+              <Loaded from={ofAttempt}>{() => null}</Loaded>
+            )
+          }
         </Loaded>
       )}
     </Frame>

@@ -7,6 +7,8 @@ export interface PageProps {
   /** The whole run, whichever attempt is in view. */
   run: Run;
   view: View;
+  /** The status and counts of the view. */
+  summary: Run;
   /** That of the view. */
   verdict: Verdict;
   address: Address;

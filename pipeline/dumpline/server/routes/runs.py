@@ -53,6 +53,12 @@ class Headline(Shape):
 class Run(Shape):
     run: str
     status: verdicts.Status
+    faults: int
+    """How many of its findings are faults."""
+    warnings: int
+    """How many of its findings are warnings."""
+    status_text: str
+    """The status for people, such as "no fault, 2 warnings"."""
     finished: bool
     ranks: list[int]
     step_count: int
@@ -66,8 +72,6 @@ class Run(Shape):
     """Why its results cannot be read."""
     progress: Progress
     first_finding: Headline | None
-    warnings: int
-    """How many of its findings are warnings."""
     silence: str | None
     """Which watchers have stopped giving signs of life, and since when. It changes with no new revision."""
 
@@ -149,10 +153,10 @@ def progress_now(backend: Backend, entry: RunEntry) -> Progress:
     return Progress.of(progress, queued_changes=queued, recheck_error=backend.rechecks.failures.get(entry.id))
 
 
-def manifest_of(backend: Backend, entry: RunEntry) -> Manifest | None:
+def manifest_of(backend: Backend, entry: RunEntry, attempt: int | None = None) -> Manifest | None:
     """None if it cannot be read. The run's summary says why."""
     try:
-        return Snapshot(backend.store.blobs, Keys(entry.id)).manifest
+        return Snapshot(backend.store.blobs, Keys(entry.id)).of_attempt(attempt).manifest
     except (RunNotFound, StoreError):
         return None
 
@@ -162,14 +166,13 @@ def silence_now(backend: Backend, entry: RunEntry, manifest: Manifest | None) ->
     return " ".join(f"The run {problem.reason}." for problem in problems) or None
 
 
-def described(backend: Backend, entry: RunEntry) -> Run:
+def described(backend: Backend, entry: RunEntry, attempt: int | None = None) -> Run:
     # In this order, so that nothing is older than the revision and the silence that come with it.
-    progress, manifest = progress_now(backend, entry), manifest_of(backend, entry)
+    progress, manifest = progress_now(backend, entry), manifest_of(backend, entry, attempt)
     silent, findings = silence_now(backend, entry, manifest), manifest.findings if manifest else []
     first = Headline.of(findings[0], abandoned=bool(findings[0].evidence.get("abandoned"))) if findings else None
-    warnings = sum(finding.severity == "warning" for finding in findings)
-    summary = summary_of(backend.store, entry)
-    return Run.of(summary, progress=progress, first_finding=first, warnings=warnings, silence=silent)
+    summary = summary_of(backend.store, entry, attempt)
+    return Run.of(summary, progress=progress, first_finding=first, silence=silent)
 
 
 def all_described(backend: Backend, names: list[str]) -> list[Run]:
@@ -188,8 +191,9 @@ def runs(backend: Served, query: Annotated[Paged, Query()]) -> object:
 
 
 @router.answers("/runs/{run}", Run)
-def run(backend: Served, run: RunName) -> Run:
-    return described(backend, backend.store.find(run))
+def run(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()]) -> Run:
+    """With `attempt`, as that attempt left it. `progress` is always that of the whole run."""
+    return described(backend, backend.store.find(run), query.attempt)
 
 
 @router.answers("/runs/{run}/verdict", Verdict)

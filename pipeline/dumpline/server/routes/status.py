@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Query
 
 from dumpline.api import cluster
+from dumpline.model import verdict
 from dumpline.server.answering import Router
 from dumpline.server.backend import Served
 from dumpline.server.routes.runs import Run, all_described
@@ -37,6 +38,10 @@ class Jobs(Shape):
     stranded: bool
     """Whether the store shows unfinished work for which the broker has no job."""
     dead_letters: list[DeadLetter]
+    status: verdict.Status | None
+    """That of its verdict. Like the two counts, it is null if the store has no such run."""
+    faults: int | None
+    warnings: int | None
 
 
 class Queues(Shape):
