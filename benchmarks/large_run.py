@@ -63,7 +63,7 @@ def settle(url: str, name: str) -> None:
     """Diagnoses and compacts, in this process alone."""
     store = open_store(url)
     with LocalPool(store, url, 1) as pool:
-        pool.enqueue([Job(store.find(name).id, "diagnose")])
+        pool.enqueue([Job(store.find(name).id, "commit")])
         pool.drain(store.find(name).id, lambda _: None)
 
 

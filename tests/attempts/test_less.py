@@ -11,8 +11,8 @@ import dumpline
 from dumpline import DumpConfig
 from dumpline.blobs.source import LocalSource
 from dumpline.model.jobs import Job
-from dumpline.stages.burial import bury
 from dumpline.stages.context import Context
+from dumpline.stages.dead_letters import bury
 from dumpline.submit.jobs import pending_jobs
 from tests.attempts.jobs import Plain, rows, stamped, told, values
 from tests.formats.dumps import Rank, floats
@@ -155,7 +155,7 @@ def test_a_merge_that_is_given_up_keeps_the_rows_and_is_tried_again(dump):
     while not (doomed := [job for job in world.waiting if job.stage == "merge"]):
         world.work(1)
     world.waiting.remove(doomed[0])
-    world.add([*bury(Context(world.store()), doomed[0], "out of memory"), Job(world.entry.id, "diagnose")])
+    world.add([*bury(Context(world.store()), doomed[0], "out of memory"), Job(world.entry.id, "commit")])
     world.work()
     assert rows(world.run()) == before
     assert [each.reason.endswith("out of memory") for each in world.run().verdict.problems] == [True]

@@ -97,7 +97,7 @@ def test_a_failed_export_leaves_the_old_file_and_no_stream_that_passes_for_whole
 
 @pytest.mark.parametrize("replaced", [False, True])
 def test_an_export_outlasts_the_revision_that_it_began_with(tmp_path, monkeypatch, replaced):
-    monkeypatch.setattr("dumpline.stages.replay.PAGE_ENTRIES", 2)
+    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 2)
     monkeypatch.setattr("dumpline.query.export.TEXT_ROWS", 1)
     monkeypatch.setattr("dumpline.query.export.in_parallel", map)
     dump = write_job(tmp_path / "job", 1, range(5))

@@ -102,7 +102,7 @@ def test_watch_follows_a_recording_and_keeps_the_steps_that_made_room(path, tmp_
             recorder.log("x", [1.0, count])
             recorder.step()
             wait_for(lambda n=count: store.exists() and [e.step_count for e in dumpline.runs(store=store)] == [n], "it")
-        assert dumpline.open_run("job", store=store).verdict.problems == []
+        wait_for(lambda: dumpline.open_run("job", store=store).verdict.problems == [], "its diagnosis")
     done.set()
     watcher.join(60)
     assert not list(path.rglob("step_0.*"))

@@ -153,7 +153,7 @@ def test_what_one_sweep_has_no_time_for_is_left_to_the_next(bench, wipe, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(recovery, "BUDGET_SECONDS", -1)
         assert bench.sweep().requeued == {}
-    bench.broker.enqueue([Job(run, "diagnose")])
+    bench.broker.enqueue([Job(run, "commit")])
     assert bench.sweep().requeued == {run: 12}
 
 

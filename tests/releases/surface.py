@@ -15,9 +15,9 @@ import typer.main
 import dumpline
 from dumpline.api import cluster, configs, housekeeping
 from dumpline.cli.main import application
+from dumpline.comparison import answer
 from dumpline.compat import mindinsight
 from dumpline.config.review import Remark
-from dumpline.diagnosis.comparison import answer
 from dumpline.graph import diff, records, view
 from dumpline.housekeeping.pruning import Pruning
 from dumpline.query import difference, forecast, hits, nodes, passes, tables, values, verdicts

@@ -90,7 +90,7 @@ def test_a_field_that_a_later_release_added_is_passed_over(store):
 
 def test_a_value_that_a_later_release_added_is_no_reason_to_delete_the_run(store):
     [path] = store.rglob("manifest.json")
-    path.write_text(path.read_text().replace('"kind":"non_finite"', '"kind":"stalled"'))
+    path.write_text(path.read_text().replace('"severity":"fault"', '"severity":"stalled"'))
     with pytest.raises(StoreError, match=r"has the value 'stalled'.* Upgrade Dumpline"):
         ask_everything(store)
 

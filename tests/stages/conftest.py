@@ -40,7 +40,7 @@ def _one_batch(monkeypatch):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr("dumpline.stages.replay.PAGE_ENTRIES", 4)
+    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 4)
 
 
 @pytest.fixture

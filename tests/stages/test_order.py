@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dumpline.model.jobs import Job
+from dumpline.stages.commit import commit
 from dumpline.stages.context import Context
-from dumpline.stages.diagnose import diagnose
 from tests.diagnosis import training
 from tests.stages.world import Crash, World, unnamed
 
@@ -103,7 +103,7 @@ def test_of_two_writers_of_the_manifest_the_later_begins_again(write):
             world.work()
 
     world.before_write = overtake
-    diagnose(Context(world.store()), Job(world.entry.id, "diagnose"))
+    commit(Context(world.store()), Job(world.entry.id, "commit"))
     assert not world.waiting
     assert world.result() == World(write.dump).settle().result()
     assert world.run().verdict.status == "fault"
@@ -119,7 +119,7 @@ def test_notes_that_come_again_after_newer_ones_change_nothing(write):
     write(0)
     newer = world.settle().result()
     world.objects |= old
-    world.add([Job(world.entry.id, "diagnose")])
+    world.add([Job(world.entry.id, "commit")])
     world.work()
     assert newer[0].status == "healthy"
     assert world.result() == newer

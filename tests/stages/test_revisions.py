@@ -5,9 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from dumpline.diagnosis import fold
-from dumpline.stages.burial import bury
 from dumpline.stages.context import Context
+from dumpline.stages.dead_letters import bury
 from dumpline.submit.jobs import pending_jobs
 from tests.stages.world import World, unnamed
 
@@ -28,7 +27,7 @@ def test_an_unchanged_dump_costs_no_job_and_no_write(write):
     world, writes = World(write.dump).settle(), []
     world.before_write, world.done = writes.append, []
     world.settle()
-    assert ([job.stage for job in world.done], writes) == (["diagnose"], [])
+    assert ([job.stage for job in world.done], writes) == (["commit"], [])
 
 
 def test_a_late_step_moves_the_finding_to_it(write):
@@ -113,16 +112,6 @@ def test_a_new_step_costs_no_more_reads_in_a_long_run_than_in_a_short_one(write,
         costs.append(len(world.reads))
     assert len(world.snapshot().manifest.pages) == 15
     assert 0 < max(costs[-6:]) <= max(costs[4:10])
-
-
-def test_findings_are_made_again_when_the_rules_change(eventful, monkeypatch):
-    dump, clean = eventful
-    with monkeypatch.context() as patch:
-        patch.setattr(fold, "VERSION", fold.VERSION - 1 or 99)
-        patch.setattr(fold, "causes_at", lambda *_: [])
-        world = World(dump).settle()
-    assert places(world) == [("divergence", 1, 2)]
-    assert world.settle().result() == clean
 
 
 @pytest.mark.parametrize("stage", ["measure", "close"])

@@ -40,7 +40,7 @@ def work_and_check(world, most=5_000):
 def watch(world, tmp_path, watchpoints, remove=()):
     wanted = read_watchpoints(write_watchpoints(tmp_path / "watch.json", watchpoints))
     change_watchpoints(Connection(world), world.keys, wanted, remove)
-    world.add([Job(world.keys.run, "diagnose")])
+    world.add([Job(world.keys.run, "commit")])
 
 
 def assert_compact(world):

@@ -50,12 +50,12 @@ def test_checking_afterwards_one_at_a_time_gives_the_same(watched, tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_steps_and_jobs_in_any_order_give_the_same(watched, monkeypatch, seed):
-    monkeypatch.setattr("dumpline.stages.replay.PAGE_ENTRIES", 6)
+    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 6)
     monkeypatch.setattr("dumpline.submit.outbox.BATCH_SECONDS", float("inf"))
     dump, file, clean = watched
     world = World(dump, seed)
     change_watchpoints(Connection(world), world.keys, read_watchpoints(file))
-    world.add([Job(world.keys.run, "diagnose")])
+    world.add([Job(world.keys.run, "commit")])
     arrive_in_any_order(world)
     assert result(world.settle().run()) == result(clean)
     assert unnamed(world) == set()

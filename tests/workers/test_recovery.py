@@ -69,7 +69,7 @@ def test_a_step_lost_with_the_last_writes_is_found_while_its_run_keeps_moving(cl
     worker.signal_all(signal.SIGCONT)
 
     def keeps_moving_and_has_the_fault():
-        cluster.broker.enqueue([Job(run, "diagnose")])
+        cluster.broker.enqueue([Job(run, "commit")])
         return verdict(cluster).status == "fault"
 
     wait_for(keeps_moving_and_has_the_fault, "the lost step")

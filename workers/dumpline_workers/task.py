@@ -69,8 +69,8 @@ def _equipment() -> tuple[Settings, Broker, Context, Runner]:
     settings = load_settings()
     broker, context = Broker(settings.broker), Context(Store(open_blobs(settings.store)), settings.source_roots)
     limits: dict[str, Any] = {"lease": settings.lease, "max_attempts": settings.max_attempts}
-    diagnosed = functools.partial(_enqueue_untold, broker, context.store)
-    return settings, broker, context, Runner(context, broker.ledger, process_name(), **limits, diagnosed=diagnosed)
+    committed = functools.partial(_enqueue_untold, broker, context.store)
+    return settings, broker, context, Runner(context, broker.ledger, process_name(), **limits, committed=committed)
 
 
 def _enqueue_untold(broker: Broker, store: Store, run: str) -> None:

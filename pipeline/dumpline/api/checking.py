@@ -32,7 +32,7 @@ def check(
     entry = opened.find(run)
     with progress_bar(progress) as report, open_engine(opened, store, broker, concurrency) as engine:
         change_watchpoints(opened.blobs, Keys(entry.id), wanted, [remove] if isinstance(remove, str) else remove)
-        engine.enqueue([Job(entry.id, "diagnose")])
+        engine.enqueue([Job(entry.id, "commit")])
         engine.drain(entry.id, report)
     return Run(opened, entry)
 

@@ -4,10 +4,10 @@ import math
 
 from dumpline.api.run import Run, open_run
 from dumpline.api.stores import Location
-from dumpline.diagnosis.comparison.answer import Comparison
-from dumpline.diagnosis.comparison.coverage import coverage_of
-from dumpline.diagnosis.comparison.judging import Options
-from dumpline.diagnosis.comparison.runs import compare_runs
+from dumpline.comparison.answer import Comparison
+from dumpline.comparison.coverage import coverage_of
+from dumpline.comparison.judging import Options
+from dumpline.comparison.runs import compare_runs
 from dumpline.errors import BadArgument
 from dumpline.results.snapshot import Snapshot
 

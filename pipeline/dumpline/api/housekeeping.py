@@ -69,7 +69,7 @@ def verify(run: str, *, repair: bool = False, store: Location | None = None, bro
         entry = opened.find(run)
         with open_engine(opened, store, broker) as engine:
             drop(opened.blobs, Keys(entry.id), repaired)
-            engine.enqueue([Job(entry.id, "diagnose")])
+            engine.enqueue([Job(entry.id, "commit")])
             engine.drain(entry.id, lambda progress: None)
         count, damage = find_damage(opened, run)
     mendable = repairable(damage)

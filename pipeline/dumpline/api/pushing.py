@@ -81,7 +81,7 @@ def finish(run: str, *, store: Location | None = None, broker: str | None = None
     with open_engine(opened, store, broker) as engine:
         reopened = latest(opened.blobs, Keys(entry.id), lambda revision: revision.catalog.reopened)
         inbox.post(opened.blobs, Keys(entry.id), Announcement(max(time.time_ns(), reopened + 1), finishes=True))
-        engine.enqueue([Job(entry.id, "diagnose")])
+        engine.enqueue([Job(entry.id, "commit")])
         if isinstance(engine, LocalPool):
             engine.drain(entry.id, lambda progress: None)
 

@@ -88,7 +88,7 @@ class Rechecks:
 
     def _enqueue(self, entry: RunEntry) -> None:
         if self._broker:
-            marks.enqueue(self._broker, self._store.blobs, [Job(entry.id, "diagnose")])
+            marks.enqueue(self._broker, self._store.blobs, [Job(entry.id, "commit")])
             return
         with self._queueing:
             if entry.id not in self._queued and not self._closed.is_set():
@@ -101,7 +101,7 @@ class Rechecks:
             self._queued.remove(entry.id)
         try:
             with open_engine(self._store, self._url, None) as engine:
-                engine.enqueue([Job(entry.id, "diagnose")])
+                engine.enqueue([Job(entry.id, "commit")])
                 engine.drain(entry.id, self._go_on)
             self.failures.pop(entry.id, None)
         except _Closed:

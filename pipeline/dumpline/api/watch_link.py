@@ -58,7 +58,7 @@ class Link:
     ) -> None:
         self.name, self._store, self._broker, self._wanted, self._job = run, store, broker, wanted, job
         self.stack = contextlib.ExitStack()
-        self.id, self.began, self._accepted, self._open = os.urandom(6).hex(), time.time_ns(), False, False
+        self.id, self.began, self._accepted = os.urandom(6).hex(), time.time_ns(), False
         self.source = open_source(path)
         self.path = self.source.resolve(path)
 
@@ -95,8 +95,6 @@ class Link:
 
     def open_run(self) -> None:
         """Takes back a stale finish, and adds the watchpoints."""
-        if self._open:
-            return
         blobs, keys = self.store.blobs, Keys(self.run.id)
         if self.stale_finish > latest(blobs, keys, lambda revision: revision.catalog.reopened):
             log.warning(
@@ -104,8 +102,7 @@ class Link:
             )
             inbox.post(blobs, keys, Announcement(self.stale_finish, reopens=True))
         change_watchpoints(blobs, keys, self._wanted)
-        self.engine.enqueue([Job(self.run.id, "diagnose")])
-        self._open = True
+        self.engine.enqueue([Job(self.run.id, "commit")])
 
     def work(self) -> None:
         if isinstance(self.engine, LocalPool):

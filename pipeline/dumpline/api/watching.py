@@ -17,6 +17,7 @@ from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
 from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.tallies import has_overdue_steps
 from dumpline.submit.gate import SETTLE_SECONDS, Gate
 from dumpline.submit.memo import FolderMemo
 from dumpline.submit.notices import Notices, log
@@ -129,6 +130,8 @@ class _Watcher:
 
         def read(snapshot: Snapshot) -> bool:
             self._tell_fault(snapshot)
+            if has_overdue_steps(snapshot.manifest):  # some rank is silent, and no new step may come to wake the run
+                link.engine.enqueue([Job(link.run.id, "commit")])
             if self._producer:  # another host may have seen the job start again
                 self._producer.holdings.add_attempts(ref.attempt for ref in snapshot.manifest.attempts)
             return snapshot.manifest.finished and snapshot.catalog.finished > stale_finish

@@ -13,7 +13,7 @@ from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
 
 if TYPE_CHECKING:
-    from dumpline.diagnosis.comparison.answer import Comparison, Departure
+    from dumpline.comparison.answer import Comparison, Departure
 
 EXIT_STATUS = {"same": 0, "different": 1, "incomplete": 3}
 _COLORS = {"same": "green", "different": "red", "incomplete": "yellow"}

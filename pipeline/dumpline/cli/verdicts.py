@@ -99,6 +99,8 @@ def _say_verdict(verdict: "Verdict") -> None:
         say()
         _say_finding(finding)
     say_gaps(verdict.problems, verdict.caveats)
+    if verdict.unchecked:
+        say(f"\n{verdict.unchecked_text}")
     for first in verdict.findings[:1]:
         if first.severity == "fault" or (first.severity == "warning" and first.evidence.get("abandoned")):
             say(f"\nNext: {_history_command(verdict, first)}")

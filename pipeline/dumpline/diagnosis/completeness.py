@@ -1,63 +1,13 @@
 """What a run lacks: ranks, steps and results."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from dumpline.model.spans import NEVER, Spans, describe, extend, to_numbers, to_spans, united, without
+from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
 from dumpline.model.verdict import Problem
-from dumpline.results.records import Catalog, Indexed, Page, Roster, Tally
-from dumpline.results.revision import closing_digest
+from dumpline.results.records import Catalog, Indexed, Roster, Tally
+from dumpline.results.tallies import Quorum
 
 MAX_GAPS = 20
-
-
-@dataclass(frozen=True, slots=True)
-class Quorum:
-    """Which ranks an attempt's steps wait for."""
-
-    ranks: set[int]
-    finished: bool
-
-    @property
-    def awaited(self) -> int:
-        """How many a step must have before it is compared across ranks."""
-        return 1 if self.finished else len(self.ranks)
-
-
-def quorum_of(roster: Roster, catalog: Catalog, *, is_latest: bool) -> Quorum:
-    said, ranks = {rank for rank, each in roster.ranks.items() if each.finished}, roster.all_ranks
-    return Quorum(ranks, not is_latest or catalog.declared_finished or (bool(said) and said >= ranks))
-
-
-def tally_of(page: Page, quorum: Quorum) -> Tally:
-    coverage: dict[tuple[int, ...], Spans] = {}
-    tensors, parts, stamps, to_close, to_merge = 0, 0, [], [], []
-    ranks_with_rows: set[int] = set()
-    steps_with_rows: Spans = []
-    for step, ranks in sorted(page.steps.items()):
-        entries = [each for _, each in sorted(ranks.items()) if each.parts]
-        if entries:
-            extend(coverage.setdefault(tuple(each.rank for each in entries), []), step)
-        for entry in entries:
-            for version in entry.versions:
-                parts += len(version.parts)
-                stamps += [part.stamp for part in version.parts if not part.summary]
-            if entry.can_merge:
-                to_merge.append((step, entry.rank, entry.pending[0].stamp))
-            if rows := entry.rows:
-                tensors += rows
-                ranks_with_rows.add(entry.rank)
-                extend(steps_with_rows, step)
-        if len(entries) >= max(2, quorum.awaited) and all(each.measured and not each.pending for each in entries):
-            digest = closing_digest(ranks)
-            if step not in page.closed or page.closed[step].digest != digest:
-                to_close.append((step, digest))
-    covered = [(to_spans(ranks), steps) for ranks, steps in coverage.items()]
-    measured = (to_spans(ranks_with_rows), steps_with_rows)
-    to_check = sum(each.result is None for checks in page.checks.values() for each in checks)
-    non_finite = sum(each.non_finite for ranks in page.steps.values() for each in ranks.values())
-    waiting = len(stamps), min(stamps, default=0)
-    return Tally(tensors, parts, *waiting, covered, measured, to_close, to_check, non_finite, to_merge)
 
 
 def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], end: int) -> list[Problem]:

@@ -1,27 +1,48 @@
 """What every kind of finding tells in the same way."""
 
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from dumpline.diagnosis.flow import Row
 from dumpline.graph.stacks import user_frame
+from dumpline.model.rows import Row
+from dumpline.model.verdict import Finding, Severity
 
 MAX_NAMES = 20
 """Of the other nodes and weights that one finding lists."""
+Statistics = dict[str, Any]
+
 _SHOWN = (
     *("dtype", "shape", "count", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "min", "max", "mean"),
     *("has_nan", "has_pos_inf", "has_neg_inf"),
 )
 
 
-def statistics_of(row: Row | None) -> dict[str, Any]:
+def statistics_of(row: Row | None) -> Statistics:
     return {name: row[name] if row else None for name in _SHOWN}
-
-
-def occurrence_of(number: int) -> dict[str, int]:
-    """Nothing for the first."""
-    return {"occurrence": number} if number else {}
 
 
 def source_of(stack: str) -> str | None:
     frame = user_frame(stack)
     return str(frame) if frame else None
+
+
+def to_json(evidence: Any) -> Any:
+    """A field whose default is None is left out while it is None. A name's closing underscore is dropped."""
+    if isinstance(evidence, list):
+        return list(map(to_json, evidence))
+    if not is_dataclass(evidence):
+        return evidence
+    values = ((field, getattr(evidence, field.name)) for field in fields(evidence))
+    return {field.name.rstrip("_"): to_json(value) for field, value in values if not (value is field.default is None)}
+
+
+def finding_of(
+    kind: str, severity: Severity, rank: int, step: int, row: Row, source: str | None, summary: str, evidence: object
+) -> Finding:
+    """At the node of that row. `evidence` is a dataclass."""
+    occurrence = {"occurrence": row["occurrence"]} if row["occurrence"] else {}
+    return Finding(kind, severity, rank, step, row["node"], source, summary, to_json(evidence) | occurrence)
+
+
+def with_spread(finding: Finding, **spread: object) -> Finding:
+    return replace(finding, evidence=finding.evidence | {"spread": finding.evidence.get("spread", {}) | spread})

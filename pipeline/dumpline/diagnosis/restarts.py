@@ -4,6 +4,7 @@ import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dumpline.diagnosis.ranking import with_abandoned
 from dumpline.model.spans import Spans, describe, to_spans, united
 from dumpline.model.verdict import Finding
 from dumpline.results.records import AttemptRef, PageRef
@@ -11,7 +12,6 @@ from dumpline.results.records import AttemptRef, PageRef
 MAX_ABANDONED_FAULTS = 20
 MAX_NAMED = 5
 """The most attempts that one caveat names."""
-_SEVERITIES = ("fault", "warning", "note")
 
 
 def with_attempts(findings: list[Finding], pages: Sequence[PageRef], numbers: Mapping[str, int]) -> list[Finding]:
@@ -25,7 +25,7 @@ def in_attempt(finding: Finding, number: int) -> Finding:
     return replace(finding, evidence=finding.evidence | {"attempt": number})
 
 
-def with_abandoned(findings: list[Finding], attempts: Sequence[AttemptRef]) -> list[Finding]:
+def with_abandoned_faults(findings: list[Finding], attempts: Sequence[AttemptRef]) -> list[Finding]:
     """The history's findings, and the earlier attempts' faults that it doesn't have.
 
     One that came again is told once, for the last attempt that met it.
@@ -37,9 +37,7 @@ def with_abandoned(findings: list[Finding], attempts: Sequence[AttemptRef]) -> l
         told.update(map(_cause, faults))
         abandoned[:0] = [_abandoned(fault, ref, bool(afresh - {ref.attempt.id})) for fault in faults]
         afresh.update([ref.attempt.id] if ref.attempt.afresh else ())
-    # The latest matter most, and within a severity these come before the history's own.
-    ranked = abandoned[-MAX_ABANDONED_FAULTS:] + findings
-    return sorted(ranked, key=lambda finding: _SEVERITIES.index(finding.severity)) if abandoned else findings
+    return with_abandoned(findings, abandoned[-MAX_ABANDONED_FAULTS:])  # the latest matter most
 
 
 def caveats_of(attempts: Sequence[AttemptRef]) -> list[str]:

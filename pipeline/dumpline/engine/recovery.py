@@ -133,8 +133,8 @@ class _Sweep:
         ledger, keys = self._broker.ledger, Keys(run)
         # The ledger is read before and after the store, so that a job that is merely moving never looks lost.
         known = ledger.job_ids(run)
-        # With no result outstanding, a diagnosis finds the tiles that were still to be built.
-        needed = pending_jobs(self._blobs, keys) if has_queued_work(self._blobs, keys) else [Job(run, "diagnose")]
+        # With no result outstanding, a commit finds the tiles that were still to be built.
+        needed = pending_jobs(self._blobs, keys) if has_queued_work(self._blobs, keys) else [Job(run, "commit")]
         known |= ledger.job_ids(run)
         if not before.doubted and (jobs_now := ledger.progress_of(run)) != before.jobs:
             return replace(before, jobs=jobs_now, stranded="", pause=0.0)
@@ -177,7 +177,7 @@ class _Sweep:
         return replace(before, stranded=cause, pause=pause, read=self._turn.now)
 
     def _settle(self, run: str, mark_keys: list[str]) -> None:
-        if self._has_webhook:  # the worker that made the last diagnosis may have failed to
+        if self._has_webhook:  # the worker that made the last commit may have failed to
             marks.enqueue_untold(self._broker, self._blobs, run)
         self._blobs.delete(mark_keys)
         if has_queued_work(self._blobs, Keys(run)):  # a producer may have seen the mark just before it went
@@ -201,7 +201,7 @@ class _Sweep:
                 marks.enqueue_untold(self._broker, self._blobs, run)
                 if not ledger.job_ids(run):
                     self._blobs.delete(mark_keys)
-                    marks.enqueue_untold(self._broker, self._blobs, run)  # a diagnosis may have just seen the mark
+                    marks.enqueue_untold(self._broker, self._blobs, run)  # a commit may have just seen the mark
             except (RunNotFound, StoreError):  # it has no findings that can be read
                 self._blobs.delete(mark_keys)
             except Unavailable:

@@ -10,8 +10,8 @@ from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError,
 from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
-from dumpline.stages.burial import bury, is_obsolete
 from dumpline.stages.context import Context
+from dumpline.stages.dead_letters import bury, is_obsolete
 from dumpline.stages.registry import STAGES
 
 RETRY_SECONDS = 0.25
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
-    """It calls `diagnosed` with the run's id after each diagnosis, before the ledger hears that the job has ended."""
+    """It calls `committed` with the run's id after each commit, before the ledger hears that the job has ended."""
 
     def __init__(
         self,
@@ -32,10 +32,10 @@ class Runner:
         *,
         lease: float = 60.0,
         max_attempts: int = 3,
-        diagnosed: Callable[[str], None] = lambda run: None,
+        committed: Callable[[str], None] = lambda run: None,
     ) -> None:
         self._context, self._ledger, self._worker = context, ledger, worker
-        self._lease, self._max_attempts, self._diagnosed = lease, max_attempts, diagnosed
+        self._lease, self._max_attempts, self._committed = lease, max_attempts, committed
 
     def run_one(self) -> Ran | None:
         """None if no job is ready. Raises Unavailable if the ledger is, and the lease then brings the job back."""
@@ -48,8 +48,8 @@ class Runner:
         try:
             with heartbeat(lambda: self._ledger.heartbeat(claim, self._lease), self._lease):
                 outcome, cause, following = self._attempt(claim)
-                if outcome == "done" and claim.job.stage == "diagnose":
-                    self._diagnosed(claim.job.run)
+                if outcome == "done" and claim.job.stage == "commit":
+                    self._committed(claim.job.run)
         except (Unavailable, BadArgument) as error:
             outcome, cause = "postponed", str(error)
         if outcome == "done":

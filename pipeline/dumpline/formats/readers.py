@@ -13,7 +13,7 @@ from dumpline.graph.model import Graph
 from dumpline.model.artifacts import Artifact
 
 FORMATS = ("mindspore", "plain", "msprobe", "recorded")
-"""Each is a package here, whose module `read` has `read_part`."""
+"""Each is a package here. Its `read` has `read_part`, and its `edges` has `COVERAGE`, `facts_of` and `step_graph`."""
 WITH_OWN_FILES = ("msprobe", "recorded")
 """Those whose module `read` also has `read_graph` and `place_tensor`."""
 SELECTING = ("mindspore",)
@@ -21,9 +21,17 @@ SELECTING = ("mindspore",)
 
 
 def module_of(artifact: Artifact) -> ModuleType:
-    if artifact.format not in FORMATS:
-        raise StoreError(f"This release cannot read the format {artifact.format!r}. Upgrade the workers.")
-    return importlib.import_module(f"dumpline.formats.{artifact.format}.read")
+    return _module(artifact.format, "read")
+
+
+def edges_of(dump_format: str) -> ModuleType:
+    return _module(dump_format, "edges")
+
+
+def _module(dump_format: str, name: str) -> ModuleType:
+    if dump_format not in FORMATS:
+        raise StoreError(f"This release cannot read the format {dump_format!r}. Upgrade the workers.")
+    return importlib.import_module(f"dumpline.formats.{dump_format}.{name}")
 
 
 def step_reader(artifact: Artifact) -> Reader:

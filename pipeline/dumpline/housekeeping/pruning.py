@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import pruned_key
-from dumpline.diagnosis.completeness import Quorum, quorum_of, tally_of
 from dumpline.errors import BadArgument, MissingObject
+from dumpline.model.spans import to_numbers
 from dumpline.query.parallel import in_parallel
 from dumpline.results import documents
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Page
 from dumpline.results.revision import Revision, latest
+from dumpline.results.tallies import Quorum, quorum_of, tally_of
 
 BATCH = 256
 
@@ -72,7 +73,8 @@ def _divide(packs: set[str], keep: int, revision: Revision) -> tuple[list[_Uploa
     }
     uploads: list[_Upload] = []
     steps: defaultdict[int, set[int]] = defaultdict(set)
-    pending: set[int] = set()
+    undiagnosed = (spans for page in snapshot.manifest.undiagnosed_pages for _, spans in page.tally.coverage)
+    pending = {step for spans in undiagnosed for step in to_numbers(spans)}
     ends: dict[int, list[int]] = {}
     for name, number in revision.pages():
         page = revision.page(name, number)

@@ -79,7 +79,7 @@ def repairable(damage: list[Damage]) -> set[str]:
 
 
 def drop(blobs: Blobs, keys: Keys, damaged: set[str]) -> None:
-    """Writes a revision that doesn't name those. The next diagnose job plans their tiles again."""
+    """Writes a revision that doesn't name those. The next commit plans their tiles again."""
     tries = Tries(blobs, "replace a run's manifest")
     while not _swapped(Snapshot(blobs, keys), damaged):
         tries.failed()  # another writer came first
@@ -106,5 +106,7 @@ def _swapped(snapshot: Snapshot, damaged: set[str]) -> bool:
 
     attempts = [replace(ref, abandoned=sound(ref.abandoned)) for ref in old.attempts]
     new = replace(old, revision=old.revision + 1, catalog=catalog, pages=sound(old.pages), attempts=attempts)
+    checkpoints = {place: ref for place, ref in old.diagnosed.checkpoints.items() if ref.key not in damaged}
+    new = replace(new, diagnosed=replace(old.diagnosed, checkpoints=checkpoints))
     new = replace(new, lanes=lanes, retired=sorted(retired | (old.index_keys - new.index_keys)))
     return blobs.swap(keys.manifest, snapshot.stored, encode(new))

@@ -93,7 +93,7 @@ class Ledger(Protocol):
 
 
 def require_diagnosis(ledger: Ledger, run: str) -> None:
-    """Any other dead letter shows in the verdict. This one leaves no verdict to show it in."""
+    """Any other dead letter shows in the verdict. A commit's or a diagnosis's leaves no verdict to show it in."""
     for letter in ledger.dead_letters(run):
         if letter.job.serial:
             raise StoreError(f"The diagnosis could not be made: {letter.cause}")

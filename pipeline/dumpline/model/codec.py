@@ -10,19 +10,19 @@ T = TypeVar("T")
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def adapter_of(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
 def encode(value: object) -> bytes:
     kind: type = type(value)
-    return _adapter(kind).dump_json(value)
+    return adapter_of(kind).dump_json(value)
 
 
 def decode(kind: type[T], data: bytes | str) -> T:
     """Raises ValueError if `data` is not a `kind`."""
     key: type = kind
-    value: T = _adapter(key).validate_json(data)
+    value: T = adapter_of(key).validate_json(data)
     return value
 
 

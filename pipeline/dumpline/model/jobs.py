@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Stage = Literal["index", "measure", "merge", "link", "close", "diagnose", "compact", "notify"]
+Stage = Literal["index", "measure", "merge", "link", "close", "commit", "diagnose", "compact", "notify"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,8 @@ class Job:
 
     @property
     def serial(self) -> bool:
-        """Whether this is the job that folds in others' results, and must run again if asked for while running."""
-        return self.stage == "diagnose"
+        """True for the jobs that take in others' results, and must run again if asked for while running."""
+        return self.stage in ("commit", "diagnose")
 
     def __str__(self) -> str:
         if self.stage in ("measure", "merge"):

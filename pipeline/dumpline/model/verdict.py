@@ -7,7 +7,6 @@ from dumpline.model.phrases import describe_status
 
 Status = Literal["healthy", "fault", "incomplete"]
 Severity = Literal["fault", "warning", "note"]
-Kind = Literal["non_finite", "divergence", "dead", "frozen", "exploding", "vanishing", "precision", "watchpoint"]
 
 CUT_SHORT = "is cut short: the job raised"
 """How the reason begins for a step that its job did not finish."""
@@ -25,7 +24,8 @@ class Problem:
 class Finding:
     """One cause, at the place where it first shows."""
 
-    kind: Kind
+    kind: str
+    """Each rule has its own, such as `non_finite`."""
     severity: Severity
     rank: int
     step: int
@@ -33,6 +33,14 @@ class Finding:
     source: str | None
     summary: str
     evidence: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Unchecked:
+    """A rule that could not run, since no step of the dump has what it needs."""
+
+    rule: str
+    needs: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +73,7 @@ class Verdict:
     problems: list[Problem]
     caveats: list[str]
     attempts: list[AttemptSummary] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
 
     def __repr__(self) -> str:
         names = [item.name for item in fields(self) if item.name not in ("run", "status")]
@@ -85,6 +94,13 @@ class Verdict:
     def status_text(self) -> str:
         """The status for people, such as "no fault, 2 warnings"."""
         return describe_status(self.status, self.faults, self.warnings)
+
+    @property
+    def unchecked_text(self) -> str:
+        """A sentence on the rules that could not run. Empty if all could."""
+        rules = ", ".join(unchecked.rule for unchecked in self.unchecked)
+        needs = " or ".join(dict.fromkeys(need for unchecked in self.unchecked for need in unchecked.needs))
+        return f"Not checked, since the dump has no {needs}: {rules}" if rules else ""
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

@@ -120,7 +120,9 @@ def _summaries(revision: Revision, attempt: int | None) -> list[WatchpointSummar
         queued = snapshot.catalog.watchpoints.get(each.name) != each
         counts = Counts() if queued else totals.get(each.name, Counts())
         ended: State = "incomplete" if each.name in snapshot.manifest.unread_watchpoints else "checked"
-        state: State = "queued" if queued else "checking" if each.group in checking else ended
+        state: State = (
+            "queued" if queued else "checking" if each.group in checking or snapshot.whole.is_undiagnosed else ended
+        )
         definition, numbers = _as_in_a_file(each), (counts.selected, counts.hits, counts.unchecked)
         summaries.append(
             WatchpointSummary(

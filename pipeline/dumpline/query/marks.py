@@ -31,7 +31,7 @@ def marked_by_key(snapshot: Snapshot, rows: pa.Table, keys: pa.Array, rank: int 
 
 
 def _has_hits(snapshot: Snapshot) -> bool:
-    return any(each.hits for each in snapshot.manifest.watchpoints.values())
+    return snapshot.manifest.may_have_hits
 
 
 def _with(snapshot: Snapshot, rows: pa.Table, marks: Iterable[pa.Table]) -> pa.Table:

@@ -127,7 +127,7 @@ def _tiled(stored: Stored) -> pa.Table:
 def _cells(snapshot: Snapshot) -> pa.Table:
     """The overview, with `hits` and `faults`."""
     table, manifest = overview_of(snapshot), snapshot.manifest
-    pages = list(enumerate(manifest.pages)) if any(each.hits for each in manifest.watchpoints.values()) else []
+    pages = list(enumerate(manifest.pages)) if manifest.may_have_hits else []
     hits = [
         _KEPT.get((snapshot.blobs, page.key, manifest.catalog), partial(_hits, snapshot, number))
         for number, page in reversed(pages)  # a live run keeps replacing its last

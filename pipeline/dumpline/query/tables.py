@@ -141,7 +141,7 @@ def _tensors(snapshot: Snapshot, request: Request, tiled: bool) -> Iterator[Piec
 
 
 def _hits(snapshot: Snapshot, request: Request) -> Iterator[Piece]:
-    if not any(each.hits for each in snapshot.manifest.watchpoints.values()):
+    if not snapshot.manifest.may_have_hits:
         return
     places, members = _Places(snapshot, request), snapshot.catalog.members
 

@@ -69,9 +69,8 @@ def has_queued_work(blobs: Blobs, keys: Keys) -> bool:
 def open_problems(snapshot: Snapshot, unfolded: bool) -> list[Problem]:
     """Those that no manifest can know. `unfolded` is whether announcements waited before the snapshot was taken."""
     manifest = snapshot.manifest
-    queued = (
-        [Problem(manifest.source, "has queued work with no result yet")] if unfolded or not manifest.revision else []
-    )
+    is_behind = unfolded or not manifest.revision or manifest.is_undiagnosed
+    queued = [Problem(manifest.source, "has queued work with no result yet")] if is_behind else []
     return queued + silence(snapshot.blobs, snapshot.keys, manifest)
 
 
@@ -86,7 +85,7 @@ def _read(store: Store, entry: RunEntry, attempt: int | None = None) -> tuple[Ve
         status = "fault"
     reach = (manifest.finished, *_reach(manifest.pages), sum(tally.tensors for tally in tallies))
     said = manifest.findings, problems, manifest.caveats
-    return Verdict(entry.name, status, *reach, *said, _attempts(snapshot.whole)), manifest
+    return Verdict(entry.name, status, *reach, *said, _attempts(snapshot.whole), manifest.unchecked), manifest
 
 
 def _reach(pages: list[PageRef]) -> tuple[list[int], list[int]]:

@@ -85,6 +85,7 @@ def items_of(keys: Keys, manifest: Manifest) -> Iterator[Item]:
         yield Item(ref.key, "result", partial(_page, keys))
         if ref.checkpoint:
             yield Item(ref.checkpoint, "shortcut", _document)
+    yield from (Item(ref.key, "shortcut", _document) for ref in reversed(manifest.diagnosed.checkpoints.values()))
     for lane in manifest.lanes:
         for tile in lane.tiles:
             folder = keys.tile(lane.kind, lane.block, tile)

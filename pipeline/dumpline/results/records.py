@@ -1,12 +1,12 @@
 """The stored documents. A later release may add fields with defaults; anything else needs a new format version."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
-from dumpline.model.verdict import CUT_SHORT, Finding, Problem
+from dumpline.model.verdict import CUT_SHORT, Finding, Problem, Unchecked
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
 from dumpline.results.tiling import Compacted, Lane
@@ -26,27 +26,6 @@ class RunEntry:
 
 
 @dataclass(frozen=True, slots=True)
-class Vitals:
-    """A part's values in brief, for the warnings. A level is a logarithm to the base 2."""
-
-    peaks: list[float | None]
-    """The levels of the largest weight, activation and gradient."""
-    backward: list[int]
-    """The level of the median gradient norm, in each of up to eight stretches of the backward pass."""
-    silent: list[int]
-    """The CRC-32 of the key of each activation that a rectifier may have left all zero."""
-    weights: int
-    roster: str
-    """Equal for parts whose marks are of the same weights."""
-    marks: str
-    """A hexadecimal number, whose bit `b * weights + w` is bit `b` of a hash of the values of weight `w`."""
-    faint: bool
-    """Whether most float16 gradients are about to underflow."""
-    spoilt: bool
-    """Whether any tensor holds NaN or +Inf."""
-
-
-@dataclass(frozen=True, slots=True)
 class Summary:
     """How measuring one part ended."""
 
@@ -54,8 +33,6 @@ class Summary:
     layout: str = ""
     """Equal for segments that hold the same tensors in the same order."""
     non_finite: int = 0
-    pattern: str = ""
-    """Equal for segments in which the same tensors hold the same kinds of non-finite value. Empty if none does."""
     problems: list[Problem] = field(default_factory=list)
     unlisted_problems: int = 0
     caveats: list[str] = field(default_factory=list)
@@ -64,7 +41,8 @@ class Summary:
     buried: bool = False
     overflows: list[str] | None = None
     """The nodes that the device's overflow records name. None if it wrote none."""
-    vitals: Vitals | None = None
+    rules: dict[str, Any] = field(default_factory=dict)
+    """Each rule's summary of the rows, by its name and version. One that is missing is made from the segment."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,19 +209,6 @@ class Closed:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
-    """A note from a stage. One of the results is set."""
-
-    indexed: Indexed | None = None
-    measured: Measured | None = None
-    closed: Closed | None = None
-    linked: Linked | None = None
-    compacted: Compacted | None = None
-    merged: Merged | None = None
-    attempt: str = ""
-
-
-@dataclass(frozen=True, slots=True)
 class Announcement:
     """A note from a producer."""
 
@@ -323,6 +288,8 @@ class Tally:
     """Tensors that hold NaN or Inf."""
     to_merge: list[tuple[int, int, int]] = field(default_factory=list)
     """The step, rank and stamp of each later version that is ready to be merged."""
+    patient_until: int = 0
+    """When a step that lacks some ranks is to be compared without them, in nanoseconds. 0 if none waits."""
 
     @property
     def queued(self) -> int:
@@ -339,9 +306,14 @@ class PageRef:
     """The page holds the steps from this one up to the next page's first."""
     key: str
     checkpoint: str = ""
-    """The key of the diagnosis as it stood after this page. It can be made again."""
+    """In a run with watchpoints, the key of their plan as it stood after this page. It can be made again."""
     tally: Tally = field(default_factory=Tally)
     attempt: str = ""
+
+    @property
+    def place(self) -> str:
+        """Stays the same while the page grows."""
+        return f"{self.attempt}:{self.first}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -353,6 +325,7 @@ class Conclusion:
     caveats: list[str] = field(default_factory=list)
     watchpoints: dict[str, Counts] = field(default_factory=dict)
     unread_watchpoints: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -362,13 +335,68 @@ class AttemptRef:
     abandoned: list[PageRef] = field(default_factory=list)
     """Its pages that are not in the run's history."""
     base: str = ""
-    """The key of the checkpoint from which its diagnosis carried on."""
+    """The key of the checkpoint from which its plan carried on."""
     conclusion: str = ""
     """A key. The latest attempt has none, since the manifest speaks for it."""
+    concluded_from: str = ""
+    """A digest of all that went into that."""
     faults: list[Finding] = field(default_factory=list)
     """Those of its conclusion."""
     unread: list[Problem] = field(default_factory=list)
     """One of the problems of its abandoned steps, if they have any."""
+
+
+@dataclass(frozen=True, slots=True)
+class CheckpointRef:
+    """The rules as they stood after a page. It can be made again."""
+
+    key: str
+    page: str
+    """The key of the page as it then was."""
+    inputs: str
+    """A digest of the page and of all before it."""
+    rules: str
+    """A digest of their names and versions."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosed:
+    """How far the diagnosis has come."""
+
+    revision: int = -1
+    """That of the manifest which it read."""
+    rules: str = ""
+    checkpoints: dict[str, CheckpointRef] = field(default_factory=dict)
+    """By the place of their page."""
+    is_whole: bool = True
+    """False while pages are left for another job, and the findings are older than the checkpoints."""
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """How one diagnose job ended."""
+
+    diagnosed: Diagnosed
+    written: list[str]
+    """The keys of the objects that it made."""
+    concluded: list[AttemptRef]
+    """The earlier attempts that have new conclusions."""
+    conclusion: Conclusion | None
+    """That of the run. None if pages are left for another job."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """A note from a stage. One of the results is set."""
+
+    indexed: Indexed | None = None
+    measured: Measured | None = None
+    closed: Closed | None = None
+    linked: Linked | None = None
+    compacted: Compacted | None = None
+    merged: Merged | None = None
+    diagnosis: Diagnosis | None = None
+    attempt: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -385,8 +413,9 @@ class Manifest:
     watchers: dict[str, Spans] = field(default_factory=dict)
     """By id, the ranks of each watcher that has yet to send its last steps."""
     finished: bool = False
-    diagnosis: int = 0
-    """The version of the rules that made the findings."""
+    changed: int = -1
+    """The last revision that brought something which the diagnosis must see."""
+    diagnosed: Diagnosed = field(default_factory=Diagnosed)
     indexing: int = 0
     """Graphs with no result."""
     findings: list[Finding] = field(default_factory=list)
@@ -395,6 +424,7 @@ class Manifest:
     watchpoints: dict[str, Counts] = field(default_factory=dict)
     unread_watchpoints: list[str] = field(default_factory=list)
     """Those for which a file was missing or a job was given up."""
+    unchecked: list[Unchecked] = field(default_factory=list)
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""
@@ -418,9 +448,27 @@ class Manifest:
         """The objects in `index/` that it names itself."""
         of_pages = (key for page in self.all_pages for key in (page.key, page.checkpoint))
         of_attempts = (key for ref in self.attempts for key in (ref.roster, ref.conclusion))
-        return {self.catalog, *of_pages, *of_attempts} - {""}
+        checkpoints = (ref.key for ref in self.diagnosed.checkpoints.values())
+        return {self.catalog, *of_pages, *of_attempts, *checkpoints} - {""}
+
+    @property
+    def may_have_hits(self) -> bool:
+        """The watchpoints' totals come with the diagnosis, and so can lag behind their checks."""
+        lagging = self.is_undiagnosed and any(page.checkpoint for page in self.pages)
+        return lagging or any(counts.hits for counts in self.watchpoints.values())
+
+    @property
+    def undiagnosed_pages(self) -> list[PageRef]:
+        """Those whose steps may yet bring a finding."""
+        seen = {ref.page for ref in self.diagnosed.checkpoints.values() if self.diagnosed.is_whole}
+        return [page for page in self.all_pages if page.key not in seen] if self.is_undiagnosed else []
+
+    @property
+    def is_undiagnosed(self) -> bool:
+        """True if its findings and problems are those of an earlier revision."""
+        return self.diagnosed.revision < self.changed
 
     @property
     def waiting(self) -> int:
         """Jobs whose results are still to come."""
-        return self.indexing + sum(page.tally.queued for page in self.all_pages)
+        return self.indexing + self.is_undiagnosed + sum(page.tally.queued for page in self.all_pages)

@@ -13,6 +13,7 @@ from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
 from dumpline.results.attempts import Attempt, in_order
 from dumpline.results.checks import Check, Linked
+from dumpline.results.diagnoses import with_diagnoses
 from dumpline.results.inbox import Notes, collect
 from dumpline.results.layout import Keys
 from dumpline.results.records import (
@@ -39,9 +40,16 @@ class Revision:
 
     def __init__(self, snapshot: Snapshot, notes: Notes) -> None:
         self.snapshot, self._keys = snapshot, snapshot.keys
+        diagnoses = [outcome.diagnosis for outcome in notes.outcomes if outcome.diagnosis]
+        self.diagnosed = with_diagnoses(snapshot.manifest, diagnoses)
+        """The snapshot's manifest, with the newest findings."""
+        self.diagnosis_keys = {key for diagnosis in diagnoses for key in diagnosis.written}
+        self.has_news = bool(notes.announcements) or not all(
+            note.diagnosis or note.compacted for note in notes.outcomes
+        )
         old = snapshot.catalog
         self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))
-        self.refs = {ref.attempt.name: ref for ref in snapshot.manifest.attempts}
+        self.refs = {ref.attempt.name: ref for ref in self.diagnosed.attempts}
         self.stored_pages = snapshot.manifest.own_pages
         self._attempts = {name: ref.attempt for name, ref in self.refs.items()}
         self._firsts = {name: [page.first for page in pages] for name, pages in self.stored_pages.items()}

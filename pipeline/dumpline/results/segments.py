@@ -1,5 +1,6 @@
 """Segments: the statistics of one part of a rank's step, a row per tensor in execution order."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -14,6 +15,8 @@ from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Identity, Reported
 from dumpline.results.parquet import to_parquet
 
 IDENTITY = Identity._fields
+TENSOR_ID = ("key", "side", "slot", "occurrence")
+"""The columns by which a tensor is known again on another rank or at another step."""
 COUNTS = ("count", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "negative_count")
 VALUES = ("min", "max", "mean", "abs_mean", "std", "l2")
 FLAGS = {"has_nan": NAN, "has_pos_inf": POS_INF, "has_neg_inf": NEG_INF}
@@ -36,6 +39,7 @@ SCHEMA = pa.schema(
     ]
 )
 _REPEATING = ["rank", "step", "graph", "op_type", "side", "slot", "role", "dtype", *COUNTS[:4], "details"]
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _REPORTED = {each.name for each in fields(Reported)}
 
 Row = tuple[Identity, str, str, tuple[int, ...], bytes | Reported, str | None]
@@ -75,7 +79,7 @@ def encode_segment(table: pa.Table) -> bytes:
     return to_parquet(table, repeating=_REPEATING)
 
 
-def kinds_of(table: pa.Table) -> NDArray[np.int8]:
+def non_finite_kinds(table: pa.Table) -> NDArray[np.int8]:
     """For each row, the kinds of non-finite value that it is known to hold, as bits."""
     kinds = np.zeros(table.num_rows, np.int8)
     for name, bit in FLAGS.items():
@@ -88,6 +92,27 @@ def has_values(table: pa.Table) -> NDArray[np.bool_]:
     measured, filed = (np.asarray(table[name].is_valid()) for name in ("histogram_bins", "path"))
     kept: NDArray[np.bool_] = measured & filed
     return kept
+
+
+def tensor_ids(table: pa.Table) -> list[str]:
+    """Names that are the same on every rank and step. Two graphs of one launch may share a key, hence the count."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    ids = []
+    for identity in zip(*(table[name].to_pylist() for name in TENSOR_ID), strict=True):
+        ids.append("|".join(map(str, (*identity, seen[identity]))))
+        seen[identity] += 1
+    return ids
+
+
+def signatures_of(table: pa.Table) -> NDArray[np.uint64]:
+    """The fingerprint or, where a row has none, a mix of its statistics. Zero where it has neither."""
+    mixed = np.zeros(table.num_rows, np.uint64)
+    if table["fingerprint"].null_count:
+        for name in ("min", "max", "mean", "l2"):
+            bits = (table[name].fill_null(0.0).to_numpy() + 0.0).view(np.uint64)
+            mixed = (mixed ^ bits ^ bits >> np.uint64(32)) * _MIXER + table[name].is_valid().to_numpy()
+    fingerprints = table["fingerprint"].fill_null(0).to_numpy()
+    return np.where(fingerprints == 0, mixed, fingerprints)
 
 
 def layout_digest(table: pa.Table) -> str:

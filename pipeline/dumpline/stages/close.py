@@ -1,7 +1,5 @@
 """The close stage: compare one step across its ranks."""
 
-from dumpline.diagnosis.agreement import compare_ranks
-from dumpline.diagnosis.reading import Reading
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.agreements import encode_agreement
@@ -9,6 +7,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Closed, Outcome
 from dumpline.results.revision import closing_digest
 from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.stages.agreement import compare_ranks
 from dumpline.stages.context import Context
 
 
@@ -24,9 +23,9 @@ def close(context: Context, job: Job) -> list[Job]:
         if done and done.digest == job.digest and not done.failure:
             return []
         entries = snapshot.ranks_at(job.step)
-        columns, pattern = compare_ranks(Reading(blobs, keys), entries)
+        columns, pattern = compare_ranks(blobs, keys, entries)
         blobs.put(keys.agreement(job.step, job.digest), encode_agreement(columns, [each.rank for each in entries]))
         inbox.post(blobs, keys, Outcome(closed=Closed(job.step, job.digest, pattern), attempt=job.attempt))
-        return [Job(job.run, "diagnose")]
+        return [Job(job.run, "commit")]
 
     return consistently(blobs, keys, compare)

@@ -25,7 +25,7 @@ def compact(context: Context, job: Job) -> list[Job]:
     if compacted := consistently(context.store.blobs, Keys(job.run), build):
         inbox.post(context.store.blobs, Keys(job.run), Outcome(compacted=compacted))
     pa.default_memory_pool().release_unused()  # or the process would stay as large as this job made it
-    return [Job(job.run, "diagnose")] * bool(compacted)
+    return [Job(job.run, "commit")] * bool(compacted)
 
 
 def failed(snapshot: Snapshot, job: Job, cause: str) -> Compacted | None:

@@ -1,66 +1,98 @@
-"""The diagnose stage: fold the inbox into the run's pages, bring the findings up to date, and write the manifest."""
+"""The diagnose stage: run the rules over the pages that have changed, and leave their conclusions for a commit."""
 
-from dumpline.diagnosis import fold
+from dataclasses import replace
+
+from dumpline.diagnosis import restarts
+from dumpline.diagnosis.runner import rules_digest
 from dumpline.errors import MissingObject
-from dumpline.model.codec import encode
+from dumpline.model.codec import digest, encode
 from dumpline.model.jobs import Job
-from dumpline.results import inbox
+from dumpline.results import documents, inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest
-from dumpline.results.retrying import Tries
-from dumpline.results.revision import Revision
+from dumpline.results.records import AttemptRef, Conclusion, Diagnosed, Diagnosis, Manifest, Outcome
 from dumpline.results.snapshot import Snapshot, consistently, read_page
+from dumpline.stages.conclusions import Concluder
 from dumpline.stages.context import Context
-from dumpline.stages.manifest_writer import ManifestWriter
-from dumpline.submit.jobs import compact_job, link_jobs, merge_job
-
-MAX_OUTCOMES = 5_000
-MAX_STEP_JOBS = 256
-"""Of the close and merge jobs that one diagnosis asks for."""
-MAX_LINK_JOBS = 1_024
+from dumpline.stages.replay import Replay
+from dumpline.submit.jobs import MAX_STEP_JOBS, merge_job
 
 
 def diagnose(context: Context, job: Job) -> list[Job]:
-    blobs, keys = context.store.blobs, Keys(job.run)
-    tries = Tries(blobs, "replace a run's manifest")
-    while (done := consistently(blobs, keys, _advance)) is None:
-        tries.failed()  # another writer came first
-    manifest, more = done
-    pages = manifest.all_pages
-    jobs = [merge_job(job.run, page.attempt, *version) for page in pages for version in page.tally.to_merge]
-    for page in pages:
-        jobs += [Job(job.run, "close", digest, step=step, attempt=page.attempt) for step, digest in page.tally.to_close]
-    del jobs[MAX_STEP_JOBS:]
-    if any(page.tally.to_check for page in pages):
-        jobs += consistently(blobs, keys, _links)
-    jobs += [compact_job(job.run, lane, tile) for lane in manifest.lanes for tile in lane.planned if not tile.failure]
-    return [*jobs, job] if more else jobs
+    merges = consistently(context.store.blobs, Keys(job.run), _diagnose)
+    return [Job(job.run, "commit"), *merges]
 
 
-def _links(snapshot: Snapshot) -> list[Job]:
-    jobs: list[Job] = []
-    for ref in snapshot.manifest.all_pages:
-        if ref.tally.to_check and len(jobs) < MAX_LINK_JOBS:
-            jobs += link_jobs(snapshot.keys.run, ref.attempt, read_page(snapshot.blobs, ref.key), snapshot.catalog)
-    return jobs
+def needs_diagnosis(manifest: Manifest) -> bool:
+    return manifest.is_undiagnosed or manifest.diagnosed.rules != rules_digest()
 
 
-def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
-    """The new manifest, and whether notes are left."""
-    blobs, keys, old = snapshot.blobs, snapshot.keys, snapshot.manifest
-    notes = inbox.collect(blobs, keys, MAX_OUTCOMES)
-    if not notes.keys and old.diagnosis == fold.VERSION:
-        return old, False
-    writer = ManifestWriter(Revision(snapshot, notes))
-    try:
-        manifest = writer.manifest()
-    except MissingObject:
-        blobs.delete(writer.written)
-        raise
-    if not blobs.swap(keys.manifest, snapshot.stored, encode(manifest)):
-        # A swap that was sent twice reports failure after it has succeeded, so only unnamed objects may go.
-        blobs.delete(set(writer.written) - Snapshot(blobs, keys).manifest.index_keys)
-        return None
-    retired = [*old.retired, *manifest.retired]
-    blobs.delete([*notes.keys, *(key for each in retired for key in (blobs.keys(each) if each[-1] == "/" else [each]))])
-    return manifest, notes.more
+def _diagnose(snapshot: Snapshot) -> list[Job]:
+    """Returns the merge jobs. They wait for this, so that a step's fault is known before its rows are outdated."""
+    blobs, keys, manifest = snapshot.blobs, snapshot.keys, snapshot.manifest
+    if needs_diagnosis(manifest):
+        diagnoser = _Diagnoser(snapshot)
+        try:
+            note = diagnoser.note()
+        except MissingObject:
+            blobs.delete(diagnoser.written)
+            raise
+        inbox.post(blobs, keys, Outcome(diagnosis=note))
+        if note.conclusion is None:
+            return []
+    merges = (
+        merge_job(keys.run, page.attempt, *version) for page in manifest.all_pages for version in page.tally.to_merge
+    )
+    return list(merges)[:MAX_STEP_JOBS]
+
+
+class _Diagnoser:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._manifest = snapshot, snapshot.manifest
+        for page in self._manifest.pages[-1:]:  # the next commit of a live run replaces it, so it is read first
+            read_page(snapshot.blobs, page.key)
+        self.written: list[str] = []
+        self._concluder, self._replay = Concluder(snapshot), Replay(snapshot, self._write)
+        self._concluded: list[AttemptRef] = []
+
+    def note(self) -> Diagnosis:
+        conclusion = self._conclusion()
+        diagnosed = Diagnosed(self._manifest.revision, rules_digest(), self._replay.checkpoints, conclusion is not None)
+        return Diagnosis(diagnosed, self.written, self._concluded, conclusion)
+
+    def _conclusion(self) -> Conclusion | None:
+        """None if pages are left for another job."""
+        refs = list(self._manifest.attempts)
+        for number in range(len(refs) - 1):
+            if not (ref := self._earlier(number)):
+                return None
+            refs[number] = ref
+        if (checkpoint := self._replay.after(self._manifest.pages)) is None:
+            return None
+        said = self._concluder.conclusion(max(0, len(refs) - 1), checkpoint)
+        findings = restarts.with_abandoned_faults(said.findings, refs)
+        return replace(said, findings=findings, caveats=said.caveats + restarts.caveats_of(refs))
+
+    def _earlier(self, number: int) -> AttemptRef | None:
+        """An earlier attempt, with what it ended on."""
+        refs, pages, catalog = self._manifest.attempts, self._concluder.pages(number), self._snapshot.catalog
+        ref, attempts = refs[number], [ref.attempt for ref in refs]
+        read = attempts, [earlier.roster for earlier in refs[: number + 1]], catalog.graphs, catalog.active
+        own = [page.tally for page in pages], ref.faults if ref.attempt.edition else None
+        inputs = digest(rules_digest(), *self._replay.inputs(pages)[-1:], encode((*read, *own)))
+        if inputs == ref.concluded_from:
+            return ref
+        if (checkpoint := self._replay.after(pages)) is None:
+            return None
+        said = self._concluder.conclusion(number, checkpoint)
+        faults = [finding for finding in said.findings if finding.severity == "fault"]
+        unread = self._concluder.unread(number, checkpoint)
+        ref = replace(
+            ref, conclusion=self._write("conclusion", said), concluded_from=inputs, faults=faults, unread=unread
+        )
+        self._concluded.append(replace(ref, abandoned=[]))
+        return ref
+
+    def _write(self, kind: str, record: object) -> str:
+        self.written.append(self._snapshot.keys.new_index(kind))
+        documents.write(self._snapshot.blobs, self.written[-1], record)
+        return self.written[-1]

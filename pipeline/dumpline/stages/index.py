@@ -24,10 +24,10 @@ def index(context: Context, job: Job) -> list[Job]:
     except OSError as error:
         reason = problem_of("", error).reason
         inbox.post(blobs, keys, Outcome(indexed=Indexed(job.digest, reasons=[reason], retry=True)))
-        return [Job(job.run, "diagnose")]
+        return [Job(job.run, "commit")]
     blobs.put(keys.graph(job.digest), encode_graph(graph))
     inbox.post(blobs, keys, Outcome(indexed=Indexed(job.digest, len(graph), graph.problems)))
-    return [Job(job.run, "diagnose")]
+    return [Job(job.run, "commit")]
 
 
 def _stored(context: Context, job: Job) -> Graph | None:

@@ -21,7 +21,7 @@ def link(context: Context, job: Job) -> list[Job]:
 
     if linked := consistently(context.store.blobs, Keys(job.run), check):
         inbox.post(context.store.blobs, Keys(job.run), Outcome(linked=linked, attempt=job.attempt))
-    return [Job(job.run, "diagnose")]  # even so: this job may have been asked for again while it ran
+    return [Job(job.run, "commit")]  # even so: this job may have been asked for again while it ran
 
 
 def given_up(snapshot: Snapshot, job: Job, cause: str) -> Linked:

@@ -6,13 +6,15 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dumpline import kernel
+from dumpline.diagnosis.rows import Rows
+from dumpline.diagnosis.summaries import summarize_all
 from dumpline.errors import BadFile, MissingObject
 from dumpline.formats.failures import problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.jobs import Job
 from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported
 from dumpline.model.verdict import Problem
-from dumpline.query.objects import read_flows
+from dumpline.query.step_facts import StepFacts
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
@@ -26,7 +28,8 @@ from dumpline.stages.summaries import still_unread, summary_of
 def measure(context: Context, job: Job) -> list[Job]:
     blobs, keys = context.store.blobs, Keys(job.run)
     artifact, source = context.artifact(job)
-    flows = read_flows(blobs, keys, artifact.graphs)
+    facts = StepFacts(blobs, keys, artifact.format, artifact.graphs)
+    flows = facts.graphs
     rows: list[Row] = []
     tables: list[pa.Table] = []
     problems: list[Problem] = []
@@ -63,9 +66,10 @@ def measure(context: Context, job: Job) -> list[Job]:
         blobs.put(key, encode_segment(table))
     summary = summary_of(table, problems)
     retry = summary.retry or len(flows) < len(artifact.graphs)
-    part = replace(part, summary=replace(summary, caveats=caveats, retry=retry, overflows=overflows))
+    rules = summarize_all(Rows(table, facts)) if table.num_rows else {}
+    part = replace(part, summary=replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules))
     inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, part), attempt=job.attempt))
-    return [Job(job.run, "diagnose")]
+    return [Job(job.run, "commit")]
 
 
 def _no_less(earlier: pa.Table, table: pa.Table) -> pa.Table:

@@ -23,7 +23,7 @@ def merge(context: Context, job: Job) -> list[Job]:
 
     if merged := consistently(context.store.blobs, Keys(job.run), read):
         inbox.post(context.store.blobs, Keys(job.run), Outcome(merged=merged, attempt=job.attempt))
-    return [Job(job.run, "diagnose")]
+    return [Job(job.run, "commit")]
 
 
 def unmerged(snapshot: Snapshot, job: Job, cause: str) -> Merged | None:

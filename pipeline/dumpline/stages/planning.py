@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from dumpline.diagnosis.completeness import Quorum
 from dumpline.model.codec import digest
 from dumpline.results.checks import ALL_RANKS, Check, Reach
 from dumpline.results.records import Catalog, Page, RankStep
 from dumpline.results.revision import closing_digest
+from dumpline.results.tallies import Quorum
 
 
 @dataclass(frozen=True, slots=True)

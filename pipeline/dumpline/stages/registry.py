@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dumpline.model.jobs import Job, Stage
 from dumpline.stages.close import close
+from dumpline.stages.commit import commit
 from dumpline.stages.compact import compact
 from dumpline.stages.context import Context
 from dumpline.stages.diagnose import diagnose
@@ -18,6 +19,7 @@ STAGES: dict[Stage, Callable[[Context, Job], list[Job]]] = {
     "merge": merge,
     "link": link,
     "close": close,
+    "commit": commit,
     "diagnose": diagnose,
     "compact": compact,
 }

@@ -5,13 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from dumpline.diagnosis.trends.vitals import vitals_of
 from dumpline.formats.failures import UNREADABLE
-from dumpline.model.codec import digest
-from dumpline.model.tensors import NEG_INF, is_float
+from dumpline.model.tensors import is_float
 from dumpline.model.verdict import Problem
 from dumpline.results.records import Summary
-from dumpline.results.segments import kinds_of, layout_digest
+from dumpline.results.segments import layout_digest, non_finite_kinds
 
 MAX_PROBLEMS = 1_000
 
@@ -20,12 +18,9 @@ def summary_of(table: pa.Table, problems: list[Problem]) -> Summary:
     """`table` is in one chunk, and may be empty. `problems` are those met in reading it."""
     summary = Summary()
     if table.num_rows:
-        kinds, layout = kinds_of(table), layout_digest(table)
-        non_finite = int(np.count_nonzero(kinds))
-        pattern = digest(layout, kinds.tobytes()) if non_finite else ""
+        kinds = non_finite_kinds(table)
         problems = problems + _unknown(table, kinds == 0)
-        vitals = vitals_of(table, layout, spoilt=bool(non_finite and kinds.max() > NEG_INF))
-        summary = Summary(table.num_rows, layout, non_finite, pattern, vitals=vitals)
+        summary = Summary(table.num_rows, layout_digest(table), int(np.count_nonzero(kinds)))
     listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
     return replace(summary, problems=listed, unlisted_problems=unlisted, retry=any(map(may_pass, problems)))
 

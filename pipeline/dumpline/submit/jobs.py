@@ -13,6 +13,8 @@ from dumpline.results.tiling import Lane, Tile
 
 MEASURE_VERSION = 1
 """Raise it when the same files would give other rows: they are then measured again when next offered."""
+MAX_STEP_JOBS = 256
+"""Of the close or merge jobs that one job asks for."""
 STEPS_PER_JOB: dict[Reach, int] = {"statistics": 32, "values": 1, "ranks": 1}
 """Of a link job. One job at a time follows a rank's history."""
 
@@ -37,7 +39,8 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
         jobs += [
             compact_job(keys.run, lane, each) for lane in revision.snapshot.manifest.lanes for each in lane.planned
         ]
-        return [*jobs, Job(keys.run, "diagnose")]
+        has_merges = any(page.tally.to_merge for page in revision.snapshot.manifest.all_pages)
+        return [*jobs, Job(keys.run, "diagnose" if has_merges else "commit")]
 
     return latest(blobs, keys, read)
 

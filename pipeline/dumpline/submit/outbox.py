@@ -33,12 +33,12 @@ class Outbox:
         if self.ranks or self.steps:
             self.notes.append(Announcement(0, self.ranks, self.steps))
             self.ranks, self.steps = [], []
-        fold = Job(self._keys.run, "diagnose")
+        commit = Job(self._keys.run, "commit")
         while self.notes:
             inbox.post(self._blobs, self._keys, self.notes[0])
             del self.notes[0]
-            if fold not in self.jobs[-1:]:
-                self.jobs.append(fold)
+            if commit not in self.jobs[-1:]:
+                self.jobs.append(commit)
         if self.jobs:
             self._enqueue(self.jobs)
             self.jobs = []

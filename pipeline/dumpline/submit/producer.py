@@ -39,7 +39,7 @@ class Producer:
     def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool) -> None:
         keys, self._run, self._source, self._path = Keys(run.id), run, source, path
         self._outbox = Outbox(blobs, keys, enqueue)
-        self._outbox.jobs.append(Job(run.id, "diagnose"))  # an earlier producer may have stopped short of this
+        self._outbox.jobs.append(Job(run.id, "commit"))  # an earlier producer may have stopped short of this
         self.holdings = Holdings(blobs, keys)
         self.sender = Sender(blobs, keys, source, self._outbox, self.holdings)
         self.sender.upload = upload

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dumpline.results.segments import TENSOR_ID
 from dumpline.watchpoints.reasons import Reason
 
 Floats = NDArray[np.float64]
@@ -74,7 +75,7 @@ class Rows:
 
     def tensors(self) -> pa.Array:
         """Names that are the same on every rank and step. Tensors of one step that share a key are numbered."""
-        parts = (self.cells(name).cast(pa.string()) for name in ("key", "side", "slot", "occurrence"))
+        parts = (self.cells(name).cast(pa.string()) for name in TENSOR_ID)
         names = pc.binary_join_element_wise(*parts, "|")
         codes = names.dictionary_encode().indices.to_numpy()
         order = np.lexsort((codes, self.integers("rank"), self.integers("step")))

@@ -40,7 +40,7 @@ export function OverviewPage(props: PageProps) {
         </div>
         {chain && <Chain view={its} finding={chosen} />}
       </div>
-      <Problems problems={verdict.problems} caveats={verdict.caveats} />
+      <Problems problems={verdict.problems} caveats={[...verdict.caveats, ...unchecked(verdict.unchecked)]} />
     </div>
   );
 }
@@ -82,3 +82,6 @@ function Status({ run, summary, view, verdict }: PageProps) {
     </section>
   );
 }
+
+const unchecked = (rules: { rule: string; needs: string[] }[]) =>
+  rules.map(({ rule, needs }) => `The rule ${rule} was not run: it needs ${needs.join(" and ")}.`);

@@ -4,12 +4,13 @@ import contextlib
 import json
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import groupby
 from typing import Any, TypeVar
 
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
+from dumpline.formats.match_by_value import Producers, view_key
 from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, object_in, read_bytes, read_records
 from dumpline.formats.msprobe.names import FORWARD, parse_name
 from dumpline.formats.msprobe.nesting import OPTIMIZER, Scopes, parents_in, stacks_in
@@ -49,14 +50,13 @@ class _Builder:
     def __init__(self, graph: Graph, parents: dict[str, str], stacks: dict[str, str]) -> None:
         self._graph, self._parents, self._stacks, self._scopes = graph, parents, stacks, Scopes(parents)
         self._nodes: dict[str, int] = {}
-        self._producers: dict[tuple[object, ...], int] = {}
+        self._producers: Producers[int] = Producers()
 
     def add_all(self, entries: list[Entry]) -> None:
         for entry in entries:  # the calls inside a module read its parameters before its own record lists them
             if entry[1] == PARAMETER and entry[0] not in self._nodes:
                 node = self._add(entry[0], model.PARAMETER, PARAMETER, [entry], [])
-                if look := _look(entry):
-                    self._producers[look] = -1 if look in self._producers else node
+                self._producers.add_parameter(_key(entry), node)
         held: list[int] = []
         for name, grouped in groupby(entries, key=lambda entry: entry[0]):
             own = list(grouped)
@@ -72,14 +72,14 @@ class _Builder:
 
     def _call(self, name: str, entries: list[Entry], parameters: list[int]) -> None:
         parsed = parse_name(name)
-        slots = {each[3]: self._producers.get(_look(each), -1) for each in entries if each[2] == "input"}
-        inputs = [slots.get(slot, -1) for slot in range(max(slots, default=-1) + 1)]
+        slots = {each[3]: self._producers.find(_key(each)) for each in entries if each[2] == "input"}
+        makers = map(slots.get, range(max(slots, default=-1) + 1))
+        inputs = [-1 if maker is None else maker for maker in makers]
         outputs = [each for each in entries if each[2] == "output"]
         node = self._add(name, model.OPERATOR, parsed.op_type, outputs, [*inputs, *parameters])
         self._graph.inferred.update((node, position) for position, each in enumerate(inputs) if each >= 0)
-        for look in filter(None, map(_look, outputs)):
-            if parsed.path is None or look not in self._producers:  # a module hands on what a call inside it made
-                self._producers[look] = node
+        for output in outputs:
+            self._producers.add_output(_key(output), node, of_module=parsed.path is not None)
 
     def _add(self, name: str, kind: str, op_type: str, outputs: list[Entry], inputs: list[int]) -> int:
         graph, parsed = self._graph, parse_name(name)
@@ -105,10 +105,5 @@ class _Builder:
         return self._nodes[name]
 
 
-def _look(entry: Entry) -> tuple[object, ...]:
-    """Equal for a tensor and its views, which msprobe doesn't record. Empty where it says too little."""
-    high, low, size = entry[-1].get("Max"), entry[-1].get("Min"), entry[6].size
-    if not (isinstance(high, float | int) and isinstance(low, float | int)) or not (high > low or size == 1):
-        return ()
-    norm = entry[-1].get("Norm")
-    return size, high, low, f"{norm:.3g}" if isinstance(norm, float) else None
+def _key(entry: Entry) -> Hashable:
+    return view_key(entry[6].size, *map(entry[-1].get, ("Min", "Max", "Norm")))

@@ -8,7 +8,7 @@ from fastapi import Query
 from pydantic import Field
 
 from dumpline.api.comparing import compare
-from dumpline.diagnosis.comparison import answer
+from dumpline.comparison import answer
 from dumpline.model.tensors import Role
 from dumpline.query.cache import Cache
 from dumpline.query.verdicts import open_problems

@@ -82,7 +82,7 @@ class Problem(Shape):
 
 
 class Finding(Shape):
-    kind: verdicts.Kind
+    kind: str
     severity: verdicts.Severity
     rank: int
     step: int
@@ -104,6 +104,13 @@ class Attempt(Shape):
     """The first of its steps that the run's history doesn't follow."""
 
 
+class UncheckedRule(Shape):
+    """A rule that could not run, since no step has what it needs."""
+
+    rule: str
+    needs: list[str]
+
+
 class Verdict(Shape):
     run: str
     status: verdicts.Status
@@ -115,6 +122,7 @@ class Verdict(Shape):
     problems: list[Problem]
     caveats: list[str]
     attempts: list[Attempt]
+    unchecked: list[UncheckedRule]
 
 
 class Overview(Shape):

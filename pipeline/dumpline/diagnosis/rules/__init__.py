@@ -1,0 +1,1 @@
+"""One file or package for each rule. `diagnosis/registry.py` lists them."""

@@ -1,0 +1,1 @@
+"""Tensors that should be equal on several ranks, and are not."""

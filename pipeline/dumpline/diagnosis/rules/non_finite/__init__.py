@@ -1,0 +1,1 @@
+"""Where NaN or Inf began, and whether it did harm."""

@@ -1,0 +1,211 @@
+"""The causes of one rank's non-finite values at one step."""
+
+from dataclasses import dataclass, field, replace
+
+from dumpline.diagnosis.evidence import MAX_NAMES, source_of, to_json
+from dumpline.diagnosis.reader import StepView
+from dumpline.diagnosis.rules.non_finite.advice import advice_for, to_settle
+from dumpline.diagnosis.rules.non_finite.chain import chain_of
+from dumpline.diagnosis.rules.non_finite.evidence import Evidence, Spread, evidence_of
+from dumpline.diagnosis.rules.non_finite.loss_scaling import Scaling, scaling_in
+from dumpline.diagnosis.rules.non_finite.origins import Origin
+from dumpline.diagnosis.rules.non_finite.reasons import TOO_LARGE, is_unrecorded_cast, reason_of
+from dumpline.diagnosis.rules.non_finite.trace import trace
+from dumpline.diagnosis.rules.non_finite.wording import fate_of, note_of, summary_of
+from dumpline.graph.step import PHASES, StepGraph, Value, details_of
+from dumpline.model.rows import non_finite_in
+from dumpline.model.tensors import NAN, NEG_INF
+from dumpline.model.verdict import Finding
+
+MAX_CAUSES = 50
+MAX_PASSED = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    id: str
+    """The same on every rank and at every step."""
+    finding: Finding
+    position: tuple[int, int]
+    """Within the step: the phase, and the place in execution order."""
+    may_be_mask: bool
+    """True if it is a fault only because the dump doesn't show its -Inf being absorbed."""
+    second_hand: bool
+    """True if it came from another rank, an earlier step or a call that was not recorded."""
+    certain: bool
+    lasting: bool
+    """True if it reached the weights, so that the rank's later steps can show nothing new."""
+    why: str = ""
+    """As in `Reason.why`."""
+    scaling: Scaling | None = None
+    """Set if it reached the gradients in a step whose update may have been skipped."""
+    excusable: bool = False
+    """True if this overflow is normal under dynamic loss scaling."""
+    curable: bool = False
+    """True if a lower loss scale could prevent it."""
+    passed: list[str] = field(default_factory=list)
+    """How its last activations look, so that another rank's input can be known for one of them."""
+
+
+def causes_in(view: StepView, previous: StepView | None) -> list[Cause]:
+    graph = view.graph_after(previous) if previous else view.graph
+    origins = trace(graph, {row["node"] for row in previous.rows.dicts if non_finite_in(row)} if previous else ())
+    in_gradients = _in_gradients(origins, view)
+    scaling = scaling_in(graph) if in_gradients and not any(origin.weights for origin in in_gradients) else None
+    for origin in in_gradients if scaling else ():
+        origin.harm = origin.harm or "unseen"
+    writer = _Writer(view, graph, previous.step if previous else None)
+    causes = {group[0]: writer.cause(name, group) for name, group in _grouped(origins)}
+    return [
+        _scaled(cause, origin, scaling) if scaling and origin in in_gradients else cause
+        for origin, cause in _without_emptied(causes).items()
+    ]
+
+
+def _grouped(origins: list[Origin]) -> list[tuple[str, list[Origin]]]:
+    groups: dict[str, list[Origin]] = {}
+    # One bad sample reaches several inputs, as its views and its target do.
+    batch = [origin for origin in origins if origin.harm and origin.how == "input" and origin.non_finite != NEG_INF]
+    for origin in origins:
+        if origin in batch:
+            groups.setdefault(_id(batch[0]), batch)
+        elif origin.harm or _is_worth_a_note(origin):
+            groups.setdefault(_id(origin), []).append(origin)
+    return sorted(groups.items(), key=lambda group: not group[1][0].harm)[:MAX_CAUSES]
+
+
+def _without_emptied(causes: dict[Origin, Cause]) -> dict[Origin, Cause]:
+    """A comparison with NaN is false, so what it selects is empty. Indexing is not always recorded."""
+    first_nan = min(
+        (cause.position for origin, cause in causes.items() if origin.harm and origin.non_finite & NAN), default=None
+    )
+    return {
+        origin: cause
+        for origin, cause in causes.items()
+        if not (cause.why == "empty" and first_nan and first_nan < cause.position)
+    }
+
+
+def _in_gradients(origins: list[Origin], view: StepView) -> list[Origin]:
+    rows = view.rows.dicts
+    backward = next((row["order"] for row in rows if row["role"] == "gradient"), len(rows))
+    return [origin for origin in origins if _reaches_gradients(origin) or _may_be_gradient(origin, backward)]
+
+
+def _reaches_gradients(origin: Origin) -> bool:
+    if not origin.harm and (origin.misused or (origin.absorbed_by and "drops" in origin.absorbed_by.traits)):
+        return False
+    calls = [*origin.calls, *([origin.call] if origin.call and origin.how == "gap" and origin.harm else [])]
+    return origin.value.role == "gradient" or any(call.role == "gradient" for call in calls)
+
+
+def _may_be_gradient(origin: Origin, backward: int) -> bool:
+    """With neither edges nor outputs, what is first read once the backward pass has begun may be its result."""
+    unplaced = origin.how == "gap" and origin.call and not origin.call.wired and not origin.call.outputs
+    return bool(unplaced and origin.harm and origin.value.row and origin.value.row["order"] > backward)
+
+
+def _scaled(cause: Cause, origin: Origin, scaling: Scaling) -> Cause:
+    """A scaler is there for gradients that are not finite, and for the odd overflow of float16 before them."""
+    value, call = origin.value, origin.call
+    is_large = cause.why in TOO_LARGE or not cause.why
+    if value.role == "gradient" or (call and call.role == "gradient"):
+        return replace(
+            cause, scaling=scaling, excusable=scaling.evident or is_large, curable=is_large, may_be_mask=False
+        )
+    overflowed = value.row and value.row["dtype"] == "float16" and is_large and (cause.why or origin.non_finite & ~NAN)
+    # With no outputs, the calls that unscale the gradients seem to be given values of their own.
+    is_unscaling = origin.how in ("gap", "received") and call and not call.wired
+    excusable = bool((overflowed and origin.how in ("born", "gap")) or is_unscaling)
+    return replace(cause, scaling=scaling, excusable=excusable, may_be_mask=False)
+
+
+def _is_worth_a_note(origin: Origin) -> bool:
+    is_leftover = origin.how == "born" and origin.call and origin.call.kind == "update"
+    return not origin.misused and not is_leftover and bool(origin.absorbed_by or not origin.overtaken)
+
+
+def _id(origin: Origin) -> str:
+    """Harmless origins of one sort share an id, as do weights that were already non-finite."""
+    call = origin.call
+    if not origin.harm:
+        return f"{origin.how}|{call.op_type if call else ''}|{origin.non_finite}|{fate_of(origin)}"
+    if origin.how == "state":
+        return f"state|{origin.non_finite == NEG_INF}"
+    if call and call.role == "optimizer":  # it makes the same calls for each weight
+        return f"{origin.how}|optimizer|{call.op_type if call.kind == 'update' else ''}"
+    return f"{origin.how}|{origin.own_call.key if origin.own_call else origin.value.name}"
+
+
+class _Writer:
+    """Puts one step's origins into findings."""
+
+    def __init__(self, view: StepView, graph: StepGraph, previous: int | None) -> None:
+        self._view, self._graph, self._previous = view, graph, previous
+
+    def cause(self, name: str, origins: list[Origin]) -> Cause:
+        origin = origins[0]
+        value, call, reason = origin.value, origin.own_call, reason_of(origin)
+        why = reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(value) else ""
+        no_grad = origin.how == "input" and "no_grad" in details_of(value.row)
+        certain = origin.certain and not (
+            origin.how == "gap" or no_grad or origin.has_unseen_past or origin.may_be_received
+        )
+        only_neg_inf = origin.non_finite == NEG_INF and not origin.worsened and origin.how != "masked"
+        return Cause(
+            name,
+            self._finding(origins, certain, why),
+            (PHASES[call.role] if call else 3 * value.computed, value.row["order"] if value.row else 0),
+            may_be_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
+            second_hand=origin.how in ("received", "state") or no_grad,
+            certain=certain,
+            lasting=any(origin.weights for origin in origins) and not only_neg_inf,
+            why=why,
+            passed=list(map(_look, self._last_activations(origin))),
+        )
+
+    def _finding(self, origins: list[Origin], certain: bool, why: str) -> Finding:
+        origin, view = origins[0], self._view
+        others = list(dict.fromkeys(other.value.name for other in origins if other.value.name != origin.value.name))
+        evidence = evidence_of(origin, self._graph, certain and not _rests_on_a_name(origin, why), why, others)
+        source = source_of(origin.call.stack) if origin.call else None
+        place = view.rank, view.step, origin.own_call.node if origin.own_call else origin.value.name, source
+        if not origin.harm:
+            absorbed_by = {"absorbed_by": origin.absorbed_by.node if origin.absorbed_by else None}
+            return Finding("non_finite", "note", *place, note_of(origin, len(others)), to_json(evidence) | absorbed_by)
+        summary = summary_of(origin, self._graph.coverage, view.step, self._previous, evidence.micro_batch)
+        if origin.harm == "integers":
+            summary += ". It was then turned into integers, which hide it"
+        return Finding("non_finite", "fault", *place, summary, to_json(self._of_fault(evidence, origins)))
+
+    def _of_fault(self, evidence: Evidence, origins: list[Origin]) -> Evidence:
+        origin, graph = origins[0], self._graph
+        state = {name: role for one in origins for name, role in one.weights.items()}
+        operators = {call.node for one in origins for call in one.calls if call.kind != "file"}
+        return replace(
+            evidence,
+            advice=advice_for(origin, reason_of(origin)),
+            to_settle=to_settle(origin, graph, self._view.step, self._previous),
+            spread=Spread(
+                int((self._view.rows.non_finite > 0).sum()), len(operators), [*state.values()].count("weight")
+            ),
+            weights=list(state)[:MAX_NAMES],
+            chain=chain_of(origin, graph),
+        )
+
+    def _last_activations(self, origin: Origin) -> list[Value]:
+        if not origin.harm or origin.how == "input":
+            return [origin.value] if origin.harm else []
+        calls = [call for call in self._graph.calls if call in origin.calls and call.role == "activation"]
+        return [value for call in calls[-MAX_PASSED:] for value in call.outputs if value.non_finite]
+
+
+def _rests_on_a_name(origin: Origin, why: str) -> bool:
+    """True if what is said of it holds only if a name means what it suggests."""
+    if origin.taken_for_mask:
+        return origin.value.facts.named_mask
+    return bool(origin.own_call and origin.own_call.facts.guessed and (why or origin.mask))
+
+
+def _look(value: Value) -> str:
+    return repr([value.non_finite, *(value.row and value.row[name] for name in ("count", "nan_count", "min", "max"))])

@@ -1,0 +1,73 @@
+"""Every rule's summary of one part of a rank's step, as its page holds them."""
+
+import logging
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, get_args
+
+from pydantic import TypeAdapter
+
+from dumpline.diagnosis import registry
+from dumpline.diagnosis.rows import Rows
+from dumpline.diagnosis.rule import Need, Rule
+from dumpline.model.codec import adapter_of
+from dumpline.model.tensors import NEG_INF
+
+AnyRule = type[Rule[Any, Any, Any]]
+OVERVIEW = "overview@1"
+"""The tag of what the runner itself needs to know."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    has: list[Need]
+    has_nan: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Codecs:
+    """A rule's three types to and from JSON values."""
+
+    summary: TypeAdapter[Any]
+    suspect: TypeAdapter[Any]
+    explanation: TypeAdapter[Any]
+
+
+def tag_of(rule: AnyRule) -> str:
+    return f"{rule.name}@{rule.version}"
+
+
+@cache
+def codecs_of(rule: AnyRule) -> Codecs:
+    summary, suspect, explanation = get_args(rule.__orig_bases__[0])  # type: ignore[attr-defined]
+    return Codecs(adapter_of(summary | None), adapter_of(suspect), adapter_of(explanation))
+
+
+def has_summary(rule: AnyRule) -> bool:
+    return rule.summarize is not Rule.summarize
+
+
+def summarize_all(rows: Rows) -> dict[str, Any]:
+    """By tag. A summary that fails is left out: the diagnosis makes it again, and reports the failure."""
+    summaries = {}
+    for rule in (None, *filter(has_summary, registry.RULES)):
+        try:
+            summaries[tag_of(rule) if rule else OVERVIEW] = summarize(rule, rows)
+        except Exception:
+            _log.debug("A summary failed", exc_info=True)
+    return summaries
+
+
+def summarize(rule: AnyRule | None, rows: Rows) -> Any:
+    """As a JSON value. With no rule, the overview."""
+    if rule:
+        return codecs_of(rule).summary.dump_python(rule.summarize(rows), mode="json")
+    present: dict[Need, int] = {
+        "weights": len(rows.weights),
+        "activations": len(rows.activations),
+        "gradients": len(rows.gradients),
+    }
+    overview = Overview([need for need, count in present.items() if count], bool(rows.non_finite.max() > NEG_INF))
+    return adapter_of(Overview).dump_python(overview, mode="json")

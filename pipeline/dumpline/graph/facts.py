@@ -1,0 +1,80 @@
+"""What a dump's format states of a node, and of the dump as a whole. Nothing later infers these from names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from dumpline.model.operators import NO_OPERATOR, Operator
+from dumpline.model.topology import Group
+
+Kind = Literal["operator", "module", "collective", "update", "bookkeeping", "parameter", "file"]
+"""`bookkeeping` is a node that the recorder adds, and `file` a tensor of which only the name is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """How the job declares a weight to lie across its ranks."""
+
+    sharded: bool = False
+    replicas: Group | None = None
+    """The ranks that hold equal copies."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    kind: Kind
+    operator: Operator = NO_OPERATOR
+    """For a module, the operator that it amounts to, if there is one."""
+    guessed: bool = False
+    """True if only a name that a user could have chosen says which operator it is."""
+
+    inside: tuple[tuple[str, Operator], ...] = ()
+    """The operators in a module's own code, each with its type, where the dump lists them."""
+    collectives: tuple[str, ...] = ()
+    """The types of the collectives in a module's own code that have no node."""
+    autocast: str = ""
+    """The dtype in which a module may have computed."""
+    unseen_past: bool = False
+    """True for the training loop's own code and inputs, which are seen only where they meet the model."""
+    takes_weights: bool = False
+    """True for a function whose arguments are all that the dump shows of some weights."""
+    racy_inputs: range = range(0)
+    """The slots whose checksums may have been taken after the call wrote over them."""
+
+    loss: bool = False
+    loss_scale: bool = False
+    running_statistic: bool = False
+    """True for what a normalisation gathers, which differs between ranks."""
+    named_mask: bool = False
+    """True if its name suggests a mask, in a dump that may not show what becomes of it."""
+
+    layer: str = ""
+    """For a weight, a name that it shares with the other weights of its layer."""
+    frozen: bool = False
+    buffer: bool = False
+    optimizer_state: bool = False
+    """True if its name is that of an optimizer's state, which may be all that shows an optimizer to be there."""
+    placement: Placement = Placement()
+    weight: str = ""
+    """For a gradient or an update, the name of its weight."""
+    final_gradient: bool = False
+    """True for a weight's gradient as the optimizer gets it, which may be unscaled and clipped."""
+
+    @property
+    def is_tensor(self) -> bool:
+        """True if the node is a tensor, and not a call that makes one."""
+        return self.kind in ("parameter", "file")
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """What a kind of dump can show."""
+
+    advise_detail: Callable[[int, int], str]
+    """Says how to dump those steps, from first to last, with every operator."""
+    weights_as_read: bool = False
+    """True if weights are shown before the step's update, and not after it."""
+    whole_step: bool = False
+    """True if a step has every call on which its loss depends, and every write to a weight."""
+    compiled_only: bool = False
+    """True if code that runs eagerly is not dumped."""

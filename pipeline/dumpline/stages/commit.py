@@ -1,0 +1,66 @@
+"""The commit stage: fold the inbox into the run's pages, and replace the manifest. It runs no rule."""
+
+from dumpline.errors import MissingObject
+from dumpline.model.codec import encode
+from dumpline.model.jobs import Job
+from dumpline.results import inbox
+from dumpline.results.layout import Keys
+from dumpline.results.records import Manifest
+from dumpline.results.retrying import Tries
+from dumpline.results.revision import Revision
+from dumpline.results.snapshot import Snapshot, consistently, read_page
+from dumpline.results.tallies import has_overdue_steps
+from dumpline.stages.context import Context
+from dumpline.stages.diagnose import needs_diagnosis
+from dumpline.stages.manifest_writer import ManifestWriter
+from dumpline.submit.jobs import MAX_STEP_JOBS, compact_job, link_jobs
+
+MAX_OUTCOMES = 5_000
+MAX_LINK_JOBS = 1_024
+
+
+def commit(context: Context, job: Job) -> list[Job]:
+    blobs, keys = context.store.blobs, Keys(job.run)
+    tries = Tries(blobs, "replace a run's manifest")
+    while (done := consistently(blobs, keys, _advance)) is None:
+        tries.failed()  # another writer came first
+    manifest, more = done
+    pages, jobs = manifest.all_pages, list[Job]()
+    for page in pages:
+        jobs += [Job(job.run, "close", digest, step=step, attempt=page.attempt) for step, digest in page.tally.to_close]
+    del jobs[MAX_STEP_JOBS:]
+    if any(page.tally.to_check for page in pages):
+        jobs += consistently(blobs, keys, _links)
+    jobs += [compact_job(job.run, lane, tile) for lane in manifest.lanes for tile in lane.planned if not tile.failure]
+    if needs_diagnosis(manifest):
+        jobs.append(Job(job.run, "diagnose"))
+    return [*jobs, job] if more else jobs
+
+
+def _links(snapshot: Snapshot) -> list[Job]:
+    jobs: list[Job] = []
+    for ref in snapshot.manifest.all_pages:
+        if ref.tally.to_check and len(jobs) < MAX_LINK_JOBS:
+            jobs += link_jobs(snapshot.keys.run, ref.attempt, read_page(snapshot.blobs, ref.key), snapshot.catalog)
+    return jobs
+
+
+def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
+    """The new manifest, and whether notes are left."""
+    blobs, keys, old = snapshot.blobs, snapshot.keys, snapshot.manifest
+    notes = inbox.collect(blobs, keys, MAX_OUTCOMES)
+    if not notes.keys and not has_overdue_steps(old):
+        return old, False
+    writer = ManifestWriter(Revision(snapshot, notes))
+    try:
+        manifest = writer.manifest()
+    except MissingObject:
+        blobs.delete(writer.written)
+        raise
+    if not blobs.swap(keys.manifest, snapshot.stored, encode(manifest)):
+        # A swap that was sent twice reports failure after it has succeeded, so only unnamed objects may go.
+        blobs.delete(set(writer.written) - Snapshot(blobs, keys).manifest.index_keys)
+        return None
+    retired = [*old.retired, *manifest.retired]
+    blobs.delete([*notes.keys, *(key for each in retired for key in (blobs.keys(each) if each[-1] == "/" else [each]))])
+    return manifest, notes.more

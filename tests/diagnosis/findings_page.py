@@ -1,0 +1,38 @@
+"""docs/findings.md, made from the rules' docstrings. `python -m tests.diagnosis.findings_page` writes it."""
+
+import inspect
+
+from dumpline.diagnosis.registry import RULES
+from tests.shell import ROOT
+
+PAGE = ROOT / "docs/findings.md"
+INTRODUCTION = """# Findings
+
+Every [verdict](verdicts.md) runs these rules, with nothing to set up. To set your own thresholds, use
+[watchpoints](watchpoints.md).
+
+NaN, Inf, an overflow and a divergence are faults. The other findings are warnings, which leave the status `healthy`:
+the run then shows as "no fault, 1 warning". To fail CI on one, give `--fail-on warning`.
+
+There is one finding for each cause, and no warning for what begins at or after a non-finite fault. A warning's `step`
+is where it began. Its evidence has `tensor`, and `spread` with the `ranks` and `last_step` on which it shows. A sign
+that goes away within 20 steps has its warning withdrawn, so a running job can show one for a while.
+
+Steps are those that were dumped, so a dump of every hundredth step takes 300 steps to show a dead layer. A rule whose
+tensors are in no step is listed in the verdict as `unchecked`: msprobe's level `L1` has no weights, for example.
+"""
+
+
+def page():
+    return INTRODUCTION + "".join(map(_section, RULES))
+
+
+def _section(rule):
+    kinds = " or ".join(f"`{kind}`" for kind in rule.kinds)
+    facts = [f"Its kind is {kinds}." if kinds else "", f"It needs {' and '.join(rule.needs)}." if rule.needs else ""]
+    paragraphs = [f"\n## `{rule.name}`", inspect.cleandoc(rule.__doc__), " ".join(facts).strip()]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
