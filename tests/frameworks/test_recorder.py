@@ -480,6 +480,8 @@ def test_copies_of_the_model_are_not_recorded_and_nothing_is_left_behind(path, l
 
 def test_what_is_not_a_model_or_an_optimizer_is_refused(path):
     with pytest.raises(BadArgument, match="Module, not a list"):
-        dumpline.Recorder([seeded()], path=path)
+        dumpline.Recorder([], path=path)
+    with pytest.raises(BadArgument, match="Module, not a str"):
+        dumpline.Recorder([seeded(), "head"], path=path)
     with pytest.raises(BadArgument, match="Optimizer, not a str"):
         dumpline.Recorder(seeded(), str(path), path=path)

@@ -10,8 +10,12 @@ def harmed(tape: Tape) -> list[Call]:
     return [
         call
         for call in tape.calls
-        if (call.result and any(each.kinds > NEG_INF * (call.op_type != "Loss") for each in call.outputs))
-        or (call.op_type == RUNNING_STATISTICS and any(each.kinds for each in call.outputs))
+        if (call.result and any(each.kinds > NEG_INF * ("loss" not in call.attributes) for each in call.outputs))
+        or (
+            call.kind == "bookkeeping"
+            and call.op_type == RUNNING_STATISTICS
+            and any(each.kinds for each in call.outputs)
+        )
         or (call.role == "optimizer" and not spoilt.isdisjoint(each.call for each in call.inputs))
     ]
 

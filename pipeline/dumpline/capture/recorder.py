@@ -170,8 +170,7 @@ class Recorder:
             self._shipper.close()
 
     def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int) -> "Job":
-        torch = sys.modules.get("torch")
-        if not torch or not isinstance(model, torch.nn.Module):
+        if "torch" not in sys.modules:
             raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
         from dumpline.capture.pytorch.job import Job, Orders
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from dumpline.formats.recorded.layout import MAX_ROWS, Link
+from dumpline.formats.recorded.layout import MAX_ROWS, Kind, Link
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Role
 
 MAX_CALLS = MAX_ROWS // 10
@@ -58,13 +58,15 @@ class Call:
     """A node of the step's graph. A source has one output, and its row shows `shown`."""
 
     __slots__ = (
-        *("attributes", "inputs", "links", "name", "op_type", "outputs", "position", "quiet", "result", "role"),
-        *("scope", "shown", "site", "source", "turn", "wanted"),
+        *("attributes", "inputs", "kind", "links", "name", "op_type", "outputs", "position", "quiet", "result"),
+        *("role", "scope", "shown", "site", "source", "turn", "wanted"),
     )
 
     def __init__(self, name: str, op_type: str, role: Role, scope: str, turn: int, site: int, wanted: bool) -> None:
         self.name, self.op_type, self.role, self.scope = name, op_type, role, scope
         self.turn, self.site, self.wanted = turn, site, wanted
+        self.kind: Kind | None = None
+        """It is None for a source."""
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.links: dict[int, Link] = {}
@@ -107,27 +109,34 @@ class Tape:
         self._counts: dict[tuple[str, int], int] = {}
         self._made = 0
 
-    def draft(self, stem: str, op_type: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:
+    def draft(
+        self, stem: str, op_type: str, kind: Kind, role: Role, scope: str, site: int, mark: bool | None, turn: int
+    ) -> Call:
         """A call that is numbered among those of its stem and micro-batch, but has no place yet."""
         self._made += 1
         if self._made > MAX_CALLS:
             raise TapeFull(f"it has over {MAX_CALLS:,} calls")
         number = self._counts[stem, turn] = self._counts.get((stem, turn), -1) + 1
         name = f"{stem}-op{number}"
-        return Call(name, op_type, role, scope, turn, site, self._wants(name, op_type, mark))
+        call = Call(name, op_type, role, scope, turn, site, self._wants(name, op_type, mark))
+        call.kind = kind
+        return call
 
     def will_want(self, stem: str, op_type: str, mark: bool | None) -> bool:
         """Whether the next call of that stem is selected."""
         return self._wants(f"{stem}-op{self._counts.get((stem, self.turn), -1) + 1}", op_type, mark)
 
-    def mirror(self, forward: Call, suffix: str, op_type: str) -> Call:
+    def mirror(self, forward: Call, suffix: str, op_type: str, kind: Kind) -> Call:
         """A call of the backward pass, with its forward call's number, source and selection. It has no place yet."""
         stem, _, number = forward.name.rpartition("-op")
         name = f"Gradients/{stem}{suffix}-op{number}"
         again = self._counts[name, forward.turn] = self._counts.get((name, forward.turn), -1) + 1
         name = f"Gradients/{stem}{suffix}({again + 1})-op{number}" if again else name
         call = Call(name, op_type, "gradient", f"Gradients/{forward.scope}", forward.turn, forward.site, forward.wanted)
-        call.attributes["forward"] = forward.name
+        call.kind, call.attributes["forward"] = kind, forward.name
+        for key in ("stage", "loop") if kind == "module" else ():
+            if key in forward.attributes:
+                call.attributes[key] = forward.attributes[key]
         return call
 
     def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:

@@ -101,7 +101,8 @@ class StepWriter:
         """Steps of one structure share a graph, which has the shapes and source lines of the first."""
         structure: list[object] = []
         for call in calls:
-            structure += (call.name, call.turn, call.result, len(call.outputs), *call.attributes.items(), *call.links)
+            structure += (call.name, call.kind, call.turn, call.result, len(call.outputs))
+            structure += (*call.attributes.items(), *call.links)
             for value in call.inputs:
                 structure += (value.call.position, value.slot)
         key = hash(tuple(structure))
@@ -125,7 +126,7 @@ class StepWriter:
                 outputs=[(each.dtype, each.shape) for each in call.outputs],
                 stack=stacks.get(call.site, -1),
                 result=call.result,
-                attributes=call.attributes,
+                attributes={"kind": call.kind, **call.attributes} if call.kind else call.attributes,
             )
             for call in calls
         ]

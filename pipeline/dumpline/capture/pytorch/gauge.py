@@ -2,14 +2,17 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dumpline import kernel
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.device import Awaited, Transfer
-from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, extent, local, memory_of
+from dumpline.capture.pytorch.in_flight import InFlight
+from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, byte_range, extent, local, memory_of
 from dumpline.capture.tape import Call, Reading, Tape, Value
 from dumpline.capture.value_files import ValueFiles
 from dumpline.kernel.arrays import chunks_of
@@ -35,14 +38,23 @@ class Block:
         self.writers: list[Value] = []
         """The outputs that it is made of."""
 
+    def keep_untouched(self, earlier: "Block", written: Geometry) -> None:
+        """Take over the values that a write has missed, such as the other gradients in FSDP's flat buffer."""
+        start, stop = byte_range(*written)
+        for geometry, value in earlier.values.items():
+            first, last = byte_range(*geometry)
+            if last <= start or stop <= first:
+                self.values.setdefault(geometry, value)
+
 
 Spot = tuple[Tensor, Block, Geometry]
 
 
 class Gauge:
-    def __init__(self, tape: Tape, values: ValueFiles | None, *, by_version: bool) -> None:
+    def __init__(self, tape: Tape, values: ValueFiles | None, in_flight: InFlight, *, by_version: bool) -> None:
         """With `values`, it keeps every tensor. Unless `by_version`, it must be told of each write."""
         self._tape, self._values, self._by_version = tape, values, by_version
+        self._in_flight = in_flight
         self._blocks: dict[int, Block] = {}
         self._stored: dict[tuple[bytes, str], tuple[int, str] | None] = {}
         self._transfer = Transfer()
@@ -73,6 +85,23 @@ class Gauge:
         value = self.value(call, len(call.outputs), tensor, written=written, measured=measured and call.wanted)
         call.outputs.append(value)
         return value
+
+    def receive(self, call: Call, collective: Collective, *, known: bool = True) -> list[Value]:
+        """Give a collective's node its outputs. They are measured once the job has waited for them."""
+        for tensor in collective.received if collective.in_place else ():
+            self.spot(tensor, written=True)
+        for tensor in collective.received:
+            measured = call.wanted and collective.awaitable
+            value = self.value(call, len(call.outputs), tensor, measured=measured, known=known)
+            call.outputs.append(value)
+            if known and self._by_version and value.where and (write := self._in_flight.find(local(tensor))):
+                write.callbacks.append(partial(self._recognise, value, tensor))
+        return call.outputs
+
+    def note_read(self, tensor: Tensor) -> None:
+        """The job is about to compute with the tensor, so no collective is still writing it."""
+        if self._in_flight.by_storage and (spot := self.spot(tensor)):
+            self._in_flight.note_read(spot[0])
 
     def follow(self, call: Call, tensor: Tensor, spot: Spot | None) -> Value:
         """As `output`, for a tensor that has just been spotted."""
@@ -144,6 +173,12 @@ class Gauge:
             block.values.clear()
             block.writers.clear()
         self._blocks.clear()
+        self._in_flight.end_step()
+
+    def _recognise(self, value: Value, tensor: Tensor) -> None:
+        """A backend's own writes can raise a tensor's version, which doesn't make it another value."""
+        if spot := self.spot(tensor):
+            spot[1].values.setdefault(spot[2], value)
 
     def _measure(self, value: Value, tensor: Tensor, spot: Spot | None) -> None:
         if spot is None or value.dtype not in kernel.ITEMSIZE or spot[0].is_meta:
@@ -155,6 +190,9 @@ class Gauge:
         (span, dense), width = extent(shape, strides), dtype.itemsize
         if span and (offset + span) * width > plain.untyped_storage().nbytes():
             return  # its memory has been given back, as FSDP does between uses
+        if self._in_flight.by_storage and (write := self._in_flight.find(plain)):
+            write.callbacks.append(partial(self._measure, value, plain, spot))
+            return
         exact = not (plain.is_conj() or plain.is_neg())
         flat = dense and exact and plain.is_contiguous()
         # Statistics don't depend on the order, so a transposed tensor is read as it lies, and has no fingerprint.

@@ -9,19 +9,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.amp import GradScaler
 
 from dumpline.capture import evidence
+from dumpline.capture.pytorch import pipeline_hooks
+from dumpline.capture.pytorch.collective_hooks import CollectiveHooks
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.exhibits import Exhibits
 from dumpline.capture.pytorch.gauge import Gauge
 from dumpline.capture.pytorch.hooks import ModuleHooks
+from dumpline.capture.pytorch.in_flight import InFlight
 from dumpline.capture.pytorch.no_grad import NoGradCalls
-from dumpline.capture.pytorch.operator_level import CHECKPOINT, PLUMBING, Dispatch, OperatorLevel
-from dumpline.capture.pytorch.patches import Patch
-from dumpline.capture.pytorch.places import Place, place_of
-from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
+from dumpline.capture.pytorch.parallelism import is_distributed
+from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
+from dumpline.capture.pytorch.places import Place, root_of
+from dumpline.capture.pytorch.scene import CHECKPOINT, PLUMBING, Scene
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.capture.sites import Sites
@@ -50,12 +53,12 @@ class Orders(NamedTuple):
 
 class Job:
     def __init__(self, model: Any, optimizers: list[Any], orders: Orders) -> None:
+        self._orders, self._root = orders, root_of(model)
         # Wrappers, such as those of Accelerate and Lightning, keep PyTorch's own optimizer inside.
         self._optimizers = [getattr(each, "optimizer", each) for each in optimizers]
         for each in self._optimizers:
             if not isinstance(each, torch.optim.Optimizer):
                 raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(each).__name__}.")
-        self._orders, self._root = orders, place_of(model)
         self._inventory = Inventory(self._root)
         self._no_grad = NoGradCalls(self._optimizers) if self._optimizers else None
         self.sites = Sites({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
@@ -63,6 +66,10 @@ class Job:
         self._lasting: list[Any] = []
         self._while_recording: list[Any] = []
         self._module_hooks: ModuleHooks | None = None
+        self._pipeline_hooks: pipeline_hooks.PipelineHooks | None = None
+        self._collective_hooks: CollectiveHooks | None = None
+        self._in_flight = InFlight()
+        self._loop_thread = 0
         self._weight_hooks: dict[int, list[Any]] = {}
         self._dispatch = Dispatch(self._fail)
         self._step: Step | None = None
@@ -107,12 +114,12 @@ class Job:
     def begin(self, tape: Tape | None, values: ValueFiles | None) -> None:
         """With no tape, the model has no hooks, and the step costs nothing."""
         self._step = self._live = None
-        self._values, self._thread = values, 0
+        self._values, self._thread, self._loop_thread = values, 0, threading.get_ident()
         if tape is None:
             self._unhook()
             return
         level = self._orders.level
-        gauge = Gauge(tape, values if self._keeps_all else None, by_version=level == "module")
+        gauge = Gauge(tape, values if self._keeps_all else None, self._in_flight, by_version=level == "module")
         wants_evidence = self._harms < self._most_harms and not self._keeps_all
         exhibits = Exhibits(self._orders.evidence_bytes * wants_evidence, self._masks)
         gauge.on_device = exhibits.hold
@@ -155,8 +162,12 @@ class Job:
             self._while_recording.append(Patch(torch.autograd, "backward", self._backward))
             for kind in [GradScaler, *(each for each in GradScaler.__subclasses__() if "scale" in vars(each))]:
                 self._while_recording.append(Patch(kind, "scale", self._scale))
-            if torch.distributed.is_available():
-                self._while_recording.append(Patch(torch.distributed, "all_reduce", self._all_reduce))
+        if not self._pipeline_hooks and pipeline_hooks.is_imported():
+            self._pipeline_hooks = pipeline_hooks.PipelineHooks(self._tell_pipeline)
+            self._while_recording.append(self._pipeline_hooks)
+        if not self._collective_hooks and is_distributed():
+            self._collective_hooks = CollectiveHooks(self._in_flight, self._note_collective, self._guard_collective)
+            self._lasting.append(self._collective_hooks)
         self._hook_weights()
 
     def _hook_weights(self) -> None:
@@ -180,6 +191,7 @@ class Job:
             for each in (*self._while_recording, *on_weights, self._module_hooks):
                 each.remove()
             self._module_hooks, self._while_recording, self._weight_hooks = None, [], {}
+            self._pipeline_hooks = None
 
     def _listen(self, listens: bool) -> None:
         level = self._live.level if self._live and listens else None
@@ -196,6 +208,24 @@ class Job:
                     function(*arguments, **options)
             except Exception as error:
                 self._fail(error)
+
+    def _tell_pipeline(self, event: Callable[..., None], *arguments: Any) -> None:
+        if self._live:
+            self._guard(event, self._live.pipeline, *arguments)
+
+    def _guard_collective(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Other threads, such as one that saves checkpoints, are left alone. Waits count between recorded steps too."""
+        if threading.get_ident() not in (self._thread, self._loop_thread) and torch._C._current_graph_task_id() == -1:
+            return
+        if self._live:
+            self._guard(function, *arguments)
+        else:
+            with contextlib.suppress(Exception), self.paused():  # there is no step whose recording could be spoiled
+                function(*arguments)
+
+    def _note_collective(self, collective: Collective) -> None:
+        if self._live:
+            self._live.note_collective(collective)
 
     def _fail(self, error: Exception, tape: Tape | None = None) -> None:
         tape = tape or (self._step.scene.tape if self._step else None)
@@ -238,11 +268,6 @@ class Job:
         if scaler.is_enabled():
             self._tell(Step.note_loss, outputs, scaled=True)
         return original(scaler, outputs)
-
-    def _all_reduce(self, original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        work = original(tensor, *args, **kwargs)
-        self._tell(Step.note_all_reduce, tensor, work is None)
-        return work
 
     def _before_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A closure does the forward and backward pass, so the update begins after it."""
@@ -299,9 +324,7 @@ class Job:
             self._listen(True)
 
 
-# Hooks can run inside a compiled function, whose compiler must leave them alone. This costs nothing per call.
-for _method in (Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update):
-    set_code_exec_strategy(_method.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+hide_from_compiler(Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update)
 
 
 def _has_state(optimizer: Any) -> bool:

@@ -2,14 +2,24 @@
 
 from collections import deque
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+import torch
 from torch import Tensor
 
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.scene import Guard, Scene
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
 from dumpline.capture.tape import Call, Value
+
+
+class _Exchange(NamedTuple):
+    """A collective of the backward pass, before it has its place."""
+
+    call: Call
+    given: list[Value]
+    autograd_node: int
 
 
 class ModuleGradients:
@@ -27,6 +37,13 @@ class ModuleGradients:
         self._slots: dict[Value, int] = {}
         self._recent: deque[Tensor] = deque(maxlen=2)
         """Kept alive in case a module's backward pass proves to be the offender."""
+        self._exchanges: dict[Call, list[_Exchange]] = {}
+        """By the forward call in whose backward pass they ran."""
+        self._latest_exchanges: list[_Exchange] = []
+        self._hooked: dict[Value, list[_Exchange]] = {}
+        """Those that ran on a value's gradient before it reached the call that made the value."""
+        self.of_received: list[Value] = []
+        """The last backward pass's gradients for tensors that came from other ranks."""
 
     def watch_border(self, node: Any, call: Call, borders: list[tuple[int, Value]]) -> None:
         node.register_hook(partial(self._guard, self._crossed, call, borders))
@@ -39,9 +56,29 @@ class ModuleGradients:
         """Part of `other`'s backward pass runs in autograd nodes that count as `owner`'s."""
         self._shared.setdefault(owner, {})[other] = None
 
+    def note_collective(
+        self, collective: Collective, forward: Call, node: Any, site: int, output: Value | None
+    ) -> None:
+        """A collective runs in an autograd node: in `forward`'s backward pass, or on the gradient of its `output`."""
+        scene, op_type = self._scene, collective.op_type
+        stem, scope = f"Gradients/{forward.name.rpartition('/')[0]}/{op_type}", f"Gradients/{forward.scope}"
+        call = scene.tape.draft(stem, op_type, "collective", "gradient", scope, site, None, forward.turn)
+        call.wanted = forward.wanted
+        call.attributes |= collective.attributes | {"forward": forward.name}
+        given = [scene.gauge.value(call, 0, tensor, measured=call.wanted, known=False) for tensor in collective.given]
+
+        def conclude() -> None:
+            scene.gauge.receive(call, collective, known=False)
+            exchanges = self._hooked.setdefault(output, []) if output else self._exchanges.setdefault(forward, [])
+            exchanges.append(_Exchange(call, given, node._sequence_nr()))
+            self._latest_exchanges = [] if output else exchanges
+
+        collective.conclude = conclude
+
     def place(self) -> None:
         if not (self._calls or self._totals or self.deferred):
             return
+        self.of_received = []
         tape, gradients = self._scene.tape, dict[Value, Value]()
         for forward in reversed(tape.calls[:]):
             if forward.source or forward.role != "activation":
@@ -49,23 +86,53 @@ class ModuleGradients:
             for value in forward.outputs:
                 if total := self._total(value):
                     gradients[value] = total
+                    if forward.kind == "collective":
+                        self._note_for_sender(total)
                     if given := self.passes.get(value):
                         self._contribute(forward, given, self._backward(forward).pass_on(total))
+            exchanges = self._exchanges.pop(forward, None)
             if call := self._calls.pop(forward, None):
                 outputs = [value for each in (forward, *self._shared.get(forward, ())) for value in each.outputs]
-                call.inputs = [gradients[value] for value in outputs if value in gradients]
-                call.quiet = len(call.inputs)
+                call.inputs, saved = [gradients[value] for value in outputs if value in gradients], []
                 if not all(value in self.passes for value in forward.outputs):
-                    call.inputs += [value for slot, value in enumerate(forward.inputs) if slot not in forward.links]
-                    call.inputs += forward.outputs
+                    saved = [value for slot, value in enumerate(forward.inputs) if slot not in forward.links]
+                    saved += forward.outputs
+                if exchanges:
+                    call.inputs = self._place_exchanges(exchanges, forward, call.inputs, saved)
+                call.quiet = len(call.inputs)
+                call.inputs += saved
                 call.outputs.sort(key=self._slots.__getitem__)
                 for slot, value in enumerate(call.outputs):
                     value.slot = slot
                 tape.place(call)
         for call in self.deferred:
             tape.place(call)
-        for collection in (self.deferred, self._parts, self._totals, self._slots, self._recent):
+        for collection in (self.deferred, self._parts, self._totals, self._slots, self._recent, self._hooked):
             collection.clear()
+
+    def _note_for_sender(self, gradient: Value) -> None:
+        """Let a `.grad` that the job sends back be found by its memory."""
+        self.of_received.append(gradient)
+        if gradient.where:
+            block, geometry = gradient.where
+            block.values.setdefault(geometry, gradient)
+
+    def _place_exchanges(
+        self, exchanges: list[_Exchange], forward: Call, gradients: list[Value], saved: list[Value]
+    ) -> list[Value]:
+        """Place the collectives, each after a node for the code that made its input. Return all gradients in reach."""
+        tape, gradients = self._scene.tape, list(gradients)
+        for call, given, _ in exchanges:
+            part = None
+            for value in given:
+                same = next((known for known in gradients if value.reading and known.reading is value.reading), None)
+                if not same and not part:
+                    part = tape.mirror(forward, "PartBackward", f"{forward.op_type}Grad", "module")
+                    part.inputs, part.quiet = [*gradients, *saved], len(gradients)
+                    tape.place(part)
+                call.read(same or cast(Call, part).pass_on(value))
+            gradients += tape.place(call).outputs
+        return gradients
 
     def _crossed(self, forward: Call, borders: list[tuple[int, Value]], gradients: tuple[Any, ...], _: object) -> None:
         scene = self._scene
@@ -85,6 +152,16 @@ class ModuleGradients:
             wanted = value.call.wanted
             self._totals[value] = self._scene.gauge.value(value.call, 0, gradient, measured=wanted, known=False)
             self._recent.append(gradient)
+            self._note_sources(value, self._totals[value])
+
+    def _note_sources(self, value: Value, total: Value) -> None:
+        """Find out whether a gradient came from a collective: one in a tensor's hook, or the loop's own."""
+        exchanges = self._latest_exchanges
+        while exchanges and exchanges[-1].autograd_node == torch._C._current_autograd_node()._sequence_nr():
+            self._hooked.setdefault(value, []).insert(0, exchanges.pop())
+        known = total.where[0].values.get(total.where[1]) if total.where else None
+        if known and known.call.kind == "collective" and known.call.position >= 0 and value not in self._parts:
+            self._parts[value] = [known]
 
     def _contribute(self, forward: Call, given: Value, value: Value) -> None:
         places = (at for at, each in enumerate(forward.inputs) if each.call is given.call and each.slot == given.slot)
@@ -97,7 +174,7 @@ class ModuleGradients:
 
     def _backward(self, forward: Call) -> Call:
         if forward not in self._calls:
-            self._calls[forward] = self._scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad")
+            self._calls[forward] = self._scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad", "module")
         return self._calls[forward]
 
     def _total(self, value: Value) -> Value | None:
@@ -105,12 +182,16 @@ class ModuleGradients:
         parts, measured, given = self._parts.get(value, []), self._totals.get(value), value
         while parts and not measured and given in self.passes and (given := self.passes[given]) not in self._parts:
             measured = self._totals.get(given)
+        if value in self._hooked:
+            parts = self._place_exchanges(self._hooked.pop(value), value.call, parts, [])
         if len(parts) == 1 and (not measured or _same(parts[0], measured)):
             parts[0].reading = parts[0].reading or (measured.reading if measured else None)
             return parts[0]
         if not parts and not measured:
             return None
-        call = self._scene.tape.mirror(value.call, "Sum" if parts else "Seed", "AddN" if parts else "Seed")
+        call = self._scene.tape.mirror(
+            value.call, "Sum" if parts else "Seed", "AddN" if parts else "Seed", "bookkeeping"
+        )
         call.inputs, call.quiet = parts, 0
         return self._scene.tape.place(call).pass_on(measured or Value(call, 0, value.dtype, value.shape))
 

@@ -1,22 +1,29 @@
 """A node for each call of a module. The edges come from autograd's graph, which the forward pass builds anyway."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 
 from dumpline.capture.evidence import is_birth
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.module_gradients import ModuleGradients
+from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.saved import saved_before, saved_by
-from dumpline.capture.pytorch.scene import Guard, Scene, Visit
+from dumpline.capture.pytorch.scene import CHECKPOINT, Guard, Scene, Visit, note_autocast
 from dumpline.capture.pytorch.tensors import is_spoilt
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
+from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Call, Value
+from dumpline.model.tensors import Role
 
 _LEAF = torch._C._functions.AccumulateGrad
+_CPP_FUNCTION = "torch::autograd::CppNode<"
 MAX_LOOSE = 8
 MAX_OPERATORS = 24
 FUNCTIONAL = "Functional"
@@ -26,12 +33,16 @@ FUNCTIONAL = "Functional"
 class _Note:
     """What one step knows of an autograd node. It is kept on that node, so that the recorder keeps no graph alive."""
 
-    __slots__ = ("level", "owner", "values")
+    __slots__ = ("carried", "level", "owner", "values", "walker")
 
     def __init__(self, level: object) -> None:
         self.level = level
         self.values: dict[int, Value] = {}
         self.owner: Call | None = None
+        self.walker: Call | None = None
+        """The first call whose code was found to include the node. It is noted only in a distributed job."""
+        self.carried: Value | None = None
+        """Or else the value that the node hands on unchanged, as one that makes a DTensor of it does."""
 
 
 class ModuleLevel:
@@ -42,6 +53,8 @@ class ModuleLevel:
         self._gradients = ModuleGradients(scene, sources, weight_gradients, guard)
         self.place_gradient: Callable[[Call], object] = self._gradients.deferred.append
         self.end_backward = self._gradients.place
+        self._weight_gradients, self._distributed = weight_gradients, is_distributed()
+        self._functionals: set[Call] = set()
         self._untracked: dict[Place, list[tuple[int, Call, list[Value]]]] = {}
         """Calls made without autograd, which a reentrant checkpoint makes again with it."""
 
@@ -67,7 +80,7 @@ class ModuleLevel:
         if scene.in_backward:
             self._leave_again(visit, tensors)
             return []
-        call = scene.draft(visit, place.label, place.label, scene.sites.inside(place.code, visit.site))
+        call = scene.draft_module(visit, tensors)
         for value in visit.arguments:
             call.read(value, "control" if visit.has_children else None)
         for each in [place] if visit.has_children else place.walk():
@@ -76,7 +89,11 @@ class ModuleLevel:
         call.quiet = len(call.inputs)
         spots = [scene.gauge.spot(tensor) for tensor in tensors]
         given = [spot[1].values.get(spot[2]) if spot else None for spot in spots]
-        for tensor, known in zip(tensors, given, strict=True):
+        for at, tensor in enumerate(tensors):
+            known = given[at]
+            if known and known.call.kind == "collective" and tensor.grad_fn is not None:
+                _connect(call, known)
+                known = given[at] = self._value_at(tensor.grad_fn, tensor.output_nr)
             if known:
                 self._bind(tensor, known)
                 _connect(call, known)
@@ -91,29 +108,81 @@ class ModuleLevel:
             if not tensor.requires_grad:
                 parent.loose.append(value)
         scene.examine(call)
+        parent.results += call.outputs
         if not torch.is_grad_enabled():
             self._untracked.setdefault(place, []).append((torch.autograd._get_sequence_nr(), call, visit.arguments))
         return call.outputs
 
-    def value_of(self, tensor: Tensor, visit: Visit, site: int, op_type: str = FUNCTIONAL) -> Value:
+    def value_of(self, tensor: Tensor, visit: Visit, site: int) -> Value:
         """What a tensor is known as, or else a node for the code that made it."""
         scene = self._scene
-        if (value := scene.gauge.find(tensor)) is None:
-            if weight := self._sources.inventory.find(tensor):
-                return self._sources.as_read(weight, tensor)
-            call = scene.draft(visit, op_type, op_type, site)
-            call.quiet = 0
+        value = scene.gauge.find(tensor)
+        if value is None and (weight := self._sources.inventory.find(tensor)):
+            return self._sources.as_read(weight, tensor)
+        if value is None or self._hides_autograd(value, tensor):
+            call = self._draft_code(visit, FUNCTIONAL, site, [tensor])
+            if value:
+                call.read(value)
             self._trace(call, [tensor], visit)
             value = self._conclude(call, tensor, visit)
             scene.examine(call)
         self._bind(tensor, value)
         return value
 
+    def note_collective(self, collective: Collective) -> None:
+        scene, visit = self._scene, self._scene.visits[-1]
+        if scene.in_backward:
+            self._note_backward_collective(collective)
+            return
+        site = scene.sites.of(sys._getframe(1), visit.frame, visit.site)
+        role = self._role_of(collective) if visit.place is None else "activation"
+        call = scene.draft(visit, collective.op_type, collective.op_type, "collective", site, role)
+        call.attributes |= collective.attributes
+        call.inputs = [self.given_value(tensor, visit, call) for tensor in collective.given]
+
+        def conclude() -> None:
+            received = scene.gauge.receive(scene.tape.place(call), collective)
+            if role == "activation":
+                visit.loose += received
+            if visit.place is None and role == "activation":
+                scene.received += received
+            if visit.place is None and scene.after_backward:
+                self._weight_gradients.received += received
+
+        collective.conclude = conclude
+
+    def given_value(self, tensor: Tensor, visit: Visit, collective: Call) -> Value:
+        """Return what this rank gives to a collective. Often that is a copy, of which autograd knows nothing."""
+        scene, site = self._scene, collective.site
+        if tensor.grad_fn is not None or scene.gauge.find(tensor) or self._sources.inventory.find(tensor):
+            value = self.value_of(tensor, visit, site)
+            if collective.wanted:
+                scene.gauge.measure(value, tensor)
+            return value
+        shares_data = collective.op_type in ("Broadcast", "Scatter")
+        if visit.place is None and collective.role == "activation" and (shares_data or not visit.results):
+            return scene.unnamed_input(site, tensor)
+        call = self._draft_code(visit, FUNCTIONAL, site, [tensor], collective.role)
+        in_reach = [*visit.arguments, *_ends(visit.loose), *visit.results[-MAX_LOOSE:]]
+        if collective.role == "gradient":
+            gradients = self._weight_gradients
+            in_reach += [gradients.mixture(), *gradients.received[-MAX_LOOSE:], *self._gradients.of_received]
+        for value in in_reach:
+            _connect(call, value, "inferred")
+        if visit.place:
+            self._read_own(call, visit.place, visit.buffers, "inferred")
+        call.outputs.append(scene.gauge.value(call, 0, tensor, measured=call.wanted, known=False))
+        scene.examine(scene.tape.place(call))
+        return call.outputs[0]
+
     def loss_of(self, tensor: Tensor, site: int) -> Call:
         scene = self._scene
         known = scene.gauge.find(tensor)
-        call = scene.draft(scene.visits[0], "Loss", "Loss", site)
-        call.wanted, call.quiet = True, 0
+        call = self._draft_code(scene.visits[0], "Loss", site, [])
+        call.wanted = call.attributes["loss"] = True
+        if known and known.call.kind == "collective" and tensor.grad_fn is not None:
+            call.read(known)
+            known = self._value_at(tensor.grad_fn, tensor.output_nr)
         if known:
             self._bind(tensor, known)
             call.read(known)
@@ -124,7 +193,49 @@ class ModuleLevel:
             self._gradients.passes[value] = known
         self._bind(tensor, value, again=True)
         scene.examine(call)
+        scene.visits[0].results.append(value)
         return call
+
+    def _draft_code(self, visit: Visit, op_type: str, site: int, made: list[Tensor], role: Role = "activation") -> Call:
+        """Draft a node that stands for code outside any child module."""
+        call = self._scene.draft(visit, op_type, op_type, "module", site, role)
+        call.quiet = 0
+        if visit.place is None:
+            call.attributes["loop"] = True
+        if visit.collectives:
+            call.attributes["collectives"] = visit.collectives
+        note_autocast(call, made)
+        self._functionals.add(call)
+        return call
+
+    def _hides_autograd(self, value: Value, tensor: Tensor) -> bool:
+        """True for a collective's result that has autograd nodes which no recorded call accounts for."""
+        if value.call.kind != "collective" or tensor.grad_fn is None:
+            return False
+        return self._value_at(tensor.grad_fn, tensor.output_nr) is None
+
+    def _role_of(self, collective: Collective) -> Role:
+        """After backward, what the loop reduces or sends is taken for a gradient, unless it is known not to be."""
+        known = [self._scene.gauge.find(tensor) for tensor in collective.given]
+        if any(known):
+            return "gradient" if any(value and value.call.role == "gradient" for value in known) else "activation"
+        untracked = bool(collective.given) and all(tensor.grad_fn is None for tensor in collective.given)
+        shares_data = collective.op_type in ("Broadcast", "Scatter")
+        return "gradient" if untracked and self._scene.after_backward and not shares_data else "activation"
+
+    def _note_backward_collective(self, collective: Collective) -> None:
+        scene, node = self._scene, torch._C._current_autograd_node()
+        note = node.metadata.get("dumpline") if node is not None else None
+        note = note if note and note.level is self._token else _Note(None)
+        forward = note.walker or (note.carried.call if note.carried and not note.carried.call.source else None)
+        stop = scene.backward_frames[-1] if scene.backward_frames else None
+        site = scene.sites.of(sys._getframe(1), stop, forward.site if forward else NOWHERE)
+        if scene.visits[-1].place or scene.sites.met & CHECKPOINT:  # it repeats one of the forward pass
+            return
+        if forward:
+            self._gradients.note_collective(collective, forward, node, site, None if note.walker else note.carried)
+        else:
+            self._weight_gradients.note_unplaced(collective)
 
     def _conclude(self, call: Call, tensor: Tensor, visit: Visit) -> Value:
         """Places a call. If the loop's own code has failed, it first looks for what came in unseen and is to blame."""
@@ -132,7 +243,7 @@ class ModuleLevel:
         value = scene.gauge.output(call, tensor)
         if visit.place is None and is_birth(value, call.inputs):
             for saved in filter(is_spoilt, saved_before(tensor, self._value_at)):
-                self._read_saved(call, "tensor", saved)
+                _connect(call, scene.gauge.find(saved) or scene.unnamed_input(call.site, saved))
         scene.tape.place(call)
         return value
 
@@ -147,24 +258,33 @@ class ModuleLevel:
 
     def _trace(self, call: Call, tensors: list[Tensor], visit: Visit) -> None:
         """Edges that autograd shows, and inferred ones from what it doesn't track."""
-        if operators := self._walk(call, tensors):
-            call.attributes["operators"] = tuple(operators)[:MAX_OPERATORS]
+        for key, names in zip(("operators", "functions"), self._walk(call, tensors), strict=True):
+            if names:
+                call.attributes[key] = tuple(names)[:MAX_OPERATORS]
         tracked = all(each.grad_fn is not None for each in tensors)
-        loose = visit.loose if len(visit.loose) <= 2 * MAX_LOOSE else visit.loose[:MAX_LOOSE] + visit.loose[-MAX_LOOSE:]
-        for value in loose:
+        for value in _ends(visit.loose):
             if not (tracked and "int" in value.dtype):
                 _connect(call, value, "inferred")
         if not tracked:
             for value in visit.arguments:
                 _connect(call, value, "inferred")
 
-    def _walk(self, call: Call, tensors: list[Tensor]) -> dict[str, None]:
-        """Back from the tensors to values that are known. Returns the types of the operators in between."""
+    def _walk(self, call: Call, tensors: list[Tensor]) -> tuple[dict[str, None], dict[str, None]]:
+        """Walk back to values that are known. Return PyTorch's operators and the custom functions in between."""
         waiting = [each.grad_fn for each in tensors if each.grad_fn is not None]
-        seen, operators = set(waiting), dict[str, None]()
+        seen, operators, functions = set(waiting), dict[str, None](), dict[str, None]()
         while waiting:
             node = waiting.pop()
-            operators[node.name().partition("Backward")[0].rpartition(":")[2]] = None
+            name = node.name()
+            if isinstance(node, BackwardCFunction):
+                functions[name.removesuffix("Backward")] = None
+            elif name.startswith(_CPP_FUNCTION):
+                functions[name.removesuffix(">").rpartition("<")[2].rpartition(":")[2]] = None
+            else:
+                operators[name.partition("Backward")[0].rpartition(":")[2]] = None
+            if self._distributed:
+                note = self._note(node)
+                note.walker = note.walker or call
             borders = []
             for index, (earlier, number) in enumerate(node.next_functions):
                 if earlier is None:
@@ -176,7 +296,7 @@ class ModuleLevel:
                 elif earlier not in seen and type(earlier) is not _LEAF:
                     seen.add(earlier)
                     waiting.append(earlier)
-            if call.op_type == "Loss":
+            if "loss" in call.attributes:
                 self._read_target(call, node)
             if borders:
                 note = self._note(node)
@@ -185,7 +305,7 @@ class ModuleLevel:
                     self._gradients.watch_border(node, call, borders)
                 elif note.owner is not call:
                     self._gradients.share(note.owner, call)
-        return operators
+        return operators, functions
 
     def _value_at(self, node: Any, number: int) -> Value | None:
         if type(node) is not _LEAF:
@@ -198,22 +318,29 @@ class ModuleLevel:
     def _read_target(self, call: Call, node: Any) -> None:
         """The labels, which PyTorch's losses save for their backward pass."""
         if (target := saved_by(node, "target")) is not None:
-            self._read_saved(call, "target", target)
-
-    def _read_saved(self, call: Call, name: str, tensor: Tensor) -> None:
-        """One that nothing recorded has made becomes an input of that name."""
-        scene = self._scene
-        _connect(call, scene.gauge.find(tensor) or scene.model_input(name, call.site, None, tensor))
+            scene = self._scene
+            _connect(call, scene.gauge.find(target) or scene.model_input("target", call.site, None, target))
 
     def _bind(self, tensor: Tensor, value: Value, *, again: bool = False) -> None:
         """Lets a walk know the value when it comes to the tensor's autograd node."""
         if (node := tensor.grad_fn) is not None:
             values = self._note(node).values
             if tensor.output_nr not in values:
+                if self._distributed:
+                    self._note_carriers(node, value)
                 values[tensor.output_nr] = value
                 self._gradients.watch_total(node, tensor.output_nr, value)
             elif again:
                 values[tensor.output_nr] = value
+
+    def _note_carriers(self, node: Any, value: Value) -> None:
+        """Mark the nodes that no call accounts for. Their backward pass may run a collective on the gradient."""
+        waiting = [node]
+        while waiting:
+            note = self._note(node := waiting.pop())
+            if not (note.walker or note.carried or note.values):
+                note.carried = value
+                waiting += [earlier for earlier, _ in node.next_functions if earlier and type(earlier) is not _LEAF]
 
     def _note(self, node: Any) -> _Note:
         note: _Note | None = node.metadata.get("dumpline")
@@ -229,7 +356,7 @@ class ModuleLevel:
             return
         _, visit.original, arguments = calls.pop(at)
         for value, tensor in zip(arguments, tensors, strict=False):
-            self._repeat(value, tensor, value.call.op_type == FUNCTIONAL)
+            self._repeat(value, tensor, value.call in self._functionals)
 
     def _leave_again(self, visit: Visit, tensors: list[Tensor]) -> None:
         for value, tensor in zip(visit.original.outputs if visit.original else (), tensors, strict=False):
@@ -240,6 +367,11 @@ class ModuleLevel:
             if made and not self._value_at(tensor.grad_fn, tensor.output_nr):
                 self._walk(value.call, [tensor])
             self._bind(tensor, value, again=True)
+
+
+def _ends(values: list[Value]) -> list[Value]:
+    """Return the first few and the last few, which bounds a node's inferred edges."""
+    return values if len(values) <= 2 * MAX_LOOSE else values[:MAX_LOOSE] + values[-MAX_LOOSE:]
 
 
 def _connect(call: Call, value: Value, link: Any = None) -> None:

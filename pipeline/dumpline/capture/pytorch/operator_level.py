@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from dumpline.capture.pytorch.scene import Guard, Scene, Visit
-from dumpline.capture.pytorch.signatures import Signature, signature_of
+from dumpline.capture.pytorch.collectives import Collective
+from dumpline.capture.pytorch.originals import Originals
+from dumpline.capture.pytorch.scene import CHECKPOINT, PLUMBING, Guard, Scene, Visit, with_type
+from dumpline.capture.pytorch.signatures import Signature, plain_signature, signature_of
 from dumpline.capture.pytorch.tensors import extent, tensors_in
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources, Weight
 from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Call, Value
 
-PLUMBING, CHECKPOINT = 1, 2
-"""What a stack can have met: code that moves or compiles a model's tensors, and activation checkpointing."""
 MAX_SCALARS = 4
 _FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
 
@@ -55,7 +55,13 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 begun = level.before(signature, args, kwargs)
             except Exception as error:
                 self._fail(error)
-        result = _call_fused(operator, args, kwargs) if operator in _FUSED else operator(*args, **kwargs)
+        if level and begun:
+            level.under_way = begun
+        try:
+            result = _call_fused(operator, args, kwargs) if operator in _FUSED else operator(*args, **kwargs)
+        finally:
+            if level and begun:
+                level.under_way = []
         if level and begun:
             try:
                 level.after(begun, result)
@@ -105,6 +111,10 @@ class OperatorLevel:
         self._weight_gradients, self._guard = weight_gradients, guard
         self.place_gradient: Callable[[Call], object] = scene.tape.place
         self._forwards, self._repeats = _Forwards(), _Forwards()
+        self._originals = Originals(scene.tape)
+        self.under_way: list[_Begun] = []
+        """The operator that is running. One on DTensors can run collectives before it computes anything."""
+        self._in_compiled_backward: tuple[str, ...] = ()
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
         assert visit.place
@@ -120,7 +130,7 @@ class OperatorLevel:
     def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[Value]:
         scene, place = self._scene, visit.place
         if place and visit.module is not place.module and (made := [e for e in tensors if not self._gauge.find(e)]):
-            call = scene.draft(visit, place.label, place.label, scene.sites.inside(place.code, visit.site))
+            call = scene.draft_module(visit, made)
             weights = [each for inner in place.walk() for each in self._sources.inventory.of(inner)]
             call.inputs = [*visit.arguments, *(self._read(tensor, visit, call) for _, tensor in weights)]
             for tensor in made:
@@ -131,6 +141,65 @@ class OperatorLevel:
                 node.register_hook(partial(self._guard, self._after_compiled_backward, call))
         return [] if parent.place else list(filter(None, map(self._gauge.find, tensors)))
 
+    def note_collective(self, collective: Collective) -> None:
+        scene = self._scene
+        if collective.caller == "compiled":
+            self._in_compiled_backward = with_type(self._in_compiled_backward, collective.op_type)
+            return
+        signature = plain_signature(collective.op_type, "collective", collective.attributes)
+        if not (drafted := self._draft(signature, collective.given, collective.received)):
+            self._weight_gradients.note_unplaced(collective)
+            return
+        call, visit = drafted
+        readers = [begun.call for begun in self.under_way if begun.call]
+        known = {value for value in map(self._gauge.find, collective.given) if value}
+        readers = [reader for reader in readers if not known.isdisjoint(reader.inputs)] or readers
+        for tensor in collective.given:
+            if readers and not self._gauge.find(tensor):
+                self._prepare(tensor, readers, call)
+            call.read(self._read(tensor, visit, call))
+
+        def conclude() -> None:
+            if "recomputed" in call.attributes:
+                self._note_original(call)
+            scene.tape.place(call)
+            for tensor in collective.received:
+                if collective.in_place:
+                    self._write(call, tensor, not collective.awaitable)
+                elif (value := self._gauge.output(call, tensor)).where:
+                    value.where[0].writers.append(value)
+            for reader in readers:
+                reader.inputs += call.outputs
+
+        collective.conclude = conclude
+
+    def given_value(self, tensor: Tensor, visit: Visit, collective: Call) -> Value:
+        return self._read(tensor, visit, collective)
+
+    def _prepare(self, tensor: Tensor, readers: list[Call], collective: Call) -> None:
+        """Add a node for the unseen work by which DTensor made a collective's input out of an operator's."""
+        stem = f"{collective.name.rpartition('/')[0]}/Redistribute"
+        call = self._scene.tape.draft(
+            stem,
+            "Redistribute",
+            "bookkeeping",
+            collective.role,
+            collective.scope,
+            collective.site,
+            None,
+            collective.turn,
+        )
+        call.wanted, call.quiet = collective.wanted, 0
+        call.inputs = [value for reader in readers for value in reader.inputs]
+        if "recomputed" in collective.attributes:
+            call.attributes["recomputed"] = True
+            self._note_original(call)
+        self._gauge.output(self._scene.tape.place(call), tensor)
+
+    def _note_original(self, call: Call) -> None:
+        if original := self._originals.match(call, torch._C._current_autograd_node()._sequence_nr()):
+            call.attributes["original"] = original.name
+
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
         if self._scene.tape.open:
             self._weight_gradients.arrive(weight, self.value_of(gradient, self._scene.visits[0], NOWHERE))
@@ -138,7 +207,9 @@ class OperatorLevel:
     def _after_compiled_backward(self, forward: Call, made: tuple[Any, ...], given: tuple[Any, ...]) -> None:
         scene = self._scene
         if scene.tape.open:
-            call = scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad")
+            call = scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad", "module")
+            if self._in_compiled_backward:
+                call.attributes["collectives"], self._in_compiled_backward = self._in_compiled_backward, ()
             call.inputs = [self._read(each, scene.visits[0], call) for each in tensors_in(given)]
             call.quiet = len(call.inputs)
             call.inputs += [*forward.inputs, *forward.outputs]
@@ -151,7 +222,7 @@ class OperatorLevel:
 
     def loss_of(self, tensor: Tensor, site: int) -> Call:
         scene = self._scene
-        call = scene.draft(scene.visits[0], "Loss", "Loss", site)
+        call = scene.draft(scene.visits[0], "Loss", "Loss", "bookkeeping", site)
         call.read(self.value_of(tensor, scene.visits[0], site))
         call.wanted, call.quiet = True, 0
         self._gauge.output(scene.tape.place(call), tensor)
@@ -167,7 +238,9 @@ class OperatorLevel:
         if spot and (writers := spot[1].writers):  # a part of it, or all of which it is a part, was written in place
             role = writers[-1].call.role
             stem = f"{'Gradients/' * (role == 'gradient')}{visit.name}/assemble"
-            call = scene.tape.draft(stem, "Assemble", role, visit.scope, site, visit.mark, scene.tape.turn)
+            call = scene.tape.draft(
+                stem, "Assemble", "bookkeeping", role, visit.scope, site, visit.mark, scene.tape.turn
+            )
             call.inputs, call.quiet = list(writers), 0
             value = self._gauge.output(scene.tape.place(call), tensor, measured=False)
             value.unsettled = True
@@ -179,7 +252,7 @@ class OperatorLevel:
         if tensor.grad_fn is not None or visit.place:
             role = "constant" if tensor.grad_fn is None else "activation"
             return scene.source(f"{visit.name}/tensor", role, visit.scope, site, visit.mark, tensor)
-        return scene.model_input("tensor", site, None, tensor)
+        return scene.unnamed_input(site, tensor)
 
     def before(self, signature: Signature, args: Any, kwargs: dict[str, Any]) -> list[_Begun] | None:
         if self._scene.visits[-1].ignored:
@@ -199,6 +272,8 @@ class OperatorLevel:
             if call is None:
                 continue
             returned = tensors_in(result[at] if signature.each and result else result)
+            if "recomputed" in call.attributes:
+                self._note_original(call)
             self._scene.tape.place(call)
             unsettled = signature.unsettled or (signature.view and any(each.unsettled for each in call.inputs))
             for tensor in written:
@@ -239,6 +314,8 @@ class OperatorLevel:
     def _read(self, tensor: Tensor, visit: Visit, call: Call, *, lightly: bool = False) -> Value:
         value = self.value_of(tensor, visit, call.site)
         if call.wanted and value.reading is None and not (lightly and value.unsettled):
+            if not lightly:
+                self._gauge.note_read(tensor)
             self._gauge.measure(value, tensor)
             value.unsettled = False
         return value
@@ -248,27 +325,34 @@ class OperatorLevel:
         earlier = (spot[1].writers or [e for e in spot[1].values.values() if e.call.source]) if spot else []
         value = self._gauge.output(call, tensor, written=True, measured=not unsettled)
         value.unsettled = unsettled
-        if value.where:
-            value.where[0].writers = [value] if _covers(value) else [*earlier, value]
+        if value.where and _covers(value):
+            value.where[0].writers = [value]
+        elif value.where and spot:
+            value.where[0].writers = [*earlier, value]
+            value.where[0].keep_untouched(spot[1], spot[2])
 
     def _draft(self, signature: Signature, read: list[Tensor], written: list[Tensor]) -> tuple[Call, Visit] | None:
         scene, visit = self._scene, self._scene.visits[-1]
         if scene.in_backward:
             return self._draft_in_backward(signature)
         role = "activation"
-        if visit.place is None and not (role := self._role_outside([*read, *written])):
+        if visit.place is None:
+            outer = next((begun.call for begun in self.under_way if begun.call), None)
+            role = outer.role if outer else self._role_outside([*read, *written])
+        if not role and signature.kind != "collective":
             for tensor in written:
                 self._gauge.spot(tensor, written=True)
             return None
         site = scene.sites.of(sys._getframe(1), visit.frame, visit.site)
-        if scene.sites.met & PLUMBING:
+        if scene.sites.met & PLUMBING and signature.kind != "collective":
             return None
         if role == "gradient":
             stem, turn = f"Gradients/{visit.name}/{signature.label}", scene.tape.turn
-            call = scene.tape.draft(stem, signature.op_type, "gradient", f"Gradients/{visit.scope}", site, None, turn)
+            scope = f"Gradients/{visit.scope}"
+            call = scene.tape.draft(stem, signature.op_type, signature.kind, "gradient", scope, site, None, turn)
         else:
-            call = scene.draft(visit, signature.label, signature.op_type, site)
-        call.attributes = signature.attributes
+            call = scene.draft(visit, signature.label, signature.op_type, signature.kind, site)
+        call.attributes |= signature.attributes
         self._forwards.add(call, visit)
         return call, visit
 
@@ -285,7 +369,7 @@ class OperatorLevel:
 
     def _draft_in_backward(self, signature: Signature) -> tuple[Call, Visit] | None:
         scene, node = self._scene, torch._C._current_autograd_node()
-        if node is None or hasattr(node, "variable"):  # a weight's gradient has nodes of its own
+        if node is None or (hasattr(node, "variable") and not self._was_received(node.variable)):
             return None
         nested = len(scene.backward_frames) > 1
         found = (nested and self._repeats.find(node)) or self._forwards.find(node)
@@ -293,19 +377,29 @@ class OperatorLevel:
         turn, inner = forward.turn if forward else scene.tape.turn, scene.visits[-1]
         stop = inner.frame if inner.place else scene.backward_frames[-1] if scene.backward_frames else None
         site = scene.sites.of(sys._getframe(1), stop, inner.site if inner.place or not forward else forward.site)
-        if scene.sites.met & PLUMBING:
+        if scene.sites.met & PLUMBING and signature.kind != "collective":
             return None
         if inner.place or scene.sites.met & CHECKPOINT:
             visit = inner if inner.place else visit
             stem, scope = f"Recompute/{visit.name}/{signature.label}", f"Recompute/{visit.scope}"
-            call = scene.tape.draft(stem, signature.op_type, "activation", scope, site, visit.mark, turn)
+            call = scene.tape.draft(
+                stem, signature.op_type, signature.kind, "activation", scope, site, visit.mark, turn
+            )
             call.attributes = signature.attributes | {"recomputed": True}
             self._repeats.add(call, visit)
             return call, visit
         stem = f"Gradients/{visit.name}/{node.name().rpartition(':')[2]}/{signature.label}"
-        call = scene.tape.draft(stem, signature.op_type, "gradient", f"Gradients/{visit.scope}", site, visit.mark, turn)
+        scope = f"Gradients/{visit.scope}"
+        call = scene.tape.draft(stem, signature.op_type, signature.kind, "gradient", scope, site, visit.mark, turn)
         call.attributes = signature.attributes | ({"forward": forward.name} if forward else {})
+        if visit.stage is not None:
+            call.attributes["stage"] = visit.stage
         return call, visit
+
+    def _was_received(self, leaf: Tensor) -> bool:
+        """The gradient of such a leaf is sent back. That of a weight has nodes of its own."""
+        known = None if self._sources.inventory.find(leaf) else self._gauge.find(leaf)
+        return bool(known and known.call.kind == "collective")
 
 
 def _covers(value: Value) -> bool:

@@ -1,10 +1,13 @@
 """Wrapping the few functions of PyTorch that have no hook."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 
 
 class Patch:
@@ -12,6 +15,8 @@ class Patch:
 
     def __init__(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         self._owner, self._name, self._original = owner, name, getattr(owner, name)
+        self._stored = inspect.getattr_static(owner, name)
+        """A method of a C++ class is stored in another form than it is looked up in."""
         self._around: Callable[..., Any] | None = around
 
         @functools.wraps(self._original)
@@ -27,4 +32,10 @@ class Patch:
         """If someone has wrapped the wrapper since, it stays, and only passes calls on."""
         self._around = None
         if getattr(self._owner, self._name) is self._wrapper:
-            setattr(self._owner, self._name, self._original)
+            setattr(self._owner, self._name, self._stored)
+
+
+def hide_from_compiler(*functions: Callable[..., Any]) -> None:
+    """Keep `torch.compile` out of hooks that run inside a compiled function. This costs nothing for each call."""
+    for function in functions:
+        set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))

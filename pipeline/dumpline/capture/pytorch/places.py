@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import CodeType
+from typing import Any
 
+import torch
 from torch.nn import Module
-from torch.nn.parallel import DistributedDataParallel
 
 from dumpline.capture.marks import mark_of
+from dumpline.errors import BadArgument
 
 LOOP = "loop"
 """The scope of what happens outside the model."""
@@ -31,8 +33,8 @@ class Place:
     children: list["Place"] = field(default_factory=list)
     compiled: list[Module] = field(default_factory=list)
     """The wrappers that `torch.compile` put round it."""
-    parallel: bool = False
-    """Whether it is in a DDP wrapper that is not compiled, and so shows when it is running."""
+    wrappers: list[Module] = field(default_factory=list)
+    """All of its wrappers, outermost first."""
 
     @cached_property
     def label(self) -> str:
@@ -44,6 +46,15 @@ class Place:
     @cached_property
     def name(self) -> str:
         return self.path or self.label
+
+    @cached_property
+    def builtin(self) -> str | None:
+        """The name of the torch.nn class whose `forward` it runs, or None if that is the job's own code."""
+        forward = getattr(self.module.forward, "__func__", None)
+        if not getattr(forward, "__module__", "").startswith("torch.nn."):
+            return None
+        kinds = [kind for kind in type(self.module).__mro__ if getattr(torch.nn, kind.__name__, None) is kind]
+        return next((kind.__name__ for kind in kinds if kind.forward is forward and kind is not Module), None)
 
     @property
     def mark(self) -> bool | None:
@@ -66,23 +77,38 @@ class Place:
         return f"{self.path}.{name}" if self.path else name
 
 
-def place_of(
-    module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None, *, parallel: bool = False
-) -> Place:
+def root_of(model: Any) -> Place:
+    """The model is a module, a pipeline stage, or a list of either. A stage is named after its index."""
+    if isinstance(model, Module):
+        return place_of(model)
+    parts: dict[str, Module] = {}
+    for position, part in enumerate(model if isinstance(model, list | tuple) and model else [model]):
+        is_stage = not isinstance(part, Module) and hasattr(part, "stage_index") and hasattr(part, "submod")
+        if not isinstance(module := part.submod if is_stage else part, Module):
+            raise BadArgument(
+                f"The model must be a PyTorch Module, not a {type(part).__name__}. "
+                "For a pipeline, give a list of this rank's stages or of their modules."
+            )
+        name = f"stage{part.stage_index}" if is_stage else f"part{position}"
+        parts[f"{name}_{position}" if name in parts else name] = module
+    return place_of(torch.nn.ModuleDict(parts), scope="Pipeline")
+
+
+def place_of(module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None) -> Place:
     """A module that is registered twice has its first name."""
-    seen, compiled = set() if seen is None else seen, list[Module]()
+    seen, compiled, wrappers = set() if seen is None else seen, list[Module](), list[Module]()
     while inner := _inner_name(module):
-        if isinstance(module, DistributedDataParallel):
-            parallel = not (compiled or getattr(module, "_use_python_reducer", False))
-        compiled += [module] * (inner == "_orig_mod")
+        wrappers.append(module)
+        if inner == "_orig_mod":
+            compiled.append(module)
         module = module._modules[inner]
     seen.add(module)
-    place = Place(module, path, scope, compiled=compiled, parallel=parallel)
+    place = Place(module, path, scope, compiled=compiled, wrappers=wrappers)
     place.scope = scope or place.label
     for name, child in module._modules.items():
         if child is not None and seen.isdisjoint(_unwrapped(child)):
             names = place.qualified(name), f"{place.scope}/{name}"
-            place.children.append(place_of(child, *names, seen, parallel=parallel))
+            place.children.append(place_of(child, *names, seen))
     return place
 
 

@@ -13,11 +13,14 @@ from dumpline.capture.pytorch.gauge import Gauge
 from dumpline.capture.pytorch.places import LOOP, Place
 from dumpline.capture.sites import NOWHERE, Sites
 from dumpline.capture.tape import Call, Tape, Value
+from dumpline.formats.recorded.layout import Kind
 from dumpline.model.tensors import NEG_INF, Role
 
 Guard = Callable[..., None]
 """Calls a function with some arguments, such that its failure cannot reach the job."""
 MAX_RECENT = 8
+PLUMBING, CHECKPOINT = 1, 2
+"""What a stack can have met: code that moves or compiles a model's tensors, and activation checkpointing."""
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +43,12 @@ class Visit:
     """Values in reach whose readers autograd doesn't track."""
     original: Call | None = None
     """The call that this one repeats for the sake of its gradients."""
+    results: list[Value] = field(default_factory=list)
+    """What its children have returned."""
+    stage: int | None = None
+    """The index of the pipeline stage whose root module it is."""
+    collectives: tuple[str, ...] = ()
+    """The types of those that its code ran, and that have no node."""
 
     @property
     def name(self) -> str:
@@ -65,6 +74,10 @@ class Scene:
     """Those of the calls of `torch.autograd.backward` that are under way."""
     returned: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
     """The micro-batch's latest outermost calls, where the code that could make an input of their results is unseen."""
+    received: list[Value] = field(default_factory=list)
+    """What the loop's own collectives have received since the model was last called."""
+    after_backward: bool = False
+    """Whether a weight has got a gradient since the model was last called."""
     spoilt_by: str = ""
     """The latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
 
@@ -72,9 +85,26 @@ class Scene:
     def in_backward(self) -> bool:
         return bool(self.backward_frames) or torch._C._current_graph_task_id() != -1
 
-    def draft(self, visit: Visit, label: str, op_type: str, site: int, role: Role = "activation") -> Call:
-        stem = f"{visit.name}/{label}{visit.suffix}"
-        return self.tape.draft(stem, op_type, role, visit.scope, site, visit.mark, self.tape.turn)
+    def draft(self, visit: Visit, label: str, op_type: str, kind: Kind, site: int, role: Role = "activation") -> Call:
+        stem, scope = f"{visit.name}/{label}{visit.suffix}", visit.scope
+        if role == "gradient":
+            stem, scope = f"Gradients/{stem}", f"Gradients/{scope}"
+        call = self.tape.draft(stem, op_type, kind, role, scope, site, visit.mark, self.tape.turn)
+        if visit.stage is not None:
+            call.attributes["stage"] = visit.stage
+        return call
+
+    def draft_module(self, visit: Visit, tensors: list[Tensor]) -> Call:
+        """Draft the node of a module's call, which has returned these tensors."""
+        place = visit.place
+        assert place
+        call = self.draft(visit, place.label, place.label, "module", self.sites.inside(place.code, visit.site))
+        if place.builtin:
+            call.attributes["builtin"] = place.builtin
+        if visit.collectives:
+            call.attributes["collectives"] = visit.collectives
+        note_autocast(call, tensors)
+        return call
 
     def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, tensor: Tensor) -> Value:
         call = self.tape.source(name, role, scope, site, mark, self.tape.turn)
@@ -92,7 +122,25 @@ class Scene:
         self.exhibits.hold_batch(value, tensor)
         return value
 
+    def unnamed_input(self, site: int, tensor: Tensor) -> Value:
+        """Add a source for a tensor that the loop made out of the recorder's sight."""
+        value = self.model_input("tensor", site, None, tensor)
+        value.call.attributes["unnamed"] = True
+        return value
+
     def examine(self, call: Call) -> None:
         for value in call.outputs:
             if value.kinds:
                 self.exhibits.examine(value, call.inputs, call.outputs)
+
+
+def note_autocast(call: Call, tensors: list[Tensor]) -> None:
+    if tensors and torch._C._is_any_autocast_enabled():
+        device = tensors[0].device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            call.attributes["autocast"] = str(torch.get_autocast_dtype(device)).removeprefix("torch.")
+
+
+def with_type(types: tuple[str, ...], op_type: str) -> tuple[str, ...]:
+    """Add a type to the attribute `collectives`, which lists each once."""
+    return types if op_type in types else (*types, op_type)

@@ -6,20 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-_UNSEEN = {"detach", "detach_", "alias", "lift_fresh", "record_stream", "_local_scalar_dense", "barrier", "wait_tensor"}
+from dumpline.formats.recorded.layout import Kind
+
+_UNSEEN = {"detach", "detach_", "alias", "lift_fresh", "record_stream", "_local_scalar_dense"}
 """They give the very tensor that they took, or none."""
 _OVERWRITES = re.compile(r"(?:copy|fill|zero|normal|uniform|bernoulli|random|exponential|_foreach_(?:copy|zero))_")
 _SHAPED_LIKE = re.compile(r"new_\w+|\w+_like")
 _UNINITIALISED = re.compile(r"(?:new_)?empty\w*|resize_(?:as_)?")
-_COLLECTIVES = {
-    "allreduce": "AllReduce",
-    "allgather": "AllGather",
-    "reducescatter": "ReduceScatter",
-    "alltoall": "AllToAll",
-    "broadcast": "Broadcast",
-    "send": "Send",
-    "recv": "Receive",
-}
 
 
 class Signature(NamedTuple):
@@ -35,6 +28,7 @@ class Signature(NamedTuple):
     """Whether its outputs hold no values yet when it returns."""
     each: bool
     """Whether it is one operator applied to each item of some lists."""
+    kind: Kind = "operator"
 
 
 @cache
@@ -47,24 +41,23 @@ def signature_of(operator: Any) -> Signature | None:
     written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
     unread = {each.name for each in schema.arguments if each.is_out}
     gives = written or any("Tensor" in str(each.type) for each in schema.returns)
-    if label in _UNSEEN or space in ("profiler", "prim") or not (gives or space == "c10d"):
+    # Collectives are seen by their own hooks, at both levels.
+    if label in _UNSEEN or space in ("profiler", "prim", "_dtensor") or "c10d" in space or not gives:
         return None
     view = operator.is_view or label in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
     if torch.Tag.inplace_view in operator.tags:
         view, written = True, set()
     if _OVERWRITES.fullmatch(label) or _SHAPED_LIKE.fullmatch(label):
         unread.add(names[0])
-    op_type, collective = _camel(label), "c10d" in space
-    if collective:
-        plain = label.replace("_", "")
-        op_type = next((name for start, name in _COLLECTIVES.items() if plain.startswith(start)), op_type)
-    if space == "c10d" and label != "send":  # their schemas don't say so
-        written.add(names[0])
-        unread.update([names[0]] * (not plain.startswith("allreduce") and plain not in ("reduce", "broadcast")))
-    unsettled = collective or bool(_UNINITIALISED.fullmatch(label))
+    op_type, unsettled = _camel(label), bool(_UNINITIALISED.fullmatch(label))
     attributes = {"operator": str(operator)}
     each = "_foreach_" in label
     return Signature(label, op_type, attributes, names, frozenset(written), frozenset(unread), view, unsettled, each)
+
+
+def plain_signature(op_type: str, kind: Kind, attributes: dict[str, Any]) -> Signature:
+    """Describe a node that is named after its type, and whose arguments need no schema."""
+    return Signature(op_type, op_type, attributes, (), frozenset(), frozenset(), False, False, False, kind)
 
 
 def _camel(label: str) -> str:

@@ -7,18 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.module_level import ModuleLevel
 from dumpline.capture.pytorch.no_grad import NO_GRAD, NoGradCalls
 from dumpline.capture.pytorch.operator_level import OperatorLevel
+from dumpline.capture.pytorch.pipeline_stages import PipelineStages
 from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Guard, Scene, Visit
+from dumpline.capture.pytorch.scene import Guard, Scene, Visit, with_type
 from dumpline.capture.pytorch.tensors import is_spoilt, named_tensors, tensors_in
 from dumpline.capture.pytorch.updates import Update, weights_of
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.tape import Value
 from dumpline.kernel import record
-from dumpline.model.tensors import RUNNING_STATISTICS, is_float
+from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS, is_float
 
 _NO_MODULES = (
     "Some recorded steps saw no module run, and hold only the loss, the weights and their gradients. "
@@ -37,11 +39,12 @@ class Step:
         self.gradients = WeightGradients(scene, self._sources)
         kind = ModuleLevel if level == "module" else OperatorLevel
         self.level: ModuleLevel | OperatorLevel = kind(scene, self._sources, self.gradients, guard)
+        self.pipeline = PipelineStages(self, inventory.root)
         self.busy = False
         """Whether the model or backward has run."""
         self._called: set[Place] = set()
         self._outputs: list[Value] = []
-        self._went_back = self._scaled = self._has_loss = False
+        self._scaled = self._has_loss = self._updating = False
         self._update: Update | None = None
         self._scales: list[tuple[Value, list[Value], bool]] = []
 
@@ -58,15 +61,23 @@ class Step:
             visit.ignored = True
             return
         visit.suffix = NO_GRAD if no_grad else parent.suffix
+        if outermost and self.pipeline.running is not None:
+            visit.stage = self.pipeline.running.stage_index
+        elif parent.place is place:  # a compiled wrapper has let its module run
+            visit.stage = parent.stage
         parent.has_children = True
         self.busy |= not visit.suffix  # evaluation after the last step makes no step of its own
         if outermost:
             self._begin_forward(place, learns=not no_grad)
+            received, scene.received = scene.received, []
             given = {place.argument_name(position): each for position, each in enumerate(args)} | kwargs
             for name, tensor in named_tensors(given):
                 known = scene.gauge.find(tensor)
                 made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
-                if not made and not self._sources.inventory.find(tensor):
+                if not made and any(value.kinds > NEG_INF for value in received) and is_spoilt(tensor):
+                    parent.loose += received  # the loop has made it of what another rank sent
+                    self.level.value_of(tensor, parent, visit.site)
+                elif not made and not self._sources.inventory.find(tensor):
                     scene.model_input(name + visit.suffix, visit.site, place.mark, tensor)
         visit.buffers = self._sources.buffers(place)
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
@@ -98,12 +109,17 @@ class Step:
 
     def note_loss(self, losses: Any, *, scaled: bool = False) -> None:
         """`scaled` says that backward will be called on a multiple of it."""
-        scene = self.scene
         self.busy = True
-        if scene.in_backward:
+        if self.scene.in_backward:
             return
+        self._sources.find_wrappers()
         if self._no_grad:
             self._no_grad.note_backward()
+        if self.pipeline.running is None:  # a schedule says which of its tensors is the loss
+            self.mark_losses(losses, scaled=scaled)
+
+    def mark_losses(self, losses: Any, *, scaled: bool = False) -> None:
+        scene = self.scene
         site = scene.sites.of(sys._getframe(1))
         for tensor in tensors_in(losses):
             if self._scaled and not scaled:
@@ -120,13 +136,41 @@ class Step:
             self.level.note_arrival(weight, gradient)
 
     def note_accumulated(self, weight: Weight, parameter: Tensor) -> None:
-        self.busy = self._went_back = True
+        self.busy = self.scene.after_backward = True
         # FSDP also runs the hooks of the shard, once it has reduced the gradient.
         if parameter.grad is not None and (weight.stand_in is None or parameter is weight.stand_in):
             self.level.place_gradient(self.gradients.accumulate(weight, parameter.grad))
 
-    def note_all_reduce(self, tensor: Tensor, done: bool) -> None:
-        self.gradients.note_all_reduce(tensor, done=done, with_node=not self.level.sees_writes)
+    def note_collective(self, collective: Collective) -> None:
+        """A collective is about to run. Whichever part records it sets its `conclude`."""
+        scene, visit, gradients = self.scene, self.scene.visits[-1], self.gradients
+        if visit.ignored or collective.caller == "schedule":
+            return
+        leaf = getattr(torch._C._current_autograd_node(), "variable", None)
+        arriving = None if leaf is None else self._sources.inventory.find(leaf)
+        if collective.caller == "wrapper" or (arriving and arriving.under_ddp):
+            gradients.note_wrapper_collective(collective, arriving)
+            return
+        if self._update and self._updating:
+            self._update.note_collective(collective, gradients.weights_in(collective.given))
+            return
+        in_loop = visit.place is None and not scene.in_backward
+        if in_loop and not collective.moves_floats:  # counters, flags and pickled objects
+            return
+        if in_loop:
+            self.end_backward()
+        reduced = gradients.note_all_reduce(collective) if collective.op_type == "AllReduce" else []
+        if arriving:
+            gradients.exchange(collective, arriving, self.level.place_gradient)
+        elif collective.caller == "compiled" and not scene.in_backward:
+            visit.collectives = with_type(visit.collectives, collective.op_type)
+        elif reduced and in_loop and not self.level.sees_writes:
+            gradients.reduce_in_place(collective, reduced)
+        else:
+            self.level.note_collective(collective)
+
+    def is_evaluating(self) -> bool:
+        return self._no_grad is not None and _is_under_no_grad()
 
     def end_backward(self) -> None:
         self.level.end_backward()
@@ -137,14 +181,16 @@ class Step:
         if not (self._update and self._update.optimizer is optimizer):
             self._update = Update(self.scene, self._sources, optimizer, groups, self.scene.sites.of(sys._getframe(1)))
         self._update.take(self._final(list(groups)))
+        self._updating = True
 
     def before_closure(self) -> None:
         """An optimizer that calls its closure again has moved the weights meanwhile."""
+        self._updating = False
         for weight in self._sources.calls if self._update else ():
             self.scene.gauge.spot(weight.parameter, written=True)
 
     def after_update(self) -> None:
-        update, self._update = self._update, None
+        update, self._update, self._updating = self._update, None, False
         if update:
             update.finish(with_state=self.level.sees_writes)
 
@@ -182,7 +228,7 @@ class Step:
         """A normalisation updates them in place, which neither its operator's schema nor their versions show."""
         scene, kept = self.scene, [each for each in visit.buffers if each[1].is_floating_point()]
         read = [self.level.value_of(each, scene.visits[-1], visit.site) for each in arguments]
-        call = scene.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, visit.site)
+        call = scene.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, "bookkeeping", visit.site)
         call.inputs, call.quiet = [*read, *(value for value, _ in kept)], 0
         for _, tensor in kept:
             scene.gauge.output(call, tensor, written=True)
@@ -195,15 +241,18 @@ class Step:
     def _begin_forward(self, place: Place, *, learns: bool) -> None:
         """A micro-batch begins with the first call after a backward pass, or with the whole model's second call."""
         self.end_backward()
-        if self._called and (self._went_back or (place in self._called and not place.path)):
-            self.scene.tape.turn += 1
-            self.scene.visits[0].loose.clear()
-            self.scene.returned.clear()
+        scene = self.scene
+        again = scene.after_backward or (place in self._called and not place.path)
+        if self._called and again and self.pipeline.running is None:
+            scene.tape.turn += 1
+            scene.visits[0].loose.clear()
+            scene.visits[0].results.clear()
+            scene.returned.clear()
             self._called.clear()
-        self._went_back = False
+        scene.after_backward = False
         if learns:
             self._called.add(place)
-            self.gradients.note_forward(place)
+            self.gradients.note_forward()
 
 
 def _is_under_no_grad() -> bool:

@@ -50,8 +50,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 def local(tensor: Tensor) -> Tensor | None:
     """This rank's elements as a strided tensor: a distributed tensor's shard, or a sparse or nested one's values."""
     if type(tensor) not in _PLAIN:
-        if hasattr(tensor, "trigger_wait"):  # a collective's result, which holds nothing until it is waited for
-            return local(tensor.trigger_wait())
+        if hasattr(tensor, "trigger_wait"):  # a collective's result, whose memory `InFlight` keeps track of
+            return local(tensor.elem)
         for name in ("_local_tensor", "_values"):
             if isinstance(inner := getattr(tensor, name, None), Tensor):
                 return local(inner)
@@ -74,7 +74,8 @@ def memory_of(tensor: Tensor, size: int) -> memoryview:
 
 def as_numpy(tensor: Tensor) -> NDArray[Any]:
     """Shares the memory of a tensor on the host. Raises UnsupportedDtype."""
-    plain = local(tensor)
+    inner = getattr(tensor, "_local_tensor", tensor)
+    plain = local(inner.trigger_wait() if hasattr(inner, "trigger_wait") else tensor)
     if plain is None or plain.dtype not in DTYPES or plain.is_meta:
         raise UnsupportedDtype(f"Can't measure a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}.")
     plain = plain.detach().cpu().resolve_conj().resolve_neg()
@@ -99,9 +100,14 @@ def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]
     return span, dense
 
 
+def byte_range(offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> tuple[int, int]:
+    """Return where a tensor starts and stops in its storage."""
+    return offset * dtype.itemsize, (offset + extent(shape, strides)[0]) * dtype.itemsize
+
+
 def is_spoilt(tensor: Tensor) -> bool:
     """Whether it is seen to hold NaN or +Inf. One on an accelerator is not looked at, which would stall the job."""
-    plain = local(tensor)
+    plain = None if getattr(tensor, "completed", True) is False else local(tensor)  # a collective may be writing it
     if plain is None or not (plain.is_cpu and plain.is_floating_point() and plain.itemsize > 1 and plain.numel()):
         return False
     return not plain.detach().max() < torch.inf

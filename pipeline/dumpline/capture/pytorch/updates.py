@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.collectives import Collective
+from dumpline.capture.pytorch.scene import Scene, with_type
 from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.sites import NOWHERE
@@ -47,13 +48,34 @@ class Update:
                 continue
             place = weight.place
             stem, scope = f"Optimizer/{weight.name}/{label}", f"Optimizer/{place.scope}"
-            call = self._scene.tape.draft(stem, label, "optimizer", scope, self._site, place.mark, 0)
+            call = self._scene.tape.draft(stem, label, "update", "optimizer", scope, self._site, place.mark, 0)
             call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
             call.read(self._sources.edge_to(weight), "written")
             call.read(gradient)
             self._calls[weight] = call
             if call.wanted and (plain := local(weight.parameter)) is not None:
                 self._before[weight] = self._sampled(plain.detach()).clone()
+
+    def note_collective(self, collective: Collective, weights: list[Weight]) -> None:
+        """The optimizer runs a collective, as DTensor makes it do for the partial gradients of `weights`."""
+        updates = [self._calls[weight] for weight in weights if weight in self._calls]
+        if not updates or collective.in_place:
+            for update in updates or self._calls.values():
+                listed = update.attributes.get("collectives", ())
+                update.attributes["collectives"] = with_type(listed, collective.op_type)
+            return
+        scene, place, op_type = self._scene, weights[0].place, collective.op_type
+        stem, scope = f"Optimizer/{weights[0].name}/{op_type}", f"Optimizer/{place.scope}"
+        call = scene.tape.draft(stem, op_type, "collective", "gradient", scope, self._site, place.mark, 0)
+        call.attributes |= collective.attributes
+        call.inputs, call.quiet = [update.inputs[1] for update in updates], 0
+
+        def conclude() -> None:
+            received = scene.gauge.receive(scene.tape.place(call), collective)
+            for update in updates:
+                update.inputs += received
+
+        collective.conclude = conclude
 
     def finish(self, *, with_state: bool) -> None:
         scene, gauge = self._scene, self._scene.gauge

@@ -1,15 +1,19 @@
 """Each weight's gradient: as it accumulates, as it is synchronised, and as the optimizer gets it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.collectives import Collective
+from dumpline.capture.pytorch.parallelism import ddp_parameters
+from dumpline.capture.pytorch.scene import Scene, with_type
 from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Sources, Weight
 from dumpline.capture.sites import NOWHERE
 from dumpline.capture.tape import Call, Value
+from dumpline.formats.recorded.layout import Kind
 
 
 class WeightGradients:
@@ -25,13 +29,29 @@ class WeightGradients:
         """The ids of the parameters whose gradients DDP will average in the next backward pass."""
         self._parallel, self._largest_unknown = False, -1
         self._by_storage: dict[int, list[Weight]] = {}
+        self._unreduced: set[Weight] = set()
+        """FSDP's weights that have a gradient which it has not reduced yet."""
+        self._wrapper_reduced = False
+        self._mixture: Value | None = None
+        self._mixed: set[Value] = set()
+        self.received: list[Value] = []
+        """What the loop's collectives have received since backward. It may be what the gradients are clipped by."""
+        self._unplaced: tuple[str, ...] = ()
 
-    def note_forward(self, place: Place) -> None:
-        self._parallel |= place.parallel  # even if the job goes round the wrapper, which then reduces nothing
-        if (ddp := DistributedDataParallel._get_active_ddp_module()) is not None:
-            self._parallel = True
-            if ddp.require_backward_grad_sync and torch.is_grad_enabled():
-                self._due.update(map(id, (*ddp._module_parameters, *ddp._delay_all_reduce_params)))
+    def note_forward(self) -> None:
+        ddp = DistributedDataParallel._get_active_ddp_module()
+        self._sources.find_wrappers(ddp)
+        # If the job goes round the wrapper, nothing is due, and the gradients are known to be left out.
+        self._parallel |= ddp is not None or self._sources.inventory.has_ddp
+        if ddp is not None and ddp.require_backward_grad_sync and torch.is_grad_enabled():
+            self._due.update(map(id, ddp_parameters(ddp)))
+
+    def note_wrapper_collective(self, collective: Collective, weight: Weight | None) -> None:
+        """DDP or FSDP runs a collective, perhaps on receiving the gradient of `weight`."""
+        self._wrapper_reduced |= collective.op_type in ("AllReduce", "ReduceScatter")
+        if weight and weight.under_ddp and id(weight.parameter) not in self._due:  # its forward pass didn't show this
+            peers = (peer for peer in self._sources.calls if peer.declarations == weight.declarations)
+            self._due.update(id(peer.parameter) for peer in peers)
 
     def arrive(self, weight: Weight, value: Value) -> None:
         self.arrivals.setdefault(weight, []).append(value)
@@ -39,64 +59,124 @@ class WeightGradients:
 
     def accumulate(self, weight: Weight, gradient: Tensor) -> Call:
         """This rank's own sum, before any all-reduce. The call is not placed."""
-        call = self._following(weight, "AccumulateGrad")
+        call = self._following(weight, "AccumulateGrad", "bookkeeping")
         self.latest[weight] = self._scene.gauge.output(call, gradient, written=weight in self.latest)
         self._scene.examine(call)
         self._touched[weight] = None
         self._synchronised.discard(weight)
         self._finished.discard(weight)
         self._by_storage.clear()
+        self.received.clear()
+        if weight.under_fsdp:
+            self._unreduced.add(weight)
         return call
 
     def end_backward(self) -> None:
+        if not (self._touched or (self._unreduced and self._wrapper_reduced)):
+            return
+        reduced: dict[Weight, str] = {}
         for weight, call in self._sources.calls.items():
-            gradient = weight.parameter.grad if call.outputs else None
-            if gradient is None:
+            if not call.outputs or weight.parameter.grad is None:
                 continue
             if self._touched and id(weight.parameter) in self._due:
-                self._reduced(weight, "AllReduce", gradient)
-            elif weight in self._touched and weight.sharded and not self._is_latest(weight, gradient):
-                self._reduced(weight, "ReduceScatter", gradient)
+                reduced[weight] = "AllReduce"
+            elif self._wrapper_reduced and weight.under_fsdp and (weight in self._touched or weight in self._unreduced):
+                is_divided = any(declaration.shards for declaration in weight.declarations)
+                reduced[weight] = "ReduceScatter" if is_divided else "AllReduce"
+        for weight in reduced:  # all at first, because gradients can share a storage
+            self._scene.gauge.spot(weight.parameter.grad, written=True)
+        for weight, op_type in reduced.items():
+            self._reduced(weight, op_type, weight.reduction_group)
         if self._touched:
             self._due.clear()
         self._touched.clear()
+        self._wrapper_reduced = False
 
-    def note_all_reduce(self, tensor: Tensor, *, done: bool, with_node: bool) -> None:
-        """The job's own call of `all_reduce`."""
+    def weights_in(self, tensors: list[Tensor]) -> list[Weight]:
+        """Return the weights whose gradients lie in these tensors' memory."""
         if not self._by_storage:
             for weight in self.latest:
                 if weight.parameter.grad is not None:
                     self._by_storage.setdefault(_storage(weight.parameter.grad), []).append(weight)
-        weights = [each for each in self._by_storage.get(_storage(tensor), ()) if _holds(tensor, each.parameter.grad)]
+        pairs = ((tensor, weight) for tensor in tensors for weight in self._by_storage.get(_storage(tensor), ()))
+        return [weight for tensor, weight in pairs if _holds(tensor, weight.parameter.grad)]
+
+    def note_all_reduce(self, collective: Collective) -> list[Weight]:
+        """The job itself runs an all-reduce. Return the weights whose gradients it reduces in place."""
+        weights = self.weights_in(collective.given) if collective.in_place else []
         self._parallel |= bool(weights)
+        self._synchronised.update(weights)
         if not weights:
-            self._largest_unknown = max(self._largest_unknown, tensor.numel())
-        for weight in weights:
-            self._synchronised.add(weight)
-            if with_node and not self._scene.in_backward:
-                self._reduced(weight, "AllReduce", weight.parameter.grad, measured=done)
+            self._largest_unknown = max([self._largest_unknown, *(tensor.numel() for tensor in collective.given)])
+        return weights
+
+    def reduce_in_place(self, collective: Collective, weights: list[Weight]) -> None:
+        """Give each gradient a node for the job's own all-reduce, at the module level."""
+        scene = self._scene
+        for weight in [weight for weight in weights if not self._is_latest(weight, weight.parameter.grad)]:
+            call = self._following(weight, "Rescale", "bookkeeping")
+            for value in self.received:
+                call.read(value, "inferred")
+            self.latest[weight] = scene.gauge.output(scene.tape.place(call), weight.parameter.grad)
+
+        def conclude() -> None:
+            for tensor in collective.received:
+                scene.gauge.spot(tensor, written=True)
+            for weight in weights:
+                self._reduced(weight, "AllReduce", collective.attributes["group"])
+
+        collective.conclude = conclude
+
+    def exchange(self, collective: Collective, weight: Weight, place: Callable[[Call], object]) -> None:
+        """Record a collective that runs as a weight's gradient arrives, in a hook or in DTensor's addition."""
+        arrived = self.arrivals.get(weight, [])
+        call = self._following(weight, collective.op_type, "collective")
+        call.attributes["group"] = collective.attributes["group"]
+
+        def conclude() -> None:
+            self.arrivals[weight] = [*arrived, *self._scene.gauge.receive(call, collective)]
+            place(call)
+
+        collective.conclude = conclude
+
+    def note_unplaced(self, collective: Collective) -> None:
+        """A collective that can have no node may change the gradients."""
+        self._unplaced = with_type(self._unplaced, collective.op_type)
+        for tensor in collective.received:
+            self._scene.gauge.spot(tensor, written=True)
+
+    def mixture(self) -> Value:
+        """Return a value with no row that stands for anything made of the gradients so far."""
+        fresh = [value for value in self.latest.values() if value not in self._mixed]
+        if fresh or not self._mixture:
+            self._mixed.update(fresh)
+            self._mixture = self._mix([*filter(None, [self._mixture]), *fresh])
+        return self._mixture
 
     def finish(self, weights: list[Weight], *, sees_writes: bool) -> dict[Weight, Value]:
         """The gradients as they are now. Unless `sees_writes`, clipping may have mixed those that have changed."""
         scene = self._scene
         weights = [each for each in weights if each.parameter.grad is not None]
         fresh = [each for each in weights if each not in self._finished]
-        found = {weight: scene.gauge.find(weight.parameter.grad) for weight in fresh}
-        changed = {each for each in fresh if not sees_writes and not found[each] and each in self.latest}
-        if changed:
-            mixer = scene.tape.draft(
-                "Gradients/loop/Rescale", "Rescale", "gradient", "Gradients/loop", NOWHERE, None, 0
-            )
-            for weight in filter(changed.__contains__, fresh):
-                mixer.read(self.latest[weight], "inferred")
-            mixer.quiet, mixed = 0, mixer.give("", ())
-            scene.tape.place(mixer)
         for weight in fresh:
-            if sees_writes and (known := found[weight]) and known.call.position >= 0:
+            scene.gauge.note_read(weight.parameter.grad)
+        found = {weight: scene.gauge.find(weight.parameter.grad) for weight in fresh}
+        changed = {
+            each for each in fresh if not sees_writes and each in self.latest and not _is_unchanged(each, found[each])
+        }
+        if changed:
+            mixed = self._mix([*(self.latest[weight] for weight in fresh if weight in changed), *self.received])
+            if self._unplaced:
+                mixed.call.attributes["collectives"] = self._unplaced
+        for weight in fresh:
+            known = found[weight]
+            if known and known.call.position >= 0 and (sees_writes or known.call.kind == "collective"):
                 self.latest[weight] = known
-            call = self._following(weight, "Gradient", turn=0)
+            call = self._following(weight, "Gradient", "bookkeeping", turn=0)
             if weight in changed:
                 call.read(mixed, "inferred")
+            elif self._unplaced and not known:
+                call.attributes["collectives"] = self._unplaced
             value = self.latest[weight] = scene.gauge.output(call, weight.parameter.grad, written=True)
             value.details = {"synchronised": self._was_synchronised(weight)}
             scene.examine(scene.tape.place(call))
@@ -112,20 +192,37 @@ class WeightGradients:
     def _is_latest(self, weight: Weight, gradient: Tensor) -> bool:
         return weight in self.latest and self._scene.gauge.find(gradient) is self.latest[weight]
 
-    def _reduced(self, weight: Weight, op_type: str, gradient: Tensor, *, measured: bool = True) -> None:
-        call = self._following(weight, op_type)
-        self.latest[weight] = self._scene.gauge.output(call, gradient, written=True, measured=measured)
+    def _mix(self, values: list[Value]) -> Value:
+        tape, scope = self._scene.tape, "Gradients/loop"
+        call = tape.draft(f"{scope}/Rescale", "Rescale", "bookkeeping", "gradient", scope, NOWHERE, None, 0)
+        for value in values:
+            call.read(value, "inferred")
+        call.quiet = 0
+        return tape.place(call).give("", ())
+
+    def _reduced(self, weight: Weight, op_type: str, group: str) -> None:
+        call = self._following(weight, op_type, "collective")
+        call.attributes["group"] = group
+        self.latest[weight] = self._scene.gauge.output(call, weight.parameter.grad)
         self._scene.tape.place(call)
         self._synchronised.add(weight)
+        self._unreduced.discard(weight)
 
-    def _following(self, weight: Weight, op_type: str, turn: int | None = None) -> Call:
+    def _following(self, weight: Weight, op_type: str, kind: Kind, turn: int | None = None) -> Call:
         tape, place = self._scene.tape, weight.place
         stem, scope = f"Gradients/{weight.name}/{op_type}", f"Gradients/{place.scope}"
-        call = tape.draft(stem, op_type, "gradient", scope, NOWHERE, place.mark, tape.turn if turn is None else turn)
+        call = tape.draft(
+            stem, op_type, kind, "gradient", scope, NOWHERE, place.mark, tape.turn if turn is None else turn
+        )
         call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
         call.inputs = [*filter(None, [self.latest.get(weight)]), *self.arrivals.pop(weight, ())]
         call.quiet = 0
         return call
+
+
+def _is_unchanged(weight: Weight, known: Value | None) -> bool:
+    """A DTensor's version doesn't show what `_foreach_` operators do to it, so it may always have changed."""
+    return known is not None and not hasattr(weight.parameter.grad, "placements")
 
 
 def _storage(tensor: Tensor) -> int:

@@ -1,10 +1,15 @@
 """A model's weights and buffers as the sources of a step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakSet
 
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
+from torch.utils.weak import WeakTensorKeyDictionary
 
+from dumpline.capture.pytorch import parallelism
+from dumpline.capture.pytorch.parallelism import Declaration
 from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.scene import Scene
 from dumpline.capture.sites import NOWHERE
@@ -20,6 +25,23 @@ class Weight:
     stand_in: Parameter | None = None
     """What FSDP puts in its place while the module runs."""
     sharded: bool = False
+    declarations: list[Declaration] = field(default_factory=list)
+    layout: dict[str, Any] = field(default_factory=dict)
+    """The attributes that say how it is spread over ranks."""
+    reduction_group: str = ""
+
+    @property
+    def under_ddp(self) -> bool:
+        return any(declaration.ddp for declaration in self.declarations)
+
+    @property
+    def under_fsdp(self) -> bool:
+        return any(not declaration.ddp for declaration in self.declarations)
+
+    def read_layout(self) -> None:
+        self.sharded = _is_sharded(self.parameter)
+        self.layout = parallelism.layout_attributes(self.parameter, self.declarations)
+        self.reduction_group = parallelism.reduction_group(self.parameter, self.declarations)
 
 
 def _is_sharded(parameter: Parameter) -> bool:
@@ -32,17 +54,22 @@ class Inventory:
     """Lasts from step to step. A tied weight has its first name."""
 
     def __init__(self, root: Place) -> None:
-        self._root = root
+        self.root = root
         self.weights: list[Weight] = []
         self._by_id: dict[int, Weight] = {}
         self._slots: dict[Place, dict[str, Weight]] = {}
         self._strangers: set[int] = set()
+        self._wrappers: WeakSet[Module] = WeakSet()
+        self._searched = False
+        self._declared: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
+        self.has_ddp = False
+        """Whether any weight belongs to a DDP wrapper whose reductions the recorder can see."""
         self.refresh()
 
     def refresh(self) -> None:
         """Takes in the parameters that have been added or replaced. No module may be running."""
         self._strangers.clear()
-        for place in self._root.walk():
+        for place in self.root.walk():
             slots = self._slots.setdefault(place, {})
             for name, parameter in place.module._parameters.items():
                 if not isinstance(parameter, Parameter) or (id(parameter) in self._by_id and name in slots):
@@ -50,14 +77,38 @@ class Inventory:
                 if (old := slots.get(name)) and not old.sharded and old.place is place:
                     del self._by_id[id(old.parameter)]
                     old.parameter, self._by_id[id(parameter)] = parameter, old
-                    old.sharded = _is_sharded(parameter)
+                    self._describe(old)
                 elif not old:
                     slots[name] = self._by_id.get(id(parameter)) or self.add(place.qualified(name), parameter, place)
 
     def add(self, name: str, parameter: Parameter, place: Place | None = None) -> Weight:
-        weight = self._by_id[id(parameter)] = Weight(name, place or self._root, parameter, None, _is_sharded(parameter))
+        weight = self._by_id[id(parameter)] = Weight(name, place or self.root, parameter)
         self.weights.append(weight)
+        self._describe(weight)
         return weight
+
+    def find_wrappers(self, running: Module | None) -> bool:
+        """Search for the model's wrappers once, and take in one that is running. Return whether any is new."""
+        found = [] if running is None else [running]
+        if not self._searched and parallelism.is_distributed():
+            self._searched = True
+            known = (module for place in self.root.walk() for module in (*place.wrappers, place.module))
+            found += parallelism.find_wrappers(known)
+        if not (new := [wrapper for wrapper in dict.fromkeys(found) if wrapper not in self._wrappers]):
+            return False
+        self._wrappers.update(new)
+        for wrapper in new:
+            for parameter, declaration in parallelism.declarations_of(wrapper):
+                self._declared.setdefault(parameter, []).append(declaration)
+                if declaration.ddp and id(parameter) in self._by_id:
+                    self.has_ddp |= not getattr(wrapper, "_use_python_reducer", False)
+        for weight in self.weights:
+            self._describe(weight)
+        return True
+
+    def _describe(self, weight: Weight) -> None:
+        weight.declarations = self._declared.get(weight.parameter, [])
+        weight.read_layout()
 
     def of(self, place: Place) -> list[tuple[Weight, Tensor]]:
         """A module's own weights, as it holds them now."""
@@ -95,16 +146,27 @@ class Sources:
         if weight not in self.calls:
             scene = self._scene
             call = scene.tape.source(weight.name, "weight", weight.place.scope, NOWHERE, weight.place.mark, 0)
-            call.attributes |= {"frozen": not weight.parameter.requires_grad, "sharded": weight.sharded}
+            call.attributes |= {
+                "frozen": not weight.parameter.requires_grad,
+                "sharded": weight.sharded,
+                **weight.layout,
+            }
             scene.gauge.output(call, weight.parameter, measured=False)
             scene.tape.endings.append(call)
             self.calls[weight], self.weights[call] = call, weight
         return self.calls[weight]
 
+    def find_wrappers(self, running: Module | None = None) -> None:
+        if self.inventory.find_wrappers(running):
+            for weight, call in self.calls.items():
+                call.attributes |= weight.layout
+
     def as_read(self, weight: Weight, tensor: Tensor) -> Value:
         gauge, call = self._scene.gauge, self.call(weight)
         known = gauge.find(tensor)
-        return known if known and known.call is call else gauge.value(call, 0, tensor, measured=False)
+        if known and (known.call is call or known.call.kind == "collective"):
+            return known
+        return gauge.value(call, 0, tensor, measured=False)
 
     def edge_to(self, weight: Weight) -> Value:
         """For an input that has no row."""

@@ -34,6 +34,8 @@ ROW_FIELDS = ("node", "side", "slot", "type", "measurement", "file")
 VALUES_INDEX = "index"
 
 Link = Literal["inferred", "control", "written"]
+Kind = Literal["operator", "module", "collective", "update", "bookkeeping"]
+"""The attribute `kind` of every node that is not a source."""
 
 
 def restart_name(number: int) -> str:

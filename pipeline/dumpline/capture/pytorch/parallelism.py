@@ -1,0 +1,106 @@
+"""Read how the job declares that its weights are spread over ranks: DDP, both kinds of FSDP, and DTensor."""
+
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from torch import Tensor, distributed
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+
+from dumpline.capture.pytorch.collectives import group_name
+
+
+class Declaration(NamedTuple):
+    """What one wrapper says about a parameter that it manages."""
+
+    replicas: tuple[int, ...]
+    """The ranks that hold equal copies of this rank's elements."""
+    shards: tuple[int, ...] = ()
+    """The ranks among which the wrapper divides the parameter."""
+    ddp: bool = False
+
+
+def is_distributed() -> bool:
+    return bool(distributed.is_available() and distributed.is_initialized())
+
+
+def find_wrappers(known: Iterable[Module]) -> list[Module]:
+    """Return the DDP and FSDP modules among `known`, and all DDP and FSDP wrappers in the process.
+
+    A module has no link to its wrapper, so this searches the heap, which takes some tens of milliseconds.
+    """
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    kinds: list[Any] = [DistributedDataParallel, *([fsdp.FullyShardedDataParallel] if fsdp else [])]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    found = [referrer for referrer in gc.get_referrers(*kinds) if type(referrer) in kinds]
+    managers = (*kinds, *([fsdp.FSDPModule] if fsdp else []))
+    return list(dict.fromkeys([*found, *(module for module in known if isinstance(module, managers))]))
+
+
+def declarations_of(wrapper: Any) -> Iterator[tuple[Tensor, Declaration]]:
+    """Yield each parameter that the wrapper manages. One whose constructor failed manages none."""
+    if isinstance(wrapper, DistributedDataParallel):
+        if "_module_parameters" in vars(wrapper):
+            declaration = Declaration(_ranks_of(wrapper.process_group), ddp=True)
+            yield from ((parameter, declaration) for parameter in ddp_parameters(wrapper))
+    elif hasattr(type(wrapper), "_get_fsdp_state"):
+        for group in wrapper._get_fsdp_state()._fsdp_param_groups:
+            for managed in group.fsdp_params:
+                groups = (getattr(managed.mesh_info, f"{kind}_process_group", None) for kind in ("replicate", "shard"))
+                yield managed.sharded_param, Declaration(*map(_ranks_of, groups))
+    elif handle := vars(wrapper).get("_handle"):
+        ranks, between_hosts = _ranks_of(wrapper.process_group), _ranks_of(vars(wrapper).get("_inter_node_pg"))
+        declaration = Declaration(between_hosts, ranks) if handle.uses_sharded_strategy else Declaration(ranks)
+        yield from ((parameter, declaration) for parameter in (handle.flat_param, *(handle.flat_param._params or ())))
+
+
+def ddp_parameters(wrapper: Any) -> list[Tensor]:
+    return [*wrapper._module_parameters, *wrapper._delay_all_reduce_params]
+
+
+def layout_attributes(parameter: Tensor, declarations: Iterable[Declaration]) -> dict[str, Any]:
+    """Return `replicas`, `mesh` and `placements`, where they apply."""
+    attributes: dict[str, Any] = {}
+    if len(ranks := _united([_replicas_in_mesh(parameter), *(said.replicas for said in declarations)])) > 1:
+        attributes["replicas"] = group_name(ranks)
+    if (mesh := getattr(parameter, "device_mesh", None)) is not None:
+        names = mesh.mesh_dim_names or map(str, range(mesh.ndim))
+        attributes["mesh"] = tuple(zip(names, mesh.shape, strict=True))
+        attributes["placements"] = tuple(map(str, parameter.placements))
+    return attributes
+
+
+def reduction_group(parameter: Tensor, declarations: Iterable[Declaration]) -> str:
+    """Return the ranks whose gradients the wrappers may mix into this rank's."""
+    groups = [ranks for said in declarations for ranks in (said.replicas, said.shards)]
+    return group_name(_united([_replicas_in_mesh(parameter), *groups]) or (0,))
+
+
+def _ranks_of(group: Any) -> tuple[int, ...]:
+    try:
+        return () if group is None else tuple(distributed.get_process_group_ranks(group))
+    except KeyError:  # the group has been destroyed
+        return ()
+
+
+def _replicas_in_mesh(parameter: Tensor) -> tuple[int, ...]:
+    mesh = getattr(parameter, "device_mesh", None)
+    if mesh is None or (coordinate := mesh.get_coordinate()) is None:
+        return ()
+    pairs = zip(parameter.placements, coordinate, strict=True)
+    index = tuple(slice(None) if placement.is_replicate() else at for placement, at in pairs)
+    return tuple(mesh.mesh[index].flatten().tolist())
+
+
+def _united(groups: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the grid that some groups span. Each has this rank in it, and lies along dimensions of one mesh."""
+    united: set[int] = set()
+    for group in sorted(filter(None, groups), key=len, reverse=True):
+        if not united or united & set(group) != {distributed.get_rank()}:
+            united |= set(group)
+        else:
+            united = {rank + other - distributed.get_rank() for rank in united for other in group}
+    return tuple(sorted(united))

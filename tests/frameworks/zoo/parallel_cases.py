@@ -1,0 +1,164 @@
+"""Programs that use PyTorch's own kinds of parallelism: DTensor, FSDP2 on a mesh, and pipeline schedules."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import nn
+from torch.distributed import pipelining
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, SequenceParallel, parallelize_module
+
+from tests.frameworks.zoo.cases import RECORDED, Answer, Case
+
+STEPS, STRUCK, WIDTH, MICRO_BATCHES = 3, 1, 8, 4
+
+
+class Gate(nn.Module):
+    fault = ""
+
+    def forward(self, x):
+        if self.fault == "backward":
+            return x + torch.sqrt(x * 0)
+        return torch.log(x.abs() + (-9.0 if self.fault == "forward" else 1.0))
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 2 * WIDTH)
+        self.gate, self.down = Gate(), nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x):
+        return x + self.down(self.gate(self.up(self.norm(x))))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.block, self.head = nn.Linear(WIDTH, WIDTH), Block(), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return self.head(self.block(self.stem(x)))
+
+
+@dataclass
+class Share:
+    """One rank's part of a job."""
+
+    model: object
+    """What the recorder is given."""
+    modules: list
+    """The gate of the last of them is the one that fails."""
+    replica: int = 0
+    """Ranks of one replica get the same batches."""
+    schedule: object = None
+
+    def learn(self, x, y):
+        if self.schedule:
+            self.schedule(x, y)
+        else:
+            nn.functional.mse_loss(self.modules[0](x), y).backward()
+
+    def parameters(self):
+        return [parameter for module in self.modules for parameter in module.parameters()]
+
+
+def split(net, mesh):
+    """Every weight becomes a DTensor, so that their gradients can be clipped together."""
+    plan = {
+        "stem": RowwiseParallel(input_layouts=Replicate(), output_layouts=Shard(1)),
+        "block.norm": SequenceParallel(use_local_output=True),
+        "block.up": ColwiseParallel(input_layouts=Shard(1)),
+        "block.down": RowwiseParallel(output_layouts=Shard(1)),
+        "head": ColwiseParallel(input_layouts=Shard(1), output_layouts=Replicate()),
+    }
+    return parallelize_module(net, mesh, plan)
+
+
+def tensor_parallel(job):
+    net = Net()
+    plan = {"block.up": ColwiseParallel(), "block.down": RowwiseParallel()}
+    parallelize_module(net, init_device_mesh("cpu", (job.ranks,)), plan)
+    return Share(net, [net])
+
+
+def sequence_parallel(job):
+    net = split(Net(), init_device_mesh("cpu", (job.ranks,)))
+    return Share(net, [net])
+
+
+def sharded_tensor_parallel(job):
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))
+    net = split(Net(), mesh["model"])
+    for module in (net.block, net):
+        fully_shard(module, mesh=mesh["data"])
+    return Share(net, [net], mesh.get_local_rank("data"))
+
+
+def hybrid(job):
+    mesh, net = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard")), Net()
+    for module in (net.block, net):
+        fully_shard(module, mesh=mesh)
+    return Share(net, [net], job.rank)
+
+
+def pipeline(job, schedule=pipelining.Schedule1F1B, per_rank=1, given=lambda stages: stages[0].submod, indices=None):
+    stages, count = [], per_rank * job.ranks
+    for index in indices(job.rank) if indices else range(job.rank, count, job.ranks):
+        torch.manual_seed(10 + index)
+        stages.append(pipelining.PipelineStage(Net(), index, count, torch.device("cpu")))
+    running = schedule(stages if per_rank > 1 else stages[0], MICRO_BATCHES, loss_fn=nn.functional.mse_loss)
+
+    def learn(x, y):
+        running.step(*([x] if stages[0].is_first else []), target=y if stages[-1].is_last else None)
+
+    return Share(given(stages), [stage.submod for stage in stages], schedule=learn)
+
+
+interleaved = partial(pipeline, schedule=pipelining.ScheduleInterleaved1F1B, per_rank=2, given=list)
+
+
+@dataclass(frozen=True)
+class Program:
+    layout: object
+    fault: str = ""
+    rank: int = 1
+    clip: bool = False
+
+    def __call__(self, job):
+        share = self.layout(job)
+        optimizer = torch.optim.AdamW(share.parameters(), lr=0.003)
+        torch.manual_seed(1 + share.replica)
+        batches = [tuple(batch) for batch in torch.randn(STEPS, 2, MICRO_BATCHES, 4, WIDTH)]
+        for step in job.steps(share.model, optimizer, STEPS):
+            share.modules[-1].block.gate.fault = self.fault if (job.rank, step) == (self.rank, STRUCK) else ""
+            optimizer.zero_grad()
+            share.learn(*batches[step])
+            if self.clip:
+                nn.utils.clip_grad_norm_(share.parameters(), 0.1)
+            optimizer.step()
+        return share
+
+
+def cases_of(name, layout, ranks, rank=1, clip=False):
+    forward = Answer("fault", "non_finite", rank, STRUCK, r"^[^/]*gate/log", r"^[^/]*gate/Gate", "torch.log")
+    backward = Answer("fault", "non_finite", rank, STRUCK, "gate/SqrtBackward0", "gate/GateBackward", "torch.sqrt")
+    return [
+        Case("Q5", name, Program(layout, clip=clip), Answer("healthy"), ranks, RECORDED),
+        Case("F1", name, Program(layout, "forward", rank, clip), forward, ranks, RECORDED),
+        Case("F2", name, Program(layout, "backward", rank, clip), backward, ranks, RECORDED),
+    ]
+
+
+CASES = [
+    *cases_of("mesh-tensor", tensor_parallel, 2),
+    *cases_of("mesh-sequence", sequence_parallel, 2),
+    *cases_of("mesh-sequence-clipped", sequence_parallel, 2, clip=True),
+    *cases_of("mesh-fsdp2-tensor-clipped", sharded_tensor_parallel, 4, rank=3, clip=True),
+    *cases_of("mesh-hsdp-clipped", hybrid, 4, rank=2, clip=True),
+    *cases_of("schedule-1f1b", pipeline, 3),
+    *cases_of("schedule-interleaved-clipped", interleaved, 2, clip=True),
+]
