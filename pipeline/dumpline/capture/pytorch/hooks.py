@@ -1,7 +1,10 @@
 """Hooks on a model's modules, which come off again and don't travel with a copy of the model."""
 
+import contextlib
 import sys
+from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +15,15 @@ from dumpline.capture.pytorch.places import Place
 Listener = Callable[..., None]
 
 
+_HOOK_TABLES = (
+    *("_forward_pre_hooks", "_forward_pre_hooks_with_kwargs"),
+    *("_forward_hooks", "_forward_hooks_with_kwargs", "_forward_hooks_always_called"),
+)
+
+
 class Hook:
+    """Pickled models of earlier releases call `Hook()` by this name and path, and get a hook that does nothing."""
+
     def __init__(self, listener: Listener | None = None, place: Place | None = None) -> None:
         self._listener, self._place = listener, place
 
@@ -22,7 +33,28 @@ class Hook:
             self._listener(self._place, module, sys._getframe(1), *given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hook, ()
+        """A hook that is pickled apart from its table becomes a standard function that takes anything and is idle."""
+        return getattr, (contextlib.nullcontext, "__exit__")
+
+
+class _LeftOutOfCopies:
+    """Until it is removed, a pickle or a deep copy of the module lacks the hooks with these ids.
+
+    Both ask each table of hooks how to rebuild it. The tables themselves stay, because the job's handles refer to them.
+    """
+
+    def __init__(self, module: Module, ids: set[int]) -> None:
+        self._tables = [table for name in _HOOK_TABLES if isinstance(table := vars(module).get(name), OrderedDict)]
+        for table in self._tables:
+            vars(table)["__reduce_ex__"] = partial(_without, table, ids)
+
+    def remove(self) -> None:
+        for table in self._tables:
+            vars(table).pop("__reduce_ex__", None)
+
+
+def _without(table: dict[int, Any], ids: set[int], protocol: int) -> tuple[Any, ...]:
+    return OrderedDict, (), None, None, iter([(key, hook) for key, hook in table.items() if key not in ids])
 
 
 class ModuleHooks:
@@ -50,9 +82,10 @@ class ModuleHooks:
         for module in [] if handles else [*place.compiled, place.module]:
             if not isinstance(module, torch.jit.ScriptModule):
                 # Innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module.
-                handles.append(module.register_forward_pre_hook(Hook(self._before, place), with_kwargs=True))
-                after = Hook(self._after, place)
-                handles.append(module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True))
+                before, after = Hook(self._before, place), Hook(self._after, place)
+                first = module.register_forward_pre_hook(before, with_kwargs=True)
+                last = module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True)
+                handles += (first, last, _LeftOutOfCopies(module, {first.id, last.id}))
 
     def _take(self, place: Place) -> None:
         for handle in self._handles.pop(place, ()):
