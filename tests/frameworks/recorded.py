@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import torch
@@ -13,7 +14,10 @@ import dumpline
 from dumpline.blobs.source import LocalSource
 from dumpline.formats.discovery import find_dump
 from dumpline.formats.readers import read_graph, step_reader
+from dumpline.formats.recorded.layout import GraphDocument
 from dumpline.graph.dataflow import Dataflow
+from dumpline.graph.model import repeat_name
+from dumpline.model.codec import decode
 from dumpline.model.tensors import Batch
 from dumpline.results.segments import batch_segment
 
@@ -128,3 +132,17 @@ def place(row):
 
 def faults(run):
     return [each for each in run.verdict.findings if each.severity == "fault"]
+
+
+def nodes_of(path, step=0, rank=0):
+    """A step's nodes by name, each with its type, the names of those it reads, and its attributes."""
+    folder = Path(path, f"rank_{rank}")
+    [file] = folder.glob(f"steps_0/step_{step}.graph_*.safetensors")
+    nodes = decode(GraphDocument, (folder / f"{file.name.split('.')[1]}.json").read_bytes()).nodes
+    names = [repeat_name(node.name, node.micro_batch) for node in nodes]
+    assert len(set(names)) == len(names)
+    return {
+        name: {"type": node.type, "source": node.source, "reads": [names[at] for at, _ in node.inputs]}
+        | node.attributes
+        for name, node in zip(names, nodes, strict=True)
+    }

@@ -73,12 +73,17 @@ def dump(folder, pairs):
         raise RuntimeError("A program of the zoo failed")
 
 
+def run_ranks(program, way, path, ranks):
+    """Runs a program in a process for each rank, and returns whether all of them ended as they should."""
+    with tempfile.TemporaryDirectory() as scratch:
+        children = [_fork(program, Job(way, path, rank, ranks, scratch)) for rank in range(ranks)]
+        statuses = {os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children}
+    return statuses <= {0, -signal.SIGKILL}
+
+
 def _run(case, way, path):
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        children = [_fork(case.program, Job(way, path, rank, case.ranks, scratch)) for rank in range(case.ranks)]
-        statuses = {os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children}
-    if statuses - {0, -signal.SIGKILL}:
+    if not run_ranks(case.program, way, path, case.ranks):
         sys.exit(f"{way}:{case.id} failed")
     if case.damage:
         case.damage(path)

@@ -41,7 +41,7 @@ class Net(nn.Module):
         self.stem, self.block, self.head = nn.Linear(WIDTH, WIDTH), Block(), nn.Linear(WIDTH, WIDTH)
 
     def forward(self, x):
-        return self.head(self.block(self.stem(x)))
+        return torch.tanh(self.head(self.block(self.stem(x))))
 
 
 @dataclass

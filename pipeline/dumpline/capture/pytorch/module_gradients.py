@@ -42,6 +42,8 @@ class ModuleGradients:
         self._latest_exchanges: list[_Exchange] = []
         self._hooked: dict[Value, list[_Exchange]] = {}
         """Those that ran on a value's gradient before it reached the call that made the value."""
+        self._earlier: dict[Value, Value] = {}
+        """Each value's gradient in the latest pass that reached it."""
         self.of_received: list[Value] = []
         """The last backward pass's gradients for tensors that came from other ranks."""
 
@@ -84,8 +86,10 @@ class ModuleGradients:
             if forward.source or forward.role != "activation":
                 continue
             for value in forward.outputs:
-                if total := self._total(value):
-                    gradients[value] = total
+                if self._scene.resumes_backward and value in self._earlier and value not in self._parts:
+                    gradients[value] = self._earlier[value]
+                elif total := self._total(value):
+                    gradients[value] = self._earlier[value] = total
                     if forward.kind == "collective":
                         self._note_for_sender(total)
                     if given := self.passes.get(value):
@@ -182,8 +186,8 @@ class ModuleGradients:
         parts, measured, given = self._parts.get(value, []), self._totals.get(value), value
         while parts and not measured and given in self.passes and (given := self.passes[given]) not in self._parts:
             measured = self._totals.get(given)
-        if value in self._hooked:
-            parts = self._place_exchanges(self._hooked.pop(value), value.call, parts, [])
+        if exchanges := self._hooked.pop(given if measured else value, None):
+            parts = self._place_exchanges(exchanges, value.call, parts, [])
         if len(parts) == 1 and (not measured or _same(parts[0], measured)):
             parts[0].reading = parts[0].reading or (measured.reading if measured else None)
             return parts[0]

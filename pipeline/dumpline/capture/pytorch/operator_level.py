@@ -121,8 +121,12 @@ class OperatorLevel:
         for weight, tensor in self._sources.inventory.of(visit.place):
             if tensor is weight.parameter:
                 continue
-            if tensor.grad_fn is not None and not self._gauge.find(tensor):  # a view of FSDP's flat parameter
-                tensor.register_hook(partial(self._guard, self.note_arrival, weight))
+            known = self._gauge.find(tensor)
+            if tensor.grad_fn is not None and (not known or known.call.source):  # a view of FSDP's flat parameter
+                hooked = tensor.grad_fn.metadata.setdefault("dumpline_arrivals", set())
+                if weight not in hooked:
+                    hooked.add(weight)
+                    tensor.register_hook(partial(self._guard, self.note_arrival, weight))
             self._sources.as_read(weight, tensor)
         if visit.module is not visit.place.module:
             visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]

@@ -49,8 +49,9 @@ def declarations_of(wrapper: Any) -> Iterator[tuple[Tensor, Declaration]]:
     elif hasattr(type(wrapper), "_get_fsdp_state"):
         for group in wrapper._get_fsdp_state()._fsdp_param_groups:
             for managed in group.fsdp_params:
-                groups = (getattr(managed.mesh_info, f"{kind}_process_group", None) for kind in ("replicate", "shard"))
-                yield managed.sharded_param, Declaration(*map(_ranks_of, groups))
+                replicas = _ranks_of(getattr(managed.mesh_info, "replicate_process_group", None))
+                shards = _ranks_of(getattr(managed.mesh_info, "shard_process_group", None))
+                yield managed.sharded_param, Declaration(replicas, shards)
     elif handle := vars(wrapper).get("_handle"):
         ranks, between_hosts = _ranks_of(wrapper.process_group), _ranks_of(vars(wrapper).get("_inter_node_pg"))
         declaration = Declaration(between_hosts, ranks) if handle.uses_sharded_strategy else Declaration(ranks)

@@ -62,7 +62,7 @@ class PipelineHooks:
         return result
 
     def _backward_for_weights(self, original: Method, stage: Any, bwd_chunk_id: int, *args: Any, **kwargs: Any) -> Any:
-        self._tell(PipelineStages.begin_backward, stage, bwd_chunk_id, None)
+        self._tell(PipelineStages.resume_backward, stage, bwd_chunk_id)
         try:
             return original(stage, bwd_chunk_id, *args, **kwargs)
         finally:

@@ -34,7 +34,9 @@ class PipelineStages:
     def end_pass(self) -> None:
         if self._paused:
             del self._scene.visits[1:]
-        self._paused, self.running = False, None
+        if self._scene.resumes_backward:
+            self._step.end_backward()
+        self._paused, self._scene.resumes_backward, self.running = False, False, None
 
     def begin_forward(self, stage: Any, chunk: int) -> None:
         if self._step.is_evaluating():
@@ -54,6 +56,10 @@ class PipelineStages:
             self._resume(stage, chunk, loop)
             if stage.is_last and loss is not None:
                 self._step.mark_losses(loss)
+
+    def resume_backward(self, stage: Any, chunk: int) -> None:
+        self.begin_backward(stage, chunk, None)
+        self._scene.resumes_backward = True
 
     def receive(self, stage: Any, tensors: Any, role: Role) -> None:
         if self.running is not stage or not (tensors := tensors_in(tensors)):

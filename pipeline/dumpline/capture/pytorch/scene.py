@@ -78,6 +78,8 @@ class Scene:
     """What the loop's own collectives have received since the model was last called."""
     after_backward: bool = False
     """Whether a weight has got a gradient since the model was last called."""
+    resumes_backward: bool = False
+    """Whether a schedule is computing the weights' gradients from those that an earlier pass left."""
     spoilt_by: str = ""
     """The latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
 

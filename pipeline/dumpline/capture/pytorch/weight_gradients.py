@@ -161,9 +161,10 @@ class WeightGradients:
         for weight in fresh:
             scene.gauge.note_read(weight.parameter.grad)
         found = {weight: scene.gauge.find(weight.parameter.grad) for weight in fresh}
-        changed = {
-            each for each in fresh if not sees_writes and each in self.latest and not _is_unchanged(each, found[each])
-        }
+        for weight in fresh:
+            scene.gauge.spot(weight.parameter.grad, written=True)
+        accumulated = [] if sees_writes else [weight for weight in fresh if weight in self.latest]
+        changed = {weight for weight in accumulated if not self._is_unchanged(weight.parameter.grad, found[weight])}
         if changed:
             mixed = self._mix([*(self.latest[weight] for weight in fresh if weight in changed), *self.received])
             if self._unplaced:
@@ -177,7 +178,7 @@ class WeightGradients:
                 call.read(mixed, "inferred")
             elif self._unplaced and not known:
                 call.attributes["collectives"] = self._unplaced
-            value = self.latest[weight] = scene.gauge.output(call, weight.parameter.grad, written=True)
+            value = self.latest[weight] = scene.gauge.output(call, weight.parameter.grad)
             value.details = {"synchronised": self._was_synchronised(weight)}
             scene.examine(scene.tape.place(call))
         self._finished.update(fresh)
@@ -188,6 +189,15 @@ class WeightGradients:
         if weight in self._synchronised:
             return True
         return False if self._parallel and self._largest_unknown < weight.parameter.numel() else None
+
+    def _is_unchanged(self, gradient: Tensor, known: Value | None) -> bool:
+        """A DTensor's version doesn't show what `_foreach_` operators do to it, so its measurements are compared."""
+        if known is None or not hasattr(gradient, "placements"):
+            return known is not None
+        if not (known.reading and known.reading.packed):
+            return False
+        now = self._scene.gauge.value(known.call, 0, gradient, measured=True, known=False).reading
+        return now is not None and now.packed == known.reading.packed
 
     def _is_latest(self, weight: Weight, gradient: Tensor) -> bool:
         return weight in self.latest and self._scene.gauge.find(gradient) is self.latest[weight]
@@ -218,11 +228,6 @@ class WeightGradients:
         call.inputs = [*filter(None, [self.latest.get(weight)]), *self.arrivals.pop(weight, ())]
         call.quiet = 0
         return call
-
-
-def _is_unchanged(weight: Weight, known: Value | None) -> bool:
-    """A DTensor's version doesn't show what `_foreach_` operators do to it, so it may always have changed."""
-    return known is not None and not hasattr(weight.parameter.grad, "placements")
 
 
 def _storage(tensor: Tensor) -> int:
