@@ -15,6 +15,7 @@ from torch.distributed import _functional_collectives as functional
 from torch.distributed import all_reduce, pipelining
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
@@ -50,6 +51,23 @@ def fsdp1(job, strategy):
         options["device_mesh"] = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
     model = FullyShardedDataParallel(Net(), **options)
     return Share(model, [model], job.rank)
+
+
+def fsdp1_clipped(job):
+    share = fsdp1(job, ShardingStrategy.FULL_SHARD)
+
+    def learn(x, y):
+        nn.functional.mse_loss(share.model(x), y).backward()
+        share.model.clip_grad_norm_(0.1)
+
+    share.schedule = learn
+    return share
+
+
+def sharded_optimizer(job):
+    share = ddp(job)
+    share.optimizer = partial(ZeroRedundancyOptimizer, optimizer_class=torch.optim.AdamW)
+    return share
 
 
 def gather(x):
@@ -248,6 +266,7 @@ HEALTHY = {
     "modules": (2, Program(modules_only)),
     "v-shaped": (2, Program(v_shaped)),
     "sharded-pipeline": (4, Program(sharded_pipeline, clip=True)),
+    "zero": (2, Program(sharded_optimizer)),
     "assorted": (2, Program(assorted)),
     "compiled-tensor": (2, Program(partial(compiled, name="tensor"))),
     "compiled-ddp": (2, Program(partial(compiled, name="ddp"))),
@@ -265,6 +284,7 @@ FAULTY = {
     "nan-sequence": (2, Program(parallel_cases.sequence_parallel, "backward", clip=True)),
     "nan-hsdp": (4, Program(parallel_cases.hybrid, "forward", clip=True)),
     "nan-1f1b": (2, Program(pipeline, "backward")),
+    "nan-fsdp1": (2, Program(fsdp1_clipped, "backward")),
     "nan-v-shaped": (2, Program(v_shaped, "backward")),
     "nan-sharded-pipeline": (4, Program(sharded_pipeline, "backward", 3, clip=True)),
 }

@@ -43,7 +43,7 @@ def births(path, rank):
             bad |= {name} if row["has_nan"] or row["has_pos_inf"] or row["has_neg_inf"] else set()
     found = []
     for name, node in nodes_of(path, STRUCK, rank).items():
-        if not bad.isdisjoint(node["reads"]):
+        if not bad.isdisjoint(node["reads"]) or "collectives" in node:
             bad |= {name} - shown
         elif name in bad and node.get("kind") != "collective" and node["type"] != "FullLike":
             found.append(name)
@@ -178,6 +178,16 @@ def test_a_compiled_call_lists_its_collectives_and_compiled_ddp_is_seen_to_reduc
     assert "AllReduce" in [*backward.get("collectives", ()), *(nodes[read]["type"] for read in backward["reads"])]
     rows = Recording(folder / f"compiled-ddp-{level}").steps[1]
     assert {row["details"]["synchronised"] for row in rows if row["op_type"] == "Gradient"} == {True}
+
+
+@levels
+def test_an_update_says_which_collectives_its_optimizer_ran(folder, level):
+    assert nodes_of(folder / f"zero-{level}")["Optimizer/head.weight/ZeroRedundancyOptimizer-op0"]["collectives"] == [
+        "Broadcast"
+    ]
+    nodes = nodes_of(folder / f"sequence-{level}")
+    reads = nodes["Optimizer/block.norm.weight/AdamW-op0"]["reads"]
+    assert "Optimizer/block.norm.weight/AllReduce-op0" in collectives(nodes).keys() & reads
 
 
 @pytest.mark.parametrize("name", PIPELINES)

@@ -55,6 +55,8 @@ class Share:
     replica: int = 0
     """Ranks of one replica get the same batches."""
     schedule: object = None
+    """It runs the forward and backward passes of a batch, if a plain call of the first module won't do."""
+    optimizer: object = torch.optim.AdamW
 
     def learn(self, x, y):
         if self.schedule:
@@ -130,7 +132,7 @@ class Program:
 
     def __call__(self, job):
         share = self.layout(job)
-        optimizer = torch.optim.AdamW(share.parameters(), lr=0.003)
+        optimizer = share.optimizer(share.parameters(), lr=0.003)
         torch.manual_seed(1 + share.replica)
         batches = [tuple(batch) for batch in torch.randn(STEPS, 2, MICRO_BATCHES, 4, WIDTH)]
         for step in job.steps(share.model, optimizer, STEPS):

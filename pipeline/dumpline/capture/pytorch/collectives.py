@@ -13,8 +13,11 @@ from torch import Tensor, distributed
 from dumpline.capture.pytorch.tensors import tensors_in
 from dumpline.model.topology import Group
 
-Caller = Literal["job", "wrapper", "schedule", "compiled"]
-"""`wrapper` is DDP or FSDP, and `schedule` is a pipeline's. Their traffic is recorded by weight and by stage."""
+Caller = Literal["job", "wrapper", "schedule", "compiled", "clipping"]
+"""`wrapper` is DDP or FSDP, and `schedule` is a pipeline's. Their traffic is recorded by weight and by stage.
+
+`clipping` is FSDP's own `clip_grad_norm_`, whose operators are not recorded.
+"""
 
 
 class Form(NamedTuple):
@@ -139,7 +142,7 @@ def _caller(frame: FrameType | None) -> Caller:
     """Look outwards through the frames that belong to the collective, as far as the code that asked for it."""
     while frame is not None and frame.f_code.co_name not in ("_call_impl", "_engine_run_backward"):
         if caller := _caller_in(frame.f_code.co_filename):
-            return caller
+            return "clipping" if (caller, frame.f_code.co_name) == ("wrapper", "clip_grad_norm_") else caller
         frame = frame.f_back
     return "job"
 

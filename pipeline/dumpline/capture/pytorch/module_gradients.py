@@ -77,7 +77,7 @@ class ModuleGradients:
 
         collective.conclude = conclude
 
-    def place(self) -> None:
+    def place_all(self) -> None:
         if not (self._calls or self._totals or self.deferred):
             return
         self.of_received = []

@@ -52,7 +52,7 @@ class ModuleLevel:
         self._scene, self._sources, self._token = scene, sources, object()
         self._gradients = ModuleGradients(scene, sources, weight_gradients, guard)
         self.place_gradient: Callable[[Call], object] = self._gradients.deferred.append
-        self.end_backward = self._gradients.place
+        self.end_backward = self._gradients.place_all
         self._weight_gradients, self._distributed = weight_gradients, is_distributed()
         self._functionals: set[Call] = set()
         self._untracked: dict[Place, list[tuple[int, Call, list[Value]]]] = {}

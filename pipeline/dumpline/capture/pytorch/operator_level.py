@@ -151,7 +151,8 @@ class OperatorLevel:
             self._in_compiled_backward = with_type(self._in_compiled_backward, collective.op_type)
             return
         signature = plain_signature(collective.op_type, "collective", collective.attributes)
-        if not (drafted := self._draft(signature, collective.given, collective.received)):
+        drafted = collective.caller != "clipping" and self._draft(signature, collective.given, collective.received)
+        if not drafted:
             self._weight_gradients.note_unplaced(collective)
             return
         call, visit = drafted

@@ -21,16 +21,18 @@ class PipelineHooks:
         self._tell = tell
         stage = sys.modules[f"{_PACKAGE}.stage"]._PipelineStageBase
         schedule = sys.modules[f"{_PACKAGE}.schedules"]._PipelineSchedule
-        self._patches = [
-            Patch(schedule, "_initialize_pp_stages", self._infer_shapes),
-            Patch(stage, "forward_one_chunk", self._forward),
-            Patch(stage, "backward_one_chunk", self._backward),
-            Patch(stage, "backward_weight_one_chunk", self._backward_for_weights),
-            Patch(stage, "_retrieve_recv_activations", self._activations),
-            Patch(stage, "_retrieve_recv_grads", self._gradients),
-            Patch(stage, "perform_reduce_grad", self._reduce),
-            Patch(stage, "scale_grads", self._scale),
+        wrapped: list[tuple[Any, str, Method]] = [
+            (schedule, "_initialize_pp_stages", self._infer_shapes),
+            (stage, "forward_one_chunk", self._forward),
+            (stage, "backward_one_chunk", self._backward),
+            (stage, "backward_weight_one_chunk", self._backward_for_weights),
+            (stage, "_retrieve_recv_activations", self._activations),
+            (stage, "_retrieve_recv_grads", self._gradients),
+            (stage, "perform_reduce_grad", self._reduce),
+            (stage, "scale_grads", self._scale),
         ]
+        # These methods are private, so another version of PyTorch may lack some.
+        self._patches = [Patch(owner, name, around) for owner, name, around in wrapped if hasattr(owner, name)]
 
     def remove(self) -> None:
         for patch in self._patches:

@@ -150,6 +150,7 @@ class Step:
         arriving = None if leaf is None else self._sources.inventory.find(leaf)
         if collective.caller == "wrapper" or (arriving and arriving.under_ddp):
             gradients.note_wrapper_collective(collective, arriving)
+            scene.after_backward |= scene.in_backward  # FSDP's flat parameters show no gradient arriving
             return
         if self._update and self._updating:
             self._update.note_collective(collective, gradients.weights_in(collective.given))

@@ -34,6 +34,8 @@ class Update:
     ) -> None:
         self._scene, self._sources, self.optimizer, self._groups, self._site = scene, sources, optimizer, groups, site
         self._calls: dict[Weight, Call] = {}
+        self._collectives: tuple[str, ...] = ()
+        """The types of the optimizer's collectives that have no node."""
         self._before: dict[Weight, Tensor] = {}
         trained = (local(each.parameter) for each in groups if each.parameter.grad is not None)
         # An odd spacing doesn't fall in step with rows whose length is a power of two.
@@ -60,9 +62,7 @@ class Update:
         """The optimizer runs a collective, as DTensor makes it do for the partial gradients of `weights`."""
         updates = [self._calls[weight] for weight in weights if weight in self._calls]
         if not updates or collective.in_place:
-            for update in updates or self._calls.values():
-                listed = update.attributes.get("collectives", ())
-                update.attributes["collectives"] = with_type(listed, collective.op_type)
+            self._collectives = with_type(self._collectives, collective.op_type)
             return
         scene, place, op_type = self._scene, weights[0].place, collective.op_type
         stem, scope = f"Optimizer/{weights[0].name}/{op_type}", f"Optimizer/{place.scope}"
@@ -84,6 +84,8 @@ class Update:
             source.shown = gauge.value(source, 0, weight.parameter, written=True, measured=source.wanted)
             if with_state:
                 self._add_state(weight, call)
+            if self._collectives:
+                call.attributes["collectives"] = self._collectives
             scene.tape.place(call)
             if (before := self._before.pop(weight, None)) is None or plain is None:
                 call.give(source.shown.dtype, source.shown.shape)

@@ -127,7 +127,7 @@ class WeightGradients:
 
         collective.conclude = conclude
 
-    def exchange(self, collective: Collective, weight: Weight, place: Callable[[Call], object]) -> None:
+    def exchange(self, collective: Collective, weight: Weight, add_node: Callable[[Call], object]) -> None:
         """Record a collective that runs as a weight's gradient arrives, in a hook or in DTensor's addition."""
         arrived = self.arrivals.get(weight, [])
         call = self._following(weight, collective.op_type, "collective")
@@ -135,7 +135,7 @@ class WeightGradients:
 
         def conclude() -> None:
             self.arrivals[weight] = [*arrived, *self._scene.gauge.receive(call, collective)]
-            place(call)
+            add_node(call)
 
         collective.conclude = conclude
 
@@ -163,8 +163,11 @@ class WeightGradients:
         found = {weight: scene.gauge.find(weight.parameter.grad) for weight in fresh}
         for weight in fresh:
             scene.gauge.spot(weight.parameter.grad, written=True)
-        accumulated = [] if sees_writes else [weight for weight in fresh if weight in self.latest]
-        changed = {weight for weight in accumulated if not self._is_unchanged(weight.parameter.grad, found[weight])}
+        accumulated = [weight for weight in fresh if weight in self.latest]
+        if sees_writes:
+            changed = set(accumulated if self._unplaced else ())
+        else:
+            changed = {weight for weight in accumulated if not self._is_unchanged(weight.parameter.grad, found[weight])}
         if changed:
             mixed = self._mix([*(self.latest[weight] for weight in fresh if weight in changed), *self.received])
             if self._unplaced:
@@ -176,8 +179,6 @@ class WeightGradients:
             call = self._following(weight, "Gradient", "bookkeeping", turn=0)
             if weight in changed:
                 call.read(mixed, "inferred")
-            elif self._unplaced and not known:
-                call.attributes["collectives"] = self._unplaced
             value = self.latest[weight] = scene.gauge.output(call, weight.parameter.grad)
             value.details = {"synchronised": self._was_synchronised(weight)}
             scene.examine(scene.tape.place(call))
