@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 from torch import nn
 
 import dumpline
-from dumpline.capture.pytorch import device, gauge, updates
+from dumpline.capture.pytorch import device, tensor_tracker, updates
 from dumpline.capture.pytorch.tensors import as_numpy
 from dumpline.errors import BadArgument
 from dumpline.kernel import measure_array, record
@@ -158,7 +158,7 @@ def test_an_update_that_makes_nan_is_the_cause(path, analyze, level):
 @pytest.mark.parametrize("host", [True, False])
 @levels
 def test_bad_data_is_traced_to_its_micro_batch_and_row(path, analyze, level, host, monkeypatch):
-    monkeypatch.setattr(gauge, "KERNEL_READS_HOST", host)
+    monkeypatch.setattr(tensor_tracker, "KERNEL_READS_HOST", host)
     model, data = seeded(), torch.randn(24, 4)
     data[2 * 6 + 4, 1] = math.nan
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
@@ -251,8 +251,8 @@ def test_training_is_bit_identical_and_healthy(path, analyze, options, dtype):
 @levels
 def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_once(tmp_path, level, monkeypatch):
     speak(tmp_path / "kernel", torch.bfloat16, level=level)
-    monkeypatch.setattr(gauge, "KERNEL_READS_HOST", False)
-    monkeypatch.setattr(gauge.kernel, "measure", None)
+    monkeypatch.setattr(tensor_tracker, "KERNEL_READS_HOST", False)
+    monkeypatch.setattr(tensor_tracker.kernel, "measure", None)
     transfers, to_host = [], torch.Tensor.cpu
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or to_host(tensor))
     speak(tmp_path / "device", torch.bfloat16, level=level)

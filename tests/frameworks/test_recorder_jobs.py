@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import dumpline
-from dumpline.capture import shipping, tape
-from dumpline.capture.pytorch.gauge import Gauge
+from dumpline.capture import shipping, step_record
+from dumpline.capture.pytorch.tensor_tracker import TensorTracker
 from tests.cluster import Cluster, wait_for
 from tests.frameworks.recorded import LEVELS, Recording, faults, learn, place, seeded, train
 from tests.servers import RedisServer
@@ -169,7 +169,7 @@ def test_training_goes_on_when_nothing_can_be_written(tmp_path):
 @pytest.mark.parametrize("after", [1, 20, 45, 70])
 @levels
 def test_a_failure_of_the_recorder_is_a_gap_and_not_an_exception(tmp_path, monkeypatch, caplog, level, after):
-    left, measure = [None], Gauge._measure
+    left, measure = [None], TensorTracker._measure
 
     def failing(*arguments):
         left[0] = left[0] and left[0] - 1
@@ -178,7 +178,7 @@ def test_a_failure_of_the_recorder_is_a_gap_and_not_an_exception(tmp_path, monke
             raise MemoryError
         measure(*arguments)
 
-    monkeypatch.setattr(Gauge, "_measure", failing)
+    monkeypatch.setattr(TensorTracker, "_measure", failing)
     losses = train(
         seeded(), tmp_path / "job", 3, lambda step: left.insert(0, after if step == 1 else None), level=level
     )
@@ -189,7 +189,7 @@ def test_a_failure_of_the_recorder_is_a_gap_and_not_an_exception(tmp_path, monke
 
 
 def test_a_step_that_never_ends_stops_growing(tmp_path, monkeypatch):
-    monkeypatch.setattr(tape, "MAX_CALLS", 200)
+    monkeypatch.setattr(step_record, "MAX_CALLS", 200)
     model = seeded()
     with dumpline.Recorder(model, path=tmp_path / "job"):
         for _ in range(50):

@@ -157,11 +157,11 @@ class Dumper:
         steps = str(config.common_dump_settings.iteration or "all").replace(" ", "").lower()
         config = config.changed(iteration=steps)
         remarks = review(config.to_dict(), device)[1]
-        if errors := [str(each) for each in remarks if each.severity == "error"]:
+        if errors := [str(remark) for remark in remarks if remark.severity == "error"]:
             raise BadArgument(f"MindSpore would refuse the dump config: {' '.join(errors)}")
-        for each in remarks:
-            if each.severity == "warning":
-                log.warning("In the dump config, %s", each)
+        for remark in remarks:
+            if remark.severity == "warning":
+                log.warning("In the dump config, %s", remark)
         return config.changed(iteration=range(BETWEEN_STEPS)) if steps == "all" else config
 
     def _started_counter(self) -> StepCounter:

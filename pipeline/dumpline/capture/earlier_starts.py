@@ -36,7 +36,7 @@ class EarlierStart:
 
 def earlier_starts(rank_folder: Path) -> tuple[list[EarlierStart], Path]:
     """Oldest first, and the folder for the next. Raises OSError."""
-    matches = (layout.RESTART.fullmatch(each.name) for each in rank_folder.iterdir())
+    matches = (layout.RESTART.fullmatch(folder.name) for folder in rank_folder.iterdir())
     numbers = sorted(int(match[1]) for match in matches if match)
     starts = [_read(folder) for folder in (rank_folder, *(rank_folder / layout.restart_name(n) for n in numbers))]
     if not numbers and not (starts[0].steps or starts[0].fixed_bytes):
@@ -92,7 +92,7 @@ def _read(folder: Path) -> EarlierStart:
         start.fixed_bytes += 2 * len(layout.REMOVED) + 100  # for the note of a removal
     # Where the status names no fault because it cannot, the evidence is known by its values.
     fault = start.status.fault if start.status and start.status.origin else min(with_values, default=None)
-    for step in [each for each in start.steps if fault is not None and each <= fault][-2:]:
+    for step in [earlier for earlier in start.steps if fault is not None and earlier <= fault][-2:]:
         start.evidence |= steps.pop(step)
     start.ordinary = [files for _, files in sorted(steps.items())]
     graphs = {path: path.stat().st_size for path in folder.glob("graph_*.json")}

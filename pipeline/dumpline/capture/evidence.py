@@ -1,41 +1,41 @@
 """Whether a step's non-finite values did harm, and in which calls they began."""
 
-from dumpline.capture.tape import Call, Tape, Value
+from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
 from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS
 
 
-def harmed(tape: Tape) -> list[Call]:
+def harmed(record: StepRecord) -> list[RecordedNode]:
     """The calls that left a non-finite loss, result or weight. -Inf alone in a model's output is taken for a mask."""
-    spoilt = {call for call in tape.endings if call.shown and call.shown.kinds > NEG_INF}
+    non_finite = {call for call in record.endings if call.shown and call.shown.kinds > NEG_INF}
     return [
         call
-        for call in tape.calls
-        if (call.result and any(each.kinds > NEG_INF * ("loss" not in call.attributes) for each in call.outputs))
+        for call in record.calls
+        if (call.result and any(output.kinds > NEG_INF * ("loss" not in call.attributes) for output in call.outputs))
         or (
             call.kind == "bookkeeping"
             and call.op_type == RUNNING_STATISTICS
-            and any(each.kinds for each in call.outputs)
+            and any(output.kinds for output in call.outputs)
         )
-        or (call.role == "optimizer" and not spoilt.isdisjoint(each.call for each in call.inputs))
+        or (call.role == "optimizer" and not non_finite.isdisjoint(source.call for source in call.inputs))
     ]
 
 
-def is_birth(value: Value, inputs: list[Value]) -> bool:
+def is_birth(value: RecordedTensor, inputs: list[RecordedTensor]) -> bool:
     """Whether an output holds a more telling kind of non-finite value than any input."""
-    return value.kinds.bit_length() > max((each.kinds.bit_length() for each in inputs), default=0)
+    return value.kinds.bit_length() > max((source.kinds.bit_length() for source in inputs), default=0)
 
 
-def offenders(ends: list[Call]) -> list[Call]:
+def offenders(ends: list[RecordedNode]) -> list[RecordedNode]:
     """The calls in which what reached `ends` began or grew worse, in order."""
     seen, waiting = set(ends), list(ends)
     while waiting:
         for value in _read(waiting.pop()):
-            if (value.kinds or value.reading is None) and value.call not in seen:
+            if (value.kinds or value.measurement is None) and value.call not in seen:
                 seen.add(value.call)
                 waiting.append(value.call)
     found = [call for call in seen if any(is_birth(value, _read(call)) for value in call.outputs)]
     return sorted(found, key=lambda call: call.position)
 
 
-def _read(call: Call) -> list[Value]:
+def _read(call: RecordedNode) -> list[RecordedTensor]:
     return [value for slot, value in enumerate(call.inputs) if call.links.get(slot) != "control"]

@@ -21,7 +21,7 @@ def mark(target: Any, enabled: bool) -> str:
     cells = [cell for _, cell in target.cells_and_names()] if isinstance(target, mindspore.nn.Cell) else []
     for cell in cells:
         cell.add_flags(dump=enabled)
-    for primitive in [each for cell in cells for each in cell._primitives.values()] if cells else [target]:
+    for primitive in [primitive for cell in cells for primitive in cell._primitives.values()] if cells else [target]:
         primitive.add_prim_attr("dump", "true" if enabled else "false")
     return _obstacle(mindspore, cells)
 

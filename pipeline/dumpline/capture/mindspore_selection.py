@@ -16,15 +16,17 @@ class Marks:
     def __init__(self, mindspore: Any) -> None:
         kinds = (mindspore.nn.Cell, mindspore.ops.Primitive)
         gc.collect()  # a network that was dropped is a cycle, and would still be found
-        found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-        cells = [each for each in found if isinstance(each, kinds[0]) and "_primitives" in vars(each)]
-        cells.sort(key=lambda each: each.create_time)  # so that every rank names them alike
-        held = {id(each) for cell in cells for each in (*cell.cells(), *cell._primitives.values())}
-        loose = [each for each in found if id(each) not in held]
-        trees = [_tree(each) for each in cells if id(each) not in held]
+        found = [candidate for candidate in gc.get_objects() if issubclass(type(candidate), kinds)]
+        cells = [
+            candidate for candidate in found if isinstance(candidate, kinds[0]) and "_primitives" in vars(candidate)
+        ]
+        cells.sort(key=lambda cell: cell.create_time)  # so that every rank names them alike
+        held = {id(member) for cell in cells for member in (*cell.cells(), *cell._primitives.values())}
+        loose = [candidate for candidate in found if id(candidate) not in held]
+        trees = [_tree(inner) for inner in cells if id(inner) not in held]
         # A cell in two networks, as in training and evaluation, is named by the larger.
         self._trees = sorted((tree for tree in trees if any(map(_has_marks, tree))), key=len, reverse=True)
-        self._primitives = [each for each in loose if isinstance(each, kinds[1]) and _mark_on(each)]
+        self._primitives = [candidate for candidate in loose if isinstance(candidate, kinds[1]) and _mark_on(candidate)]
 
     def __bool__(self) -> bool:
         return bool(self._trees or self._primitives)
@@ -37,11 +39,11 @@ class Marks:
             for scope, cell in root._children_scope_recursive(_scope_of(root) or "Default"):
                 cell._set_scope(scope)
         cells = {id(cell): cell for tree in self._trees for cell in tree if _has_marks(cell)}.values()
-        patterns = [*_scope_patterns(cells), *(f".*/{_operators([each.name])}" for each in self._primitives)]
-        weights = {each.name for cell in cells if _is_marked(cell) for each in cell.get_parameters(expand=False)}
+        patterns = [*_scope_patterns(cells), *(f".*/{_operators([primitive.name])}" for primitive in self._primitives)]
+        weights = {weight.name for cell in cells if _is_marked(cell) for weight in cell.get_parameters(expand=False)}
         if weights:
             patterns.append("|".join(map(_literal, sorted(weights))))
-        return [f"name-regex({each})" for each in dict.fromkeys(patterns)]
+        return [f"name-regex({pattern})" for pattern in dict.fromkeys(patterns)]
 
 
 def _scope_patterns(cells: Iterable[Any]) -> Iterator[str]:
@@ -52,7 +54,7 @@ def _scope_patterns(cells: Iterable[Any]) -> Iterator[str]:
         if any(scope[: slash.start()] in whole for slash in re.finditer("/", scope)):
             continue
         head = f".*{_literal(scope)}/"  # a gradient's scope begins with Gradients/
-        if all(_is_marked(each) and not _named(each, False) for each in _tree(cell)):
+        if all(_is_marked(inner) and not _named(inner, False) for inner in _tree(cell)):
             whole.add(scope)
             yield f"{head}.*"
         elif not _is_marked(cell):
@@ -72,12 +74,13 @@ def _operators(types: list[str]) -> str:
 def _literal(text: str) -> str:
     """MindSpore doubles a backslash and drops spaces and quotes, so none can be used."""
     return "".join(
-        each if each.isalnum() or each in "/_-" else "." if each in ' "\\^[]' else f"[{each}]" for each in text
+        letter if letter.isalnum() or letter in "/_-" else "." if letter in ' "\\^[]' else f"[{letter}]"
+        for letter in text
     )
 
 
 def _tree(cell: Any) -> list[Any]:
-    return [each for _, each in cell.cells_and_names()]
+    return [inner for _, inner in cell.cells_and_names()]
 
 
 def _scope_of(cell: Any) -> str:
@@ -94,7 +97,7 @@ def _mark_on(primitive: Any) -> bool | None:
 
 def _named(cell: Any, mark: bool) -> list[str]:
     """The types of a cell's own primitives that have this mark."""
-    return sorted({each.name for each in cell._primitives.values() if _mark_on(each) is mark})
+    return sorted({primitive.name for primitive in cell._primitives.values() if _mark_on(primitive) is mark})
 
 
 def _has_marks(cell: Any) -> bool:

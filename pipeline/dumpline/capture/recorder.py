@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 import numpy as np
 
 from dumpline import kernel
+from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.folder import RankFolder
 from dumpline.capture.origins import origin_of
 from dumpline.capture.shipping import Shipper, Target
-from dumpline.capture.sites import NOWHERE, Sites
-from dumpline.capture.tape import MAX_CALLS, Call, Reading, Tape
+from dumpline.capture.step_record import MAX_CALLS, Measurement, RecordedNode, StepRecord
 from dumpline.capture.value_files import ValueFiles
 from dumpline.capture.writing import StepWriter
 from dumpline.config.choice import Choice
@@ -72,24 +72,24 @@ class Recorder:
         for name, number in ("first_step", first_step), ("max_bytes", max_bytes), ("evidence_bytes", evidence_bytes):
             if not 0 <= number < 10**15:
                 raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
-        rank, self._declared_ranks = _place(rank, ranks)
+        rank, self._declared_ranks = _rank_and_size(rank, ranks)
         ranks = self._declared_ranks or rank + 1
-        self._step, self._sites, self._job = int(first_step), Sites(), None
+        self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, level)
         if model is not None or optimizer is not None:
             self._job = self._job_of(model, optimizer, level, evidence_bytes)
-            self._sites, status.framework = self._job.sites, self._job.framework
+            self._call_stacks, status.framework = self._job.call_stacks, self._job.framework
 
         self._root = Path(path).expanduser().absolute()
         self._folder = RankFolder(self._root / f"rank_{rank}", status, max_bytes)
-        self._writer = StepWriter(self._folder, self._choice, self._sites)
+        self._writer = StepWriter(self._folder, self._choice, self._call_stacks)
         self._shipper: Shipper | None = None
         self._target = (
             Target(run or None, os.fspath(store) if store else None, broker, ranks) if run or store or broker else None
         )
         self._listed = lru_cache(maxsize=MAX_CALLS)(self._choice.selects_node) if self._choice.listed_kernels else None
         self._marked_only, self._obeys_marks = self._choice.marked_only, config is None or self._choice.marked_only
-        self._tape: Tape | None = None
+        self._record: StepRecord | None = None
         self._values = ValueFiles(self._folder, self._step)
         self._logged: dict[str, int] = {}
         self._state, self._owner, self._warned = "new", os.getpid(), False
@@ -98,8 +98,8 @@ class Recorder:
         return self.start()
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
-        if self._tape and kind and not issubclass(kind, SystemExit | GeneratorExit) and self._has_begun(self._tape):
-            self._tape.problems[f"{CUT_SHORT} {kind.__name__}"] = None
+        if self._record and kind and not issubclass(kind, SystemExit | GeneratorExit) and self._has_begun(self._record):
+            self._record.problems[f"{CUT_SHORT} {kind.__name__}"] = None
         self.close()
 
     def start(self) -> Self:
@@ -130,20 +130,20 @@ class Recorder:
             raise BadArgument(f"The name must be printable text of 1 to {MAX_NAME:,} characters, not {name!r:.80}.")
         if role not in get_args(Role):
             raise BadArgument(f"There is no role {role!r}. Choose from: {', '.join(get_args(Role))}.")
-        if not (tape := self.start()._tape) or (self._listed and not self._listed(name, "")):
+        if not (record := self.start()._record) or (self._listed and not self._listed(name, "")):
             return
-        if len(tape.logged) >= MAX_CALLS:
-            tape.problems[f"lacks some logged arrays: the limit is {MAX_CALLS:,} for a step"] = None
+        if len(record.logged) >= MAX_CALLS:
+            record.problems[f"lacks some logged arrays: the limit is {MAX_CALLS:,} for a step"] = None
             return
         with self._job.paused() if self._job else contextlib.nullcontext():
             values = _as_numpy(array)
         dtype = kernel.dtype_name(values.dtype)
         self._logged[name] = self._logged.get(name, -1) + 1
-        value = Call(name, "", role, "", self._logged[name], NOWHERE, True).give(dtype, values.shape)
-        value.reading = Reading(kernel.measure_array(values))
+        value = RecordedNode(name, "", role, "", self._logged[name], NOWHERE, True).give(dtype, values.shape)
+        value.measurement = Measurement(kernel.measure_array(values))
         if self._choice.keeps_tensors and (value.kinds or not self._choice.overflow_only):
-            value.reading.stored = self._values.add(dtype, values.shape, values.nbytes, chunks_of(values))
-        tape.logged.append(value)
+            value.measurement.stored = self._values.add(dtype, values.shape, values.nbytes, chunks_of(values))
+        record.logged.append(value)
 
     def step(self) -> None:
         """Ends a step. Call it only where no optimizer of the recorder's does."""
@@ -157,11 +157,11 @@ class Recorder:
             return
         self._state = "closed"
         atexit.unregister(self.close)
-        if self._tape and self._has_begun(self._tape):
+        if self._record and self._has_begun(self._record):
             self._end()
-        elif self._tape:
+        elif self._record:
             self._values.discard()
-        self._tape = None
+        self._record = None
         if self._job:
             self._job.detach()
         self._folder.status.closed = True
@@ -172,10 +172,10 @@ class Recorder:
     def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int) -> "Job":
         if "torch" not in sys.modules:
             raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
-        from dumpline.capture.pytorch.job import Job, Orders
+        from dumpline.capture.pytorch.job import Job, JobOptions
 
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
-        return Job(model, optimizers, Orders(level, self._config, evidence_bytes, self.step, self._warn))
+        return Job(model, optimizers, JobOptions(level, self._config, evidence_bytes, self.step, self._warn))
 
     def _consult_marks(self, marks: set[bool | None]) -> None:
         if self._obeys_marks:
@@ -190,36 +190,36 @@ class Recorder:
             return False
         return not self._listed or self._listed(name, op_type)
 
-    def _has_begun(self, tape: Tape) -> bool:
-        return bool(tape.logged or tape.problems or (self._job and self._job.busy))
+    def _has_begun(self, record: StepRecord) -> bool:
+        return bool(record.logged or record.problems or (self._job and self._job.busy))
 
     def _begin(self) -> None:
         if self._choice.selects_step(self._step) and self._choice.selects_rank(self._folder.status.rank):
-            self._tape, self._values = Tape(self._step, self._wants), ValueFiles(self._folder, self._step)
+            self._record, self._values = StepRecord(self._step, self._wants), ValueFiles(self._folder, self._step)
             self._logged.clear()
         if self._job:
-            self._job.begin(self._tape, self._values)
+            self._job.begin(self._record, self._values)
 
     def _end(self) -> None:
-        tape, self._tape, status = self._tape, None, self._folder.status
+        record, self._record, status = self._record, None, self._folder.status
         if self._job and self._job.resumed and status.origin and status.origin.afresh:
             status.origin = replace(status.origin, afresh=False)  # the state was loaded after the recorder started
             self._folder.save_status()
-        if not tape:
+        if not record:
             return
         try:
-            for_good = self._job.finish() if self._job else any(each.kinds > NEG_INF for each in tape.logged)
-            self._writer.write(tape, self._values, for_good=for_good)
+            for_good = self._job.finish() if self._job else any(recorded.kinds > NEG_INF for recorded in record.logged)
+            self._writer.write(record, self._values, for_good=for_good)
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) else f"the recorder failed with {error!r:.200}"
             self._values.discard()
-            self._folder.note_lost(tape.step, f"it could not be written: {cause}")
-            self._warn(f"Step {tape.step} could not be written to {self._folder.path}: {cause}")
+            self._folder.note_lost(record.step, f"it could not be written: {cause}")
+            self._warn(f"Step {record.step} could not be written to {self._folder.path}: {cause}")
         else:
             if failure := self._values.failure:
-                self._warn(f"The values of step {tape.step} could not be written: {failure.strerror}")
+                self._warn(f"The values of step {record.step} could not be written: {failure.strerror}")
         finally:
-            tape.release()
+            record.release()
 
     def _warn(self, trouble: str) -> None:
         if not self._warned:
@@ -227,7 +227,7 @@ class Recorder:
             log.warning("%s. Training goes on, and the recording will show this gap and any later ones", trouble)
 
 
-def _place(rank: int | None, ranks: int | None) -> tuple[int, int]:
+def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:
     """From the arguments, else the process group, else torchrun's variables. The size is 0 if none says it."""
     group = sys.modules.get("torch.distributed")
     is_alone = rank is None and "RANK" not in os.environ

@@ -61,7 +61,7 @@ class ValueFiles:
                 file.path = file.path.replace(file.path.with_name(layout.values_name(self._step, number)))
         except OSError as error:
             self._fail(error)
-        return [HEADER_BYTES + each.size for each in self._files]
+        return [HEADER_BYTES + file.size for file in self._files]
 
     def discard(self) -> None:
         for file in self._files:

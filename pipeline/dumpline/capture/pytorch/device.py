@@ -102,7 +102,7 @@ def _scan(chunk: Tensor, wide: torch.dtype) -> tuple[Tensor, Tensor]:
     mixed = (bits + torch.arange(len(bits), device=chunk.device) * _MIX) * _MIX
     mixed = (mixed ^ (mixed >> 29)) * _MIX
     tests = (values.isnan(), values == math.inf, values == -math.inf, values == 0, (values < 0) & finite)
-    counts = torch.stack([*(each.sum() for each in tests), (mixed ^ (mixed >> 32)).sum()])
+    counts = torch.stack([*(test.sum() for test in tests), (mixed ^ (mixed >> 32)).sum()])
     return counts, as_integers(sums).to(torch.int64)
 
 
@@ -117,7 +117,7 @@ def _combine(sizes: NDArray[np.int64], sums: NDArray[np.float64]) -> tuple[float
     deviation = float((deviations * shares**2 + sizes * (means * shares - mean) ** 2).sum())
     spread = (math.sqrt(deviation / count), math.sqrt(deviation + count * mean**2))
     scaled = (mean, float((magnitudes * shares).sum()) / count, *spread)
-    return float(lows.min()) + 0.0, float(highs.max()) + 0.0, *(each * unit for each in scaled)
+    return float(lows.min()) + 0.0, float(highs.max()) + 0.0, *(moment * unit for moment in scaled)
 
 
 def _exponents(dtype: torch.dtype) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from dumpline.capture.pytorch.places import Place
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 
 Listener = Callable[..., None]
 
@@ -24,13 +24,13 @@ _HOOK_TABLES = (
 class Hook:
     """Pickled models of earlier releases call `Hook()` by this name and path, and get a hook that does nothing."""
 
-    def __init__(self, listener: Listener | None = None, place: Place | None = None) -> None:
-        self._listener, self._place = listener, place
+    def __init__(self, listener: Listener | None = None, entry: ModuleEntry | None = None) -> None:
+        self._listener, self._entry = listener, entry
 
     def __call__(self, module: Module, *given: Any) -> None:
         # Compiled code is left as it is: a break in its graph would change what is fused, and so the rounding.
         if not torch.compiler.is_compiling() and self._listener:
-            self._listener(self._place, module, sys._getframe(1), *given)
+            self._listener(self._entry, module, sys._getframe(1), *given)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A hook that is pickled apart from its table becomes a standard function that takes anything and is idle."""
@@ -58,35 +58,35 @@ def _without(table: dict[int, Any], ids: set[int], protocol: int) -> tuple[Any, 
 
 
 class ModuleHooks:
-    def __init__(self, root: Place, before: Listener, after: Listener) -> None:
+    def __init__(self, root: ModuleEntry, before: Listener, after: Listener) -> None:
         self._before, self._after = before, after
-        self._handles: dict[Place, list[Any]] = {}
-        self._fusing = [each for each in root.walk() if isinstance(each.module, torch.nn.TransformerEncoderLayer)]
-        for place in root.walk():
-            self._add(place)
+        self._handles: dict[ModuleEntry, list[Any]] = {}
+        self._fusing = [inner for inner in root.walk() if isinstance(inner.module, torch.nn.TransformerEncoderLayer)]
+        for entry in root.walk():
+            self._add(entry)
         self.spare_fused_layers()
 
     def spare_fused_layers(self) -> None:
         """In evaluation, PyTorch's encoder layer takes a fused path with other rounding, unless it has hooks."""
         for layer in self._fusing:
             if layer.module.training != (layer in self._handles):
-                for place in layer.walk():
-                    self._add(place) if layer.module.training else self._take(place)
+                for entry in layer.walk():
+                    self._add(entry) if layer.module.training else self._take(entry)
 
     def remove(self) -> None:
-        for place in list(self._handles):
-            self._take(place)
+        for entry in list(self._handles):
+            self._take(entry)
 
-    def _add(self, place: Place) -> None:
-        handles = self._handles.setdefault(place, [])
-        for module in [] if handles else [*place.compiled, place.module]:
+    def _add(self, entry: ModuleEntry) -> None:
+        handles = self._handles.setdefault(entry, [])
+        for module in [] if handles else [*entry.compiled, entry.module]:
             if not isinstance(module, torch.jit.ScriptModule):
                 # Innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module.
-                before, after = Hook(self._before, place), Hook(self._after, place)
+                before, after = Hook(self._before, entry), Hook(self._after, entry)
                 first = module.register_forward_pre_hook(before, with_kwargs=True)
                 last = module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True)
                 handles += (first, last, _LeftOutOfCopies(module, {first.id, last.id}))
 
-    def _take(self, place: Place) -> None:
-        for handle in self._handles.pop(place, ()):
+    def _take(self, entry: ModuleEntry) -> None:
+        for handle in self._handles.pop(entry, ()):
             handle.remove()

@@ -12,23 +12,23 @@ import torch
 from torch.amp import GradScaler
 
 from dumpline.capture import evidence
+from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import pipeline_hooks
 from dumpline.capture.pytorch.collective_hooks import CollectiveHooks
 from dumpline.capture.pytorch.collectives import Collective
-from dumpline.capture.pytorch.exhibits import Exhibits
-from dumpline.capture.pytorch.gauge import Gauge
+from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
 from dumpline.capture.pytorch.hooks import ModuleHooks
 from dumpline.capture.pytorch.in_flight import InFlight
+from dumpline.capture.pytorch.module_tree import ModuleEntry, root_of
 from dumpline.capture.pytorch.no_grad import NoGradCalls
 from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
 from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
-from dumpline.capture.pytorch.places import Place, root_of
-from dumpline.capture.pytorch.scene import CHECKPOINT, PLUMBING, Scene
 from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
+from dumpline.capture.pytorch.tensor_tracker import TensorTracker
 from dumpline.capture.pytorch.weights import Inventory, Weight
-from dumpline.capture.sites import Sites
-from dumpline.capture.tape import Tape, TapeFull
+from dumpline.capture.step_record import StepRecord, StepTooLarge
 from dumpline.capture.value_files import ValueFiles
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
@@ -43,7 +43,7 @@ _FOLDERS = {
 }
 
 
-class Orders(NamedTuple):
+class JobOptions(NamedTuple):
     level: str
     config: DumpConfig
     evidence_bytes: int
@@ -52,16 +52,16 @@ class Orders(NamedTuple):
 
 
 class Job:
-    def __init__(self, model: Any, optimizers: list[Any], orders: Orders) -> None:
-        self._orders, self._root = orders, root_of(model)
+    def __init__(self, model: Any, optimizers: list[Any], options: JobOptions) -> None:
+        self._options, self._root = options, root_of(model)
         # Wrappers, such as those of Accelerate and Lightning, keep PyTorch's own optimizer inside.
-        self._optimizers = [getattr(each, "optimizer", each) for each in optimizers]
-        for each in self._optimizers:
-            if not isinstance(each, torch.optim.Optimizer):
-                raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(each).__name__}.")
+        self._optimizers = [getattr(optimizer, "optimizer", optimizer) for optimizer in optimizers]
+        for optimizer in self._optimizers:
+            if not isinstance(optimizer, torch.optim.Optimizer):
+                raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(optimizer).__name__}.")
         self._inventory = Inventory(self._root)
         self._no_grad = NoGradCalls(self._optimizers) if self._optimizers else None
-        self.sites = Sites({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self.framework = f"torch {torch.__version__}"
         self._lasting: list[Any] = []
         self._while_recording: list[Any] = []
@@ -79,10 +79,10 @@ class Job:
         self._thread, self._scaling, self._stepped = 0, False, False
         self._masks: set[str] = set()
         self._harms = 0
-        self._unstepped = {id(each) for each in self._optimizers}
+        self._unstepped = {id(optimizer) for optimizer in self._optimizers}
         self.resumed = False
         """Whether an optimizer had state before its first update."""
-        config, choice = orders.config, Choice(orders.config)
+        config, choice = options.config, Choice(options.config)
         self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
         self._keeps_all = choice.keeps_tensors and not choice.overflow_only
 
@@ -99,38 +99,40 @@ class Job:
 
     def attach(self) -> set[bool | None]:
         """Returns the marks that the modules have."""
-        for each in self._optimizers:
-            self._lasting.append(each.register_step_pre_hook(torch.compiler.disable(self._before_update)))
-            self._lasting.append(each.register_step_post_hook(torch.compiler.disable(self._after_update)))
+        for optimizer in self._optimizers:
+            self._lasting.append(optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)))
+            self._lasting.append(optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)))
         if self._optimizers:
             self._lasting.append(Patch(GradScaler, "step", self._scaler_step))
-        return {place.mark for place in self._root.walk()}
+        return {entry.mark for entry in self._root.walk()}
 
     def detach(self) -> None:
         self.begin(None, None)
         while self._lasting:
             self._lasting.pop().remove()
 
-    def begin(self, tape: Tape | None, values: ValueFiles | None) -> None:
+    def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
         """With no tape, the model has no hooks, and the step costs nothing."""
         self._step = self._live = None
         self._values, self._thread, self._loop_thread = values, 0, threading.get_ident()
-        if tape is None:
+        if record is None:
             self._unhook()
             return
-        level = self._orders.level
-        gauge = Gauge(tape, values if self._keeps_all else None, self._in_flight, by_version=level == "module")
+        level = self._options.level
+        tracker = TensorTracker(
+            record, values if self._keeps_all else None, self._in_flight, by_version=level == "module"
+        )
         wants_evidence = self._harms < self._most_harms and not self._keeps_all
-        exhibits = Exhibits(self._orders.evidence_bytes * wants_evidence, self._masks)
-        gauge.on_device = exhibits.hold
+        evidence_buffer = EvidenceBuffer(self._options.evidence_bytes * wants_evidence, self._masks)
+        tracker.on_device = evidence_buffer.hold
         try:
             with self.paused():
                 self._inventory.refresh()
-                scene = Scene(tape, gauge, exhibits, self.sites)
-                self._step = self._live = Step(scene, self._inventory, level, self._guard, self._no_grad)
+                context = StepContext(record, tracker, evidence_buffer, self.call_stacks)
+                self._step = self._live = Step(context, self._inventory, level, self._guard, self._no_grad)
                 self._hook()
         except Exception as error:
-            self._fail(error, tape)
+            self._fail(error, record)
         self._listen(True)
 
     def finish(self) -> bool:
@@ -141,26 +143,26 @@ class Job:
         self._step = self._live = None
         if not step:
             return False
-        scene = step.scene
+        context = step.context
         with self.paused():
-            scene.gauge.fetch()
+            context.tracker.fetch()
             step.note_skips()
-            scene.tape.drop_loose_ends()
-            if harmed := evidence.harmed(scene.tape):
+            context.record.drop_loose_ends()
+            if harmed := evidence.harmed(context.record):
                 self._harms += 1
                 assert self._values
-                scene.exhibits.keep(evidence.offenders(harmed), self._values)
+                context.evidence_buffer.keep(evidence.offenders(harmed), self._values)
             else:
-                self._masks |= scene.exhibits.suspects
-        scene.exhibits.release()
-        scene.gauge.release()
+                self._masks |= context.evidence_buffer.suspects
+        context.evidence_buffer.release()
+        context.tracker.release()
         return bool(harmed)
 
     def _hook(self) -> None:
         if not self._module_hooks:
             self._module_hooks = ModuleHooks(self._root, self._enter, self._leave)
             self._while_recording.append(Patch(torch.autograd, "backward", self._backward))
-            for kind in [GradScaler, *(each for each in GradScaler.__subclasses__() if "scale" in vars(each))]:
+            for kind in [GradScaler, *(scaler for scaler in GradScaler.__subclasses__() if "scale" in vars(scaler))]:
                 self._while_recording.append(Patch(kind, "scale", self._scale))
         if not self._pipeline_hooks and pipeline_hooks.is_imported():
             self._pipeline_hooks = pipeline_hooks.PipelineHooks(self._tell_pipeline)
@@ -180,7 +182,7 @@ class Job:
         if torch.nn.parameter.is_lazy(tensor) or not tensor.is_leaf:
             return
         hooks = [tensor.register_post_accumulate_grad_hook(partial(self._tell, Step.note_accumulated, weight))]
-        if self._orders.level == "operator":
+        if self._options.level == "operator":
             hooks.append(tensor.register_hook(partial(self._tell, Step.note_arrival, weight)))
         self._weight_hooks[id(tensor)] = [tensor, *hooks]
 
@@ -188,8 +190,8 @@ class Job:
         self._listen(False)
         if self._module_hooks:
             on_weights = [hook for _, *hooks in self._weight_hooks.values() for hook in hooks]
-            for each in (*self._while_recording, *on_weights, self._module_hooks):
-                each.remove()
+            for handle in (*self._while_recording, *on_weights, self._module_hooks):
+                handle.remove()
             self._module_hooks, self._while_recording, self._weight_hooks = None, [], {}
             self._pipeline_hooks = None
 
@@ -227,41 +229,41 @@ class Job:
         if self._live:
             self._live.note_collective(collective)
 
-    def _fail(self, error: Exception, tape: Tape | None = None) -> None:
-        tape = tape or (self._step.scene.tape if self._step else None)
-        cause = str(error) if isinstance(error, TapeFull) else f"the recorder failed with {error!r:.200}"
-        if tape and not (self._step and not self._live):
-            tape.problems[f"was recorded only in part: {cause}"] = None
-            self._orders.warn(f"Step {tape.step} is recorded only in part: {cause}")
+    def _fail(self, error: Exception, record: StepRecord | None = None) -> None:
+        record = record or (self._step.context.record if self._step else None)
+        cause = str(error) if isinstance(error, StepTooLarge) else f"the recorder failed with {error!r:.200}"
+        if record and not (self._step and not self._live):
+            record.problems[f"was recorded only in part: {cause}"] = None
+            self._options.warn(f"Step {record.step} is recorded only in part: {cause}")
         self._live = self._dispatch.level = None
 
-    def _enter(self, place: Place, module: Any, *given: Any) -> None:
-        if (step := self._live) and self._is_ours(step, place, module):
-            if len(step.scene.visits) == 1 and self._module_hooks:
+    def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, entry, module):
+            if len(step.context.visits) == 1 and self._module_hooks:
                 self._module_hooks.spare_fused_layers()
-            self._guard(step.enter, place, module, *given)
+            self._guard(step.enter, entry, module, *given)
 
-    def _leave(self, place: Place, module: Any, *given: Any) -> None:
-        if (step := self._live) and self._is_ours(step, place, module):
-            self._guard(step.leave, place, module, *given)
+    def _leave(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, entry, module):
+            self._guard(step.leave, entry, module, *given)
 
-    def _is_ours(self, step: Step, place: Place, module: Any) -> bool:
+    def _is_ours(self, step: Step, entry: ModuleEntry, module: Any) -> bool:
         """Not a replica of the module, nor another thread's call while this one's is under way."""
-        if len(step.scene.visits) == 1 or step.scene.in_backward:
+        if len(step.context.visits) == 1 or step.context.in_backward:
             self._thread = threading.get_ident()
-        return self._thread == threading.get_ident() and (module is place.module or module in place.compiled)
+        return self._thread == threading.get_ident() and (module is entry.module or module in entry.compiled)
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if not (step := self._live):
             return original(tensors, *args, **kwargs)
         self._guard(step.note_loss, tensors)
         self._guard(self._hook_weights)
-        step.scene.backward_frames.append(sys._getframe())
+        step.context.backward_frames.append(sys._getframe())
         try:
             return original(tensors, *args, **kwargs)
         finally:
-            step.scene.backward_frames.pop()
-            if step is self._live and not step.scene.in_backward:
+            step.context.backward_frames.pop()
+            if step is self._live and not step.context.in_backward:
                 self._guard(step.end_backward)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
@@ -319,7 +321,7 @@ class Job:
 
     def _end_update(self, optimizer: Any) -> None:
         if optimizer is self._optimizers[-1]:
-            self._orders.end_step()
+            self._options.end_step()
         else:
             self._listen(True)
 

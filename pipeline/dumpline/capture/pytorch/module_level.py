@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.evidence import is_birth
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.module_gradients import ModuleGradients
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.parallelism import is_distributed
-from dumpline.capture.pytorch.places import Place
 from dumpline.capture.pytorch.saved import saved_before, saved_by
-from dumpline.capture.pytorch.scene import CHECKPOINT, Guard, Scene, Visit, note_autocast
-from dumpline.capture.pytorch.tensors import is_spoilt
+from dumpline.capture.pytorch.step_context import CHECKPOINT, Guard, StepContext, Visit, note_autocast
+from dumpline.capture.pytorch.tensors import has_nan_or_inf
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources
-from dumpline.capture.sites import NOWHERE
-from dumpline.capture.tape import Call, Value
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.model.tensors import Role
 
 _LEAF = torch._C._functions.AccumulateGrad
@@ -37,58 +37,58 @@ class _Note:
 
     def __init__(self, level: object) -> None:
         self.level = level
-        self.values: dict[int, Value] = {}
-        self.owner: Call | None = None
-        self.walker: Call | None = None
+        self.values: dict[int, RecordedTensor] = {}
+        self.owner: RecordedNode | None = None
+        self.walker: RecordedNode | None = None
         """The first call whose code was found to include the node. It is noted only in a distributed job."""
-        self.carried: Value | None = None
+        self.carried: RecordedTensor | None = None
         """Or else the value that the node hands on unchanged, as one that makes a DTensor of it does."""
 
 
 class ModuleLevel:
     sees_writes = False
 
-    def __init__(self, scene: Scene, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
-        self._scene, self._sources, self._token = scene, sources, object()
-        self._gradients = ModuleGradients(scene, sources, weight_gradients, guard)
-        self.place_gradient: Callable[[Call], object] = self._gradients.deferred.append
+    def __init__(self, context: StepContext, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
+        self._context, self._sources, self._token = context, sources, object()
+        self._gradients = ModuleGradients(context, sources, weight_gradients, guard)
+        self.place_gradient: Callable[[RecordedNode], object] = self._gradients.deferred.append
         self.end_backward = self._gradients.place_all
         self._weight_gradients, self._distributed = weight_gradients, is_distributed()
-        self._functionals: set[Call] = set()
-        self._untracked: dict[Place, list[tuple[int, Call, list[Value]]]] = {}
+        self._functionals: set[RecordedNode] = set()
+        self._untracked: dict[ModuleEntry, list[tuple[int, RecordedNode, list[RecordedTensor]]]] = {}
         """Calls made without autograd, which a reentrant checkpoint makes again with it."""
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
-        if self._scene.in_backward:
+        if self._context.in_backward:
             self._enter_again(visit, tensors)
             return
-        visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
-        assert visit.place
-        stem = f"{visit.name}/{visit.place.label}{visit.suffix}"
-        wanted = self._scene.tape.will_want(stem, visit.place.label, visit.mark)
+        visit.arguments = [self.value_of(tensor, parent, visit.stack) for tensor in tensors]
+        assert visit.entry
+        stem = f"{visit.name}/{visit.entry.label}{visit.suffix}"
+        wanted = self._context.record.will_want(stem, visit.entry.label, visit.mark)
         for value, tensor in zip(visit.arguments, tensors, strict=True):
             if wanted:
-                self._scene.gauge.measure(value, tensor)
+                self._context.tracker.measure(value, tensor)
             if not (tensor.requires_grad and torch.is_grad_enabled()):
                 visit.loose.append(value)
         for value, tensor in visit.buffers if wanted else ():
-            self._scene.gauge.measure(value, tensor)
+            self._context.tracker.measure(value, tensor)
 
-    def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[Value]:
-        scene, place = self._scene, visit.place
-        assert place
-        if scene.in_backward:
+    def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[RecordedTensor]:
+        context, entry = self._context, visit.entry
+        assert entry
+        if context.in_backward:
             self._leave_again(visit, tensors)
             return []
-        call = scene.draft_module(visit, tensors)
+        call = context.draft_module(visit, tensors)
         for value in visit.arguments:
             call.read(value, "control" if visit.has_children else None)
-        for each in [place] if visit.has_children else place.walk():
-            buffers = visit.buffers if each is place else self._sources.buffers(each)
-            self._read_own(call, each, buffers, "inferred" if visit.has_children else None)
+        for inner in [entry] if visit.has_children else entry.walk():
+            buffers = visit.buffers if inner is entry else self._sources.buffers(inner)
+            self._read_own(call, inner, buffers, "inferred" if visit.has_children else None)
         call.quiet = len(call.inputs)
-        spots = [scene.gauge.spot(tensor) for tensor in tensors]
-        given = [spot[1].values.get(spot[2]) if spot else None for spot in spots]
+        locations = [context.tracker.locate(tensor) for tensor in tensors]
+        given = [location[1].values.get(location[2]) if location else None for location in locations]
         for at, tensor in enumerate(tensors):
             known = given[at]
             if known and known.call.kind == "collective" and tensor.grad_fn is not None:
@@ -99,86 +99,86 @@ class ModuleLevel:
                 _connect(call, known)
         if made := [tensor for tensor, known in zip(tensors, given, strict=True) if not known]:
             self._trace(call, made, visit)
-        scene.tape.place(call)
-        for tensor, spot, known in zip(tensors, spots, given, strict=True):
-            value = scene.gauge.follow(call, tensor, spot)
+        context.record.place(call)
+        for tensor, location, known in zip(tensors, locations, given, strict=True):
+            value = context.tracker.follow(call, tensor, location)
             if known:
                 self._gradients.passes[value] = known
             self._bind(tensor, value, again=True)
             if not tensor.requires_grad:
                 parent.loose.append(value)
-        scene.examine(call)
+        context.examine(call)
         parent.results += call.outputs
         if not torch.is_grad_enabled():
-            self._untracked.setdefault(place, []).append((torch.autograd._get_sequence_nr(), call, visit.arguments))
+            self._untracked.setdefault(entry, []).append((torch.autograd._get_sequence_nr(), call, visit.arguments))
         return call.outputs
 
-    def value_of(self, tensor: Tensor, visit: Visit, site: int) -> Value:
+    def value_of(self, tensor: Tensor, visit: Visit, stack: int) -> RecordedTensor:
         """What a tensor is known as, or else a node for the code that made it."""
-        scene = self._scene
-        value = scene.gauge.find(tensor)
+        context = self._context
+        value = context.tracker.find(tensor)
         if value is None and (weight := self._sources.inventory.find(tensor)):
             return self._sources.as_read(weight, tensor)
         if value is None or self._hides_autograd(value, tensor):
-            call = self._draft_code(visit, FUNCTIONAL, site, [tensor])
+            call = self._draft_code(visit, FUNCTIONAL, stack, [tensor])
             if value:
                 call.read(value)
             self._trace(call, [tensor], visit)
             value = self._conclude(call, tensor, visit)
-            scene.examine(call)
+            context.examine(call)
         self._bind(tensor, value)
         return value
 
     def note_collective(self, collective: Collective) -> None:
-        scene, visit = self._scene, self._scene.visits[-1]
-        if scene.in_backward:
+        context, visit = self._context, self._context.visits[-1]
+        if context.in_backward:
             self._note_backward_collective(collective)
             return
-        site = scene.sites.of(sys._getframe(1), visit.frame, visit.site)
-        role = self._role_of(collective) if visit.place is None else "activation"
-        call = scene.draft(visit, collective.op_type, collective.op_type, "collective", site, role)
+        stack = context.call_stacks.of(sys._getframe(1), visit.frame, visit.stack)
+        role = self._role_of(collective) if visit.entry is None else "activation"
+        call = context.draft(visit, collective.op_type, collective.op_type, "collective", stack, role)
         call.attributes |= collective.attributes
         call.inputs = [self.given_value(tensor, visit, call) for tensor in collective.given]
 
         def conclude() -> None:
-            received = scene.gauge.receive(scene.tape.place(call), collective)
+            received = context.tracker.receive(context.record.place(call), collective)
             if role == "activation":
                 visit.loose += received
-            if visit.place is None and role == "activation":
-                scene.received += received
-            if visit.place is None and scene.after_backward:
+            if visit.entry is None and role == "activation":
+                context.received += received
+            if visit.entry is None and context.after_backward:
                 self._weight_gradients.received += received
 
         collective.conclude = conclude
 
-    def given_value(self, tensor: Tensor, visit: Visit, collective: Call) -> Value:
+    def given_value(self, tensor: Tensor, visit: Visit, collective: RecordedNode) -> RecordedTensor:
         """Return what this rank gives to a collective. Often that is a copy, of which autograd knows nothing."""
-        scene, site = self._scene, collective.site
-        if tensor.grad_fn is not None or scene.gauge.find(tensor) or self._sources.inventory.find(tensor):
-            value = self.value_of(tensor, visit, site)
+        context, stack = self._context, collective.stack
+        if tensor.grad_fn is not None or context.tracker.find(tensor) or self._sources.inventory.find(tensor):
+            value = self.value_of(tensor, visit, stack)
             if collective.wanted:
-                scene.gauge.measure(value, tensor)
+                context.tracker.measure(value, tensor)
             return value
         shares_data = collective.op_type in ("Broadcast", "Scatter")
-        if visit.place is None and collective.role == "activation" and (shares_data or not visit.results):
-            return scene.unnamed_input(site, tensor)
-        call = self._draft_code(visit, FUNCTIONAL, site, [tensor], collective.role)
+        if visit.entry is None and collective.role == "activation" and (shares_data or not visit.results):
+            return context.unnamed_input(stack, tensor)
+        call = self._draft_code(visit, FUNCTIONAL, stack, [tensor], collective.role)
         in_reach = [*visit.arguments, *_ends(visit.loose), *visit.results[-MAX_LOOSE:]]
         if collective.role == "gradient":
             gradients = self._weight_gradients
             in_reach += [gradients.mixture(), *gradients.received[-MAX_LOOSE:], *self._gradients.of_received]
         for value in in_reach:
             _connect(call, value, "inferred")
-        if visit.place:
-            self._read_own(call, visit.place, visit.buffers, "inferred")
-        call.outputs.append(scene.gauge.value(call, 0, tensor, measured=call.wanted, known=False))
-        scene.examine(scene.tape.place(call))
+        if visit.entry:
+            self._read_own(call, visit.entry, visit.buffers, "inferred")
+        call.outputs.append(context.tracker.value(call, 0, tensor, measured=call.wanted, known=False))
+        context.examine(context.record.place(call))
         return call.outputs[0]
 
-    def loss_of(self, tensor: Tensor, site: int) -> Call:
-        scene = self._scene
-        known = scene.gauge.find(tensor)
-        call = self._draft_code(scene.visits[0], "Loss", site, [])
+    def loss_of(self, tensor: Tensor, stack: int) -> RecordedNode:
+        context = self._context
+        known = context.tracker.find(tensor)
+        call = self._draft_code(context.visits[0], "Loss", stack, [])
         call.wanted = call.attributes["loss"] = True
         if known and known.call.kind == "collective" and tensor.grad_fn is not None:
             call.read(known)
@@ -187,20 +187,22 @@ class ModuleLevel:
             self._bind(tensor, known)
             call.read(known)
         else:
-            self._trace(call, [tensor], scene.visits[0])
-        value = self._conclude(call, tensor, scene.visits[0])
+            self._trace(call, [tensor], context.visits[0])
+        value = self._conclude(call, tensor, context.visits[0])
         if known:
             self._gradients.passes[value] = known
         self._bind(tensor, value, again=True)
-        scene.examine(call)
-        scene.visits[0].results.append(value)
+        context.examine(call)
+        context.visits[0].results.append(value)
         return call
 
-    def _draft_code(self, visit: Visit, op_type: str, site: int, made: list[Tensor], role: Role = "activation") -> Call:
+    def _draft_code(
+        self, visit: Visit, op_type: str, stack: int, made: list[Tensor], role: Role = "activation"
+    ) -> RecordedNode:
         """Draft a node that stands for code outside any child module."""
-        call = self._scene.draft(visit, op_type, op_type, "module", site, role)
+        call = self._context.draft(visit, op_type, op_type, "module", stack, role)
         call.quiet = 0
-        if visit.place is None:
+        if visit.entry is None:
             call.attributes["loop"] = True
         if visit.collectives:
             call.attributes["collectives"] = visit.collectives
@@ -208,7 +210,7 @@ class ModuleLevel:
         self._functionals.add(call)
         return call
 
-    def _hides_autograd(self, value: Value, tensor: Tensor) -> bool:
+    def _hides_autograd(self, value: RecordedTensor, tensor: Tensor) -> bool:
         """True for a collective's result that has autograd nodes which no recorded call accounts for."""
         if value.call.kind != "collective" or tensor.grad_fn is None:
             return False
@@ -216,52 +218,54 @@ class ModuleLevel:
 
     def _role_of(self, collective: Collective) -> Role:
         """After backward, what the loop reduces or sends is taken for a gradient, unless it is known not to be."""
-        known = [self._scene.gauge.find(tensor) for tensor in collective.given]
+        known = [self._context.tracker.find(tensor) for tensor in collective.given]
         if any(known):
             return "gradient" if any(value and value.call.role == "gradient" for value in known) else "activation"
         untracked = bool(collective.given) and all(tensor.grad_fn is None for tensor in collective.given)
         shares_data = collective.op_type in ("Broadcast", "Scatter")
-        return "gradient" if untracked and self._scene.after_backward and not shares_data else "activation"
+        return "gradient" if untracked and self._context.after_backward and not shares_data else "activation"
 
     def _note_backward_collective(self, collective: Collective) -> None:
-        scene, node = self._scene, torch._C._current_autograd_node()
+        context, node = self._context, torch._C._current_autograd_node()
         note = node.metadata.get("dumpline") if node is not None else None
         note = note if note and note.level is self._token else _Note(None)
         forward = note.walker or (note.carried.call if note.carried and not note.carried.call.source else None)
-        stop = scene.backward_frames[-1] if scene.backward_frames else None
-        site = scene.sites.of(sys._getframe(1), stop, forward.site if forward else NOWHERE)
-        if scene.visits[-1].place or scene.sites.met & CHECKPOINT:  # it repeats one of the forward pass
+        stop = context.backward_frames[-1] if context.backward_frames else None
+        stack = context.call_stacks.of(sys._getframe(1), stop, forward.stack if forward else NOWHERE)
+        if context.visits[-1].entry or context.call_stacks.met & CHECKPOINT:  # it repeats one of the forward pass
             return
         if forward:
-            self._gradients.note_collective(collective, forward, node, site, None if note.walker else note.carried)
+            self._gradients.note_collective(collective, forward, node, stack, None if note.walker else note.carried)
         else:
             self._weight_gradients.note_unplaced(collective)
 
-    def _conclude(self, call: Call, tensor: Tensor, visit: Visit) -> Value:
+    def _conclude(self, call: RecordedNode, tensor: Tensor, visit: Visit) -> RecordedTensor:
         """Places a call. If the loop's own code has failed, it first looks for what came in unseen and is to blame."""
-        scene = self._scene
-        value = scene.gauge.output(call, tensor)
-        if visit.place is None and is_birth(value, call.inputs):
-            for saved in filter(is_spoilt, saved_before(tensor, self._value_at)):
-                _connect(call, scene.gauge.find(saved) or scene.unnamed_input(call.site, saved))
-        scene.tape.place(call)
+        context = self._context
+        value = context.tracker.output(call, tensor)
+        if visit.entry is None and is_birth(value, call.inputs):
+            for saved in filter(has_nan_or_inf, saved_before(tensor, self._value_at)):
+                _connect(call, context.tracker.find(saved) or context.unnamed_input(call.stack, saved))
+        context.record.place(call)
         return value
 
-    def _read_own(self, call: Call, place: Place, buffers: list[tuple[Value, Tensor]], link: Any) -> None:
-        gauge, sources = self._scene.gauge, self._sources
-        weights = [(sources.as_read(weight, tensor), tensor) for weight, tensor in sources.inventory.of(place)]
+    def _read_own(
+        self, call: RecordedNode, entry: ModuleEntry, buffers: list[tuple[RecordedTensor, Tensor]], link: Any
+    ) -> None:
+        tracker, sources = self._context.tracker, self._sources
+        weights = [(sources.as_read(weight, tensor), tensor) for weight, tensor in sources.inventory.of(entry)]
         for value, tensor in (*weights, *buffers):
             call.read(value, link)
             self._bind(tensor, value)
             if call.wanted:
-                gauge.measure(value, tensor)
+                tracker.measure(value, tensor)
 
-    def _trace(self, call: Call, tensors: list[Tensor], visit: Visit) -> None:
+    def _trace(self, call: RecordedNode, tensors: list[Tensor], visit: Visit) -> None:
         """Edges that autograd shows, and inferred ones from what it doesn't track."""
         for key, names in zip(("operators", "functions"), self._walk(call, tensors), strict=True):
             if names:
                 call.attributes[key] = tuple(names)[:MAX_OPERATORS]
-        tracked = all(each.grad_fn is not None for each in tensors)
+        tracked = all(tensor.grad_fn is not None for tensor in tensors)
         for value in _ends(visit.loose):
             if not (tracked and "int" in value.dtype):
                 _connect(call, value, "inferred")
@@ -269,9 +273,9 @@ class ModuleLevel:
             for value in visit.arguments:
                 _connect(call, value, "inferred")
 
-    def _walk(self, call: Call, tensors: list[Tensor]) -> tuple[dict[str, None], dict[str, None]]:
+    def _walk(self, call: RecordedNode, tensors: list[Tensor]) -> tuple[dict[str, None], dict[str, None]]:
         """Walk back to values that are known. Return PyTorch's operators and the custom functions in between."""
-        waiting = [each.grad_fn for each in tensors if each.grad_fn is not None]
+        waiting = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]
         seen, operators, functions = set(waiting), dict[str, None](), dict[str, None]()
         while waiting:
             node = waiting.pop()
@@ -307,21 +311,21 @@ class ModuleLevel:
                     self._gradients.share(note.owner, call)
         return operators, functions
 
-    def _value_at(self, node: Any, number: int) -> Value | None:
+    def _value_at(self, node: Any, number: int) -> RecordedTensor | None:
         if type(node) is not _LEAF:
             note = node.metadata.get("dumpline")
             return note.values.get(number) if note and note.level is self._token else None
         if weight := self._sources.inventory.find(leaf := node.variable):
             return self._sources.edge_to(weight)
-        return self._scene.gauge.find(leaf)
+        return self._context.tracker.find(leaf)
 
-    def _read_target(self, call: Call, node: Any) -> None:
+    def _read_target(self, call: RecordedNode, node: Any) -> None:
         """The labels, which PyTorch's losses save for their backward pass."""
         if (target := saved_by(node, "target")) is not None:
-            scene = self._scene
-            _connect(call, scene.gauge.find(target) or scene.model_input("target", call.site, None, target))
+            context = self._context
+            _connect(call, context.tracker.find(target) or context.model_input("target", call.stack, None, target))
 
-    def _bind(self, tensor: Tensor, value: Value, *, again: bool = False) -> None:
+    def _bind(self, tensor: Tensor, value: RecordedTensor, *, again: bool = False) -> None:
         """Lets a walk know the value when it comes to the tensor's autograd node."""
         if (node := tensor.grad_fn) is not None:
             values = self._note(node).values
@@ -333,7 +337,7 @@ class ModuleLevel:
             elif again:
                 values[tensor.output_nr] = value
 
-    def _note_carriers(self, node: Any, value: Value) -> None:
+    def _note_carriers(self, node: Any, value: RecordedTensor) -> None:
         """Mark the nodes that no call accounts for. Their backward pass may run a collective on the gradient."""
         waiting = [node]
         while waiting:
@@ -350,7 +354,7 @@ class ModuleLevel:
 
     def _enter_again(self, visit: Visit, tensors: list[Tensor]) -> None:
         node = torch._C._current_autograd_node()
-        calls = self._untracked.get(visit.place, []) if visit.place and node and torch.is_grad_enabled() else []
+        calls = self._untracked.get(visit.entry, []) if visit.entry and node and torch.is_grad_enabled() else []
         at = next((at for at, (number, _, _) in enumerate(calls) if number > node._sequence_nr()), None)
         if at is None:
             return
@@ -362,22 +366,22 @@ class ModuleLevel:
         for value, tensor in zip(visit.original.outputs if visit.original else (), tensors, strict=False):
             self._repeat(value, tensor, value not in self._gradients.passes)
 
-    def _repeat(self, value: Value, tensor: Tensor, made: bool) -> None:
+    def _repeat(self, value: RecordedTensor, tensor: Tensor, made: bool) -> None:
         if tensor.grad_fn is not None:
             if made and not self._value_at(tensor.grad_fn, tensor.output_nr):
                 self._walk(value.call, [tensor])
             self._bind(tensor, value, again=True)
 
 
-def _ends(values: list[Value]) -> list[Value]:
+def _ends(values: list[RecordedTensor]) -> list[RecordedTensor]:
     """Return the first few and the last few, which bounds a node's inferred edges."""
     return values if len(values) <= 2 * MAX_LOOSE else values[:MAX_LOOSE] + values[-MAX_LOOSE:]
 
 
-def _connect(call: Call, value: Value, link: Any = None) -> None:
+def _connect(call: RecordedNode, value: RecordedTensor, link: Any = None) -> None:
     """Adds an edge, or makes one that is there surer."""
-    for slot, each in enumerate(call.inputs):
-        if each.call is value.call and each.slot == value.slot:
+    for slot, source in enumerate(call.inputs):
+        if source.call is value.call and source.slot == value.slot:
             if link is None:
                 call.links.pop(slot, None)
             elif slot in call.links:

@@ -6,13 +6,13 @@ Autograd doesn't track where their results go, so they are told apart by what is
 from collections import Counter
 from typing import Any
 
-from dumpline.capture.pytorch.places import Place
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 
 NO_GRAD = "_no_grad"
 MAX_IN_A_ROW = 4
 """A line that makes more calls with no backward pass between them is a loop of validation or generation."""
 
-_Line = tuple[Place, int]
+_Caller = tuple[ModuleEntry, int]
 """A module, and the site of its call."""
 
 
@@ -21,22 +21,22 @@ class NoGradCalls:
 
     def __init__(self, optimizers: list[Any]) -> None:
         self._optimizers = optimizers
-        self._trained: dict[Place, bool] = {}
-        self._last_step: set[_Line] | None = None
-        self._this_step: set[_Line] = set()
-        self._in_a_row: Counter[_Line] = Counter()
-        self._loops: set[_Line] = set()
+        self._trained: dict[ModuleEntry, bool] = {}
+        self._last_step: set[_Caller] | None = None
+        self._this_step: set[_Caller] = set()
+        self._in_a_row: Counter[_Caller] = Counter()
+        self._loops: set[_Caller] = set()
 
-    def may_train(self, place: Place) -> bool:
+    def may_train(self, entry: ModuleEntry) -> bool:
         """Not the whole model, nor a part that is being trained and has been put in eval mode."""
-        if place.path and place not in self._trained:
-            held = {id(each) for one in self._optimizers for group in one.param_groups for each in group["params"]}
-            self._trained[place] = any(id(each) in held for each in place.module.parameters())
-        return bool(place.path) and (place.module.training or not self._trained[place])
+        if entry.path and entry not in self._trained:
+            held = {id(weight) for one in self._optimizers for group in one.param_groups for weight in group["params"]}
+            self._trained[entry] = any(id(weight) in held for weight in entry.module.parameters())
+        return bool(entry.path) and (entry.module.training or not self._trained[entry])
 
-    def admit(self, place: Place, site: int) -> bool:
+    def admit(self, entry: ModuleEntry, stack: int) -> bool:
         """Counts a call. It is part of training if the last recorded step made it too, or there was no such step."""
-        line = place, site
+        line = entry, stack
         self._this_step.add(line)
         self._in_a_row[line] += 1
         if self._in_a_row[line] > MAX_IN_A_ROW:

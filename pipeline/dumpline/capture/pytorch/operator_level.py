@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.originals import Originals
-from dumpline.capture.pytorch.scene import CHECKPOINT, PLUMBING, Guard, Scene, Visit, with_type
 from dumpline.capture.pytorch.signatures import Signature, plain_signature, signature_of
+from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, Guard, StepContext, Visit, with_type
 from dumpline.capture.pytorch.tensors import extent, tensors_in
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources, Weight
-from dumpline.capture.sites import NOWHERE
-from dumpline.capture.tape import Call, Value
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
 MAX_SCALARS = 4
 _FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
@@ -80,7 +80,7 @@ def _call_fused(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 class _Begun(NamedTuple):
     signature: Signature
-    call: Call | None
+    call: RecordedNode | None
     written: list[Tensor]
     scalars: list[float]
 
@@ -90,15 +90,15 @@ class _Forwards:
 
     def __init__(self) -> None:
         self._numbers: list[int] = []
-        self._calls: list[tuple[Call, Visit]] = []
+        self._calls: list[tuple[RecordedNode, Visit]] = []
 
-    def add(self, call: Call, visit: Visit) -> None:
+    def add(self, call: RecordedNode, visit: Visit) -> None:
         number = torch.autograd._get_sequence_nr()
         if not self._numbers or number > self._numbers[-1]:
             self._numbers.append(number)
             self._calls.append((call, visit))
 
-    def find(self, node: Any) -> tuple[Call, Visit] | None:
+    def find(self, node: Any) -> tuple[RecordedNode, Visit] | None:
         at = bisect_right(self._numbers, node._sequence_nr())
         return self._calls[at] if at < len(self._calls) else None
 
@@ -106,47 +106,47 @@ class _Forwards:
 class OperatorLevel:
     sees_writes = True
 
-    def __init__(self, scene: Scene, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
-        self._scene, self._sources, self._gauge = scene, sources, scene.gauge
+    def __init__(self, context: StepContext, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
+        self._context, self._sources, self._tracker = context, sources, context.tracker
         self._weight_gradients, self._guard = weight_gradients, guard
-        self.place_gradient: Callable[[Call], object] = scene.tape.place
+        self.place_gradient: Callable[[RecordedNode], object] = context.record.place
         self._forwards, self._repeats = _Forwards(), _Forwards()
-        self._originals = Originals(scene.tape)
+        self._originals = Originals(context.record)
         self.under_way: list[_Begun] = []
         """The operator that is running. One on DTensors can run collectives before it computes anything."""
         self._in_compiled_backward: tuple[str, ...] = ()
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
-        assert visit.place
-        for weight, tensor in self._sources.inventory.of(visit.place):
+        assert visit.entry
+        for weight, tensor in self._sources.inventory.of(visit.entry):
             if tensor is weight.parameter:
                 continue
-            known = self._gauge.find(tensor)
+            known = self._tracker.find(tensor)
             if tensor.grad_fn is not None and (not known or known.call.source):  # a view of FSDP's flat parameter
                 hooked = tensor.grad_fn.metadata.setdefault("dumpline_arrivals", set())
                 if weight not in hooked:
                     hooked.add(weight)
                     tensor.register_hook(partial(self._guard, self.note_arrival, weight))
             self._sources.as_read(weight, tensor)
-        if visit.module is not visit.place.module:
-            visit.arguments = [self.value_of(tensor, parent, visit.site) for tensor in tensors]
+        if visit.module is not visit.entry.module:
+            visit.arguments = [self.value_of(tensor, parent, visit.stack) for tensor in tensors]
 
-    def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[Value]:
-        scene, place = self._scene, visit.place
-        if place and visit.module is not place.module and (made := [e for e in tensors if not self._gauge.find(e)]):
-            call = scene.draft_module(visit, made)
-            weights = [each for inner in place.walk() for each in self._sources.inventory.of(inner)]
+    def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[RecordedTensor]:
+        context, entry = self._context, visit.entry
+        if entry and visit.module is not entry.module and (made := [e for e in tensors if not self._tracker.find(e)]):
+            call = context.draft_module(visit, made)
+            weights = [pair for inner in entry.walk() for pair in self._sources.inventory.of(inner)]
             call.inputs = [*visit.arguments, *(self._read(tensor, visit, call) for _, tensor in weights)]
             for tensor in made:
-                self._gauge.output(call, tensor, written=True)
-            scene.examine(scene.tape.place(call))
+                self._tracker.output(call, tensor, written=True)
+            context.examine(context.record.place(call))
             self._forwards.add(call, visit)
-            for node in {each.grad_fn for each in made} - {None}:
+            for node in {tensor.grad_fn for tensor in made} - {None}:
                 node.register_hook(partial(self._guard, self._after_compiled_backward, call))
-        return [] if parent.place else list(filter(None, map(self._gauge.find, tensors)))
+        return [] if parent.entry else list(filter(None, map(self._tracker.find, tensors)))
 
     def note_collective(self, collective: Collective) -> None:
-        scene = self._scene
+        context = self._context
         if collective.caller == "compiled":
             self._in_compiled_backward = with_type(self._in_compiled_backward, collective.op_type)
             return
@@ -157,136 +157,142 @@ class OperatorLevel:
             return
         call, visit = drafted
         readers = [begun.call for begun in self.under_way if begun.call]
-        known = {value for value in map(self._gauge.find, collective.given) if value}
+        known = {value for value in map(self._tracker.find, collective.given) if value}
         readers = [reader for reader in readers if not known.isdisjoint(reader.inputs)] or readers
         for tensor in collective.given:
-            if readers and not self._gauge.find(tensor):
+            if readers and not self._tracker.find(tensor):
                 self._prepare(tensor, readers, call)
             call.read(self._read(tensor, visit, call))
 
         def conclude() -> None:
             if "recomputed" in call.attributes:
                 self._note_original(call)
-            scene.tape.place(call)
+            context.record.place(call)
             for tensor in collective.received:
                 if collective.in_place:
                     self._write(call, tensor, not collective.awaitable)
-                elif (value := self._gauge.output(call, tensor)).where:
+                elif (value := self._tracker.output(call, tensor)).where:
                     value.where[0].writers.append(value)
             for reader in readers:
                 reader.inputs += call.outputs
 
         collective.conclude = conclude
 
-    def given_value(self, tensor: Tensor, visit: Visit, collective: Call) -> Value:
+    def given_value(self, tensor: Tensor, visit: Visit, collective: RecordedNode) -> RecordedTensor:
         return self._read(tensor, visit, collective)
 
-    def _prepare(self, tensor: Tensor, readers: list[Call], collective: Call) -> None:
+    def _prepare(self, tensor: Tensor, readers: list[RecordedNode], collective: RecordedNode) -> None:
         """Add a node for the unseen work by which DTensor made a collective's input out of an operator's."""
         stem = f"{collective.name.rpartition('/')[0]}/Redistribute"
-        call = self._scene.tape.draft(
+        call = self._context.record.draft(
             stem,
             "Redistribute",
             "bookkeeping",
             collective.role,
             collective.scope,
-            collective.site,
+            collective.stack,
             None,
-            collective.turn,
+            collective.micro_batch,
         )
         call.wanted, call.quiet = collective.wanted, 0
         call.inputs = [value for reader in readers for value in reader.inputs]
         if "recomputed" in collective.attributes:
             call.attributes["recomputed"] = True
             self._note_original(call)
-        self._gauge.output(self._scene.tape.place(call), tensor)
+        self._tracker.output(self._context.record.place(call), tensor)
 
-    def _note_original(self, call: Call) -> None:
+    def _note_original(self, call: RecordedNode) -> None:
         if original := self._originals.match(call, torch._C._current_autograd_node()._sequence_nr()):
             call.attributes["original"] = original.name
 
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
-        if self._scene.tape.open:
-            self._weight_gradients.arrive(weight, self.value_of(gradient, self._scene.visits[0], NOWHERE))
+        if self._context.record.open:
+            self._weight_gradients.arrive(weight, self.value_of(gradient, self._context.visits[0], NOWHERE))
 
-    def _after_compiled_backward(self, forward: Call, made: tuple[Any, ...], given: tuple[Any, ...]) -> None:
-        scene = self._scene
-        if scene.tape.open:
-            call = scene.tape.mirror(forward, "Backward", f"{forward.op_type}Grad", "module")
+    def _after_compiled_backward(self, forward: RecordedNode, made: tuple[Any, ...], given: tuple[Any, ...]) -> None:
+        context = self._context
+        if context.record.open:
+            call = context.record.mirror(forward, "Backward", f"{forward.op_type}Grad", "module")
             if self._in_compiled_backward:
                 call.attributes["collectives"], self._in_compiled_backward = self._in_compiled_backward, ()
-            call.inputs = [self._read(each, scene.visits[0], call) for each in tensors_in(given)]
+            call.inputs = [self._read(tensor, context.visits[0], call) for tensor in tensors_in(given)]
             call.quiet = len(call.inputs)
             call.inputs += [*forward.inputs, *forward.outputs]
-            for each in tensors_in(made):
-                self._gauge.output(call, each, written=True)
-            scene.examine(scene.tape.place(call))
+            for tensor in tensors_in(made):
+                self._tracker.output(call, tensor, written=True)
+            context.examine(context.record.place(call))
 
     def end_backward(self) -> None:
         self._repeats = _Forwards()
 
-    def loss_of(self, tensor: Tensor, site: int) -> Call:
-        scene = self._scene
-        call = scene.draft(scene.visits[0], "Loss", "Loss", "bookkeeping", site)
-        call.read(self.value_of(tensor, scene.visits[0], site))
+    def loss_of(self, tensor: Tensor, stack: int) -> RecordedNode:
+        context = self._context
+        call = context.draft(context.visits[0], "Loss", "Loss", "bookkeeping", stack)
+        call.read(self.value_of(tensor, context.visits[0], stack))
         call.wanted, call.quiet = True, 0
-        self._gauge.output(scene.tape.place(call), tensor)
+        self._tracker.output(context.record.place(call), tensor)
         return call
 
-    def value_of(self, tensor: Tensor, visit: Visit, site: int) -> Value:
+    def value_of(self, tensor: Tensor, visit: Visit, stack: int) -> RecordedTensor:
         """What a tensor is known as, or else a node for where it comes from."""
-        scene, spot = self._scene, self._gauge.spot(tensor)
-        if spot and (known := spot[1].values.get(spot[2])):
+        context, location = self._context, self._tracker.locate(tensor)
+        if location and (known := location[1].values.get(location[2])):
             return known
         if weight := self._sources.inventory.find(tensor):
             return self._sources.as_read(weight, tensor)
-        if spot and (writers := spot[1].writers):  # a part of it, or all of which it is a part, was written in place
+        if location and (
+            writers := location[1].writers
+        ):  # a part of it, or all of which it is a part, was written in place
             role = writers[-1].call.role
             stem = f"{'Gradients/' * (role == 'gradient')}{visit.name}/assemble"
-            call = scene.tape.draft(
-                stem, "Assemble", "bookkeeping", role, visit.scope, site, visit.mark, scene.tape.turn
+            call = context.record.draft(
+                stem, "Assemble", "bookkeeping", role, visit.scope, stack, visit.mark, context.record.micro_batch
             )
             call.inputs, call.quiet = list(writers), 0
-            value = self._gauge.output(scene.tape.place(call), tensor, measured=False)
+            value = self._tracker.output(context.record.place(call), tensor, measured=False)
             value.unsettled = True
             if _covers(value):
                 writers[:] = [value]
             return value
-        if scene.in_backward:
-            return scene.source("Gradients/tensor", "gradient", "Gradients", site, visit.mark, tensor)
-        if tensor.grad_fn is not None or visit.place:
+        if context.in_backward:
+            return context.source("Gradients/tensor", "gradient", "Gradients", stack, visit.mark, tensor)
+        if tensor.grad_fn is not None or visit.entry:
             role = "constant" if tensor.grad_fn is None else "activation"
-            return scene.source(f"{visit.name}/tensor", role, visit.scope, site, visit.mark, tensor)
-        return scene.unnamed_input(site, tensor)
+            return context.source(f"{visit.name}/tensor", role, visit.scope, stack, visit.mark, tensor)
+        return context.unnamed_input(stack, tensor)
 
     def before(self, signature: Signature, args: Any, kwargs: dict[str, Any]) -> list[_Begun] | None:
-        if self._scene.visits[-1].ignored:
+        if self._context.visits[-1].ignored:
             return None
         arguments = [*zip(signature.names or map(str, range(len(args))), args, strict=False), *kwargs.items()]
-        if not signature.each:
+        if not signature.foreach:
             return [begun] if (begun := self._begin(signature, arguments)) else None
         items = [
-            [(name, each[at] if type(each) is list else each) for name, each in arguments if name != "found_inf"]
+            [
+                (name, argument[at] if type(argument) is list else argument)
+                for name, argument in arguments
+                if name != "found_inf"
+            ]
             for at in range(len(args[0]))
         ]
-        begins = [self._begin(signature, each) for each in items]
-        return [each or _Begun(signature, None, [], []) for each in begins]
+        begins = [self._begin(signature, item) for item in items]
+        return [begun or _Begun(signature, None, [], []) for begun in begins]
 
     def after(self, begins: list[_Begun], result: Any) -> None:
         for at, (signature, call, written, scalars) in enumerate(begins):
             if call is None:
                 continue
-            returned = tensors_in(result[at] if signature.each and result else result)
+            returned = tensors_in(result[at] if signature.foreach and result else result)
             if "recomputed" in call.attributes:
                 self._note_original(call)
-            self._scene.tape.place(call)
-            unsettled = signature.unsettled or (signature.view and any(each.unsettled for each in call.inputs))
+            self._context.record.place(call)
+            unsettled = signature.unsettled or (signature.view and any(source.unsettled for source in call.inputs))
             for tensor in written:
                 self._write(call, tensor, unsettled)
             for tensor in returned:
-                if not any(tensor is each for each in written):
+                if not any(tensor is target for target in written):
                     scratch = bool(call.outputs) and tensor.dtype is torch.uint8 and not signature.view
-                    value = self._gauge.output(call, tensor, measured=not (unsettled or scratch))
+                    value = self._tracker.output(call, tensor, measured=not (unsettled or scratch))
                     value.unsettled = unsettled
                     if scratch:  # a kernel's workspace, which holds whatever was in memory
                         value.dtype = "bytes"
@@ -297,7 +303,7 @@ class OperatorLevel:
                     call.outputs[0].details = {"scalars": scalars}
                 if signature.label == "_to_copy" and call.inputs[0].dtype != call.outputs[0].dtype:
                     call.op_type = "Cast"
-                self._scene.examine(call)
+                self._context.examine(call)
 
     def _begin(self, signature: Signature, arguments: list[tuple[str, Any]]) -> _Begun | None:
         read, written, scalars = [], [], []
@@ -316,47 +322,51 @@ class OperatorLevel:
         ]
         return _Begun(signature, call, written, scalars[:MAX_SCALARS])
 
-    def _read(self, tensor: Tensor, visit: Visit, call: Call, *, lightly: bool = False) -> Value:
-        value = self.value_of(tensor, visit, call.site)
-        if call.wanted and value.reading is None and not (lightly and value.unsettled):
+    def _read(self, tensor: Tensor, visit: Visit, call: RecordedNode, *, lightly: bool = False) -> RecordedTensor:
+        value = self.value_of(tensor, visit, call.stack)
+        if call.wanted and value.measurement is None and not (lightly and value.unsettled):
             if not lightly:
-                self._gauge.note_read(tensor)
-            self._gauge.measure(value, tensor)
+                self._tracker.note_read(tensor)
+            self._tracker.measure(value, tensor)
             value.unsettled = False
         return value
 
-    def _write(self, call: Call, tensor: Tensor, unsettled: bool) -> None:
-        spot = self._gauge.spot(tensor)
-        earlier = (spot[1].writers or [e for e in spot[1].values.values() if e.call.source]) if spot else []
-        value = self._gauge.output(call, tensor, written=True, measured=not unsettled)
+    def _write(self, call: RecordedNode, tensor: Tensor, unsettled: bool) -> None:
+        location = self._tracker.locate(tensor)
+        earlier = (location[1].writers or [e for e in location[1].values.values() if e.call.source]) if location else []
+        value = self._tracker.output(call, tensor, written=True, measured=not unsettled)
         value.unsettled = unsettled
         if value.where and _covers(value):
             value.where[0].writers = [value]
-        elif value.where and spot:
+        elif value.where and location:
             value.where[0].writers = [*earlier, value]
-            value.where[0].keep_untouched(spot[1], spot[2])
+            value.where[0].keep_untouched(location[1], location[2])
 
-    def _draft(self, signature: Signature, read: list[Tensor], written: list[Tensor]) -> tuple[Call, Visit] | None:
-        scene, visit = self._scene, self._scene.visits[-1]
-        if scene.in_backward:
+    def _draft(
+        self, signature: Signature, read: list[Tensor], written: list[Tensor]
+    ) -> tuple[RecordedNode, Visit] | None:
+        context, visit = self._context, self._context.visits[-1]
+        if context.in_backward:
             return self._draft_in_backward(signature)
         role = "activation"
-        if visit.place is None:
+        if visit.entry is None:
             outer = next((begun.call for begun in self.under_way if begun.call), None)
             role = outer.role if outer else self._role_outside([*read, *written])
         if not role and signature.kind != "collective":
             for tensor in written:
-                self._gauge.spot(tensor, written=True)
+                self._tracker.locate(tensor, written=True)
             return None
-        site = scene.sites.of(sys._getframe(1), visit.frame, visit.site)
-        if scene.sites.met & PLUMBING and signature.kind != "collective":
+        stack = context.call_stacks.of(sys._getframe(1), visit.frame, visit.stack)
+        if context.call_stacks.met & PLUMBING and signature.kind != "collective":
             return None
         if role == "gradient":
-            stem, turn = f"Gradients/{visit.name}/{signature.label}", scene.tape.turn
+            stem, micro_batch = f"Gradients/{visit.name}/{signature.label}", context.record.micro_batch
             scope = f"Gradients/{visit.scope}"
-            call = scene.tape.draft(stem, signature.op_type, signature.kind, "gradient", scope, site, None, turn)
+            call = context.record.draft(
+                stem, signature.op_type, signature.kind, "gradient", scope, stack, None, micro_batch
+            )
         else:
-            call = scene.draft(visit, signature.label, signature.op_type, signature.kind, site)
+            call = context.draft(visit, signature.label, signature.op_type, signature.kind, stack)
         call.attributes |= signature.attributes
         self._forwards.add(call, visit)
         return call, visit
@@ -365,37 +375,41 @@ class OperatorLevel:
         """Outside the model, a call is recorded if it works on what the model has or made. Loading data is not."""
         roles: set[str] = set()
         for tensor in tensors:
-            if spot := self._gauge.spot(tensor):
-                known = spot[1].values.get(spot[2])
-                roles.update(each.call.role for each in ([known] if known else spot[1].writers))
+            if location := self._tracker.locate(tensor):
+                known = location[1].values.get(location[2])
+                roles.update(recorded.call.role for recorded in ([known] if known else location[1].writers))
             if tensor.requires_grad:
                 roles.add("activation")
         return "gradient" if "gradient" in roles else "activation" * bool(roles - {"input", "constant"})
 
-    def _draft_in_backward(self, signature: Signature) -> tuple[Call, Visit] | None:
-        scene, node = self._scene, torch._C._current_autograd_node()
+    def _draft_in_backward(self, signature: Signature) -> tuple[RecordedNode, Visit] | None:
+        context, node = self._context, torch._C._current_autograd_node()
         if node is None or (hasattr(node, "variable") and not self._was_received(node.variable)):
             return None
-        nested = len(scene.backward_frames) > 1
+        nested = len(context.backward_frames) > 1
         found = (nested and self._repeats.find(node)) or self._forwards.find(node)
-        forward, visit = found or (None, scene.visits[0])
-        turn, inner = forward.turn if forward else scene.tape.turn, scene.visits[-1]
-        stop = inner.frame if inner.place else scene.backward_frames[-1] if scene.backward_frames else None
-        site = scene.sites.of(sys._getframe(1), stop, inner.site if inner.place or not forward else forward.site)
-        if scene.sites.met & PLUMBING and signature.kind != "collective":
+        forward, visit = found or (None, context.visits[0])
+        micro_batch, inner = forward.micro_batch if forward else context.record.micro_batch, context.visits[-1]
+        stop = inner.frame if inner.entry else context.backward_frames[-1] if context.backward_frames else None
+        stack = context.call_stacks.of(
+            sys._getframe(1), stop, inner.stack if inner.entry or not forward else forward.stack
+        )
+        if context.call_stacks.met & PLUMBING and signature.kind != "collective":
             return None
-        if inner.place or scene.sites.met & CHECKPOINT:
-            visit = inner if inner.place else visit
+        if inner.entry or context.call_stacks.met & CHECKPOINT:
+            visit = inner if inner.entry else visit
             stem, scope = f"Recompute/{visit.name}/{signature.label}", f"Recompute/{visit.scope}"
-            call = scene.tape.draft(
-                stem, signature.op_type, signature.kind, "activation", scope, site, visit.mark, turn
+            call = context.record.draft(
+                stem, signature.op_type, signature.kind, "activation", scope, stack, visit.mark, micro_batch
             )
             call.attributes = signature.attributes | {"recomputed": True}
             self._repeats.add(call, visit)
             return call, visit
         stem = f"Gradients/{visit.name}/{node.name().rpartition(':')[2]}/{signature.label}"
         scope = f"Gradients/{visit.scope}"
-        call = scene.tape.draft(stem, signature.op_type, signature.kind, "gradient", scope, site, visit.mark, turn)
+        call = context.record.draft(
+            stem, signature.op_type, signature.kind, "gradient", scope, stack, visit.mark, micro_batch
+        )
         call.attributes = signature.attributes | ({"forward": forward.name} if forward else {})
         if visit.stage is not None:
             call.attributes["stage"] = visit.stage
@@ -403,11 +417,11 @@ class OperatorLevel:
 
     def _was_received(self, leaf: Tensor) -> bool:
         """The gradient of such a leaf is sent back. That of a weight has nodes of its own."""
-        known = None if self._sources.inventory.find(leaf) else self._gauge.find(leaf)
+        known = None if self._sources.inventory.find(leaf) else self._tracker.find(leaf)
         return bool(known and known.call.kind == "collective")
 
 
-def _covers(value: Value) -> bool:
+def _covers(value: RecordedTensor) -> bool:
     """Whether a value is all of its storage."""
     block, (_, shape, strides, dtype) = value.where
     span, dense = extent(shape, strides)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from torch import distributed
 
 from dumpline.capture.pytorch.collectives import group_name
-from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Visit
+from dumpline.capture.pytorch.module_tree import ModuleEntry
+from dumpline.capture.pytorch.step_context import Visit
 from dumpline.capture.pytorch.tensors import tensors_in
-from dumpline.capture.tape import Call
+from dumpline.capture.step_record import RecordedNode
 from dumpline.model.tensors import Role
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 class PipelineStages:
-    def __init__(self, step: "Step", root: Place) -> None:
-        self._step, self._scene, self._root = step, step.scene, root
+    def __init__(self, step: "Step", root: ModuleEntry) -> None:
+        self._step, self._context, self._root = step, step.context, root
         self.running: Any = None
         """The stage whose forward or backward pass is under way."""
         self._paused = False
@@ -28,15 +28,15 @@ class PipelineStages:
         """What the loss function has in reach, by stage and micro-batch."""
 
     def pause(self) -> None:
-        self._scene.visits.append(Visit(None, ignored=True))
+        self._context.visits.append(Visit(None, ignored=True))
         self._paused = True
 
     def end_pass(self) -> None:
         if self._paused:
-            del self._scene.visits[1:]
-        if self._scene.resumes_backward:
+            del self._context.visits[1:]
+        if self._context.resumes_backward:
             self._step.end_backward()
-        self._paused, self._scene.resumes_backward, self.running = False, False, None
+        self._paused, self._context.resumes_backward, self.running = False, False, None
 
     def begin_forward(self, stage: Any, chunk: int) -> None:
         if self._step.is_evaluating():
@@ -46,8 +46,8 @@ class PipelineStages:
         if (stage.stage_index, chunk) in self._loops:
             self._first += 1 + max(number for _, number in self._loops)
             self._loops.clear()
-        loop = self._loops[stage.stage_index, chunk] = Visit(None, loose=list(self._scene.received))
-        self._scene.returned.clear()
+        loop = self._loops[stage.stage_index, chunk] = Visit(None, loose=list(self._context.received))
+        self._context.returned.clear()
         self._resume(stage, chunk, loop)
 
     def begin_backward(self, stage: Any, chunk: int, loss: Any) -> None:
@@ -59,22 +59,22 @@ class PipelineStages:
 
     def resume_backward(self, stage: Any, chunk: int) -> None:
         self.begin_backward(stage, chunk, None)
-        self._scene.resumes_backward = True
+        self._context.resumes_backward = True
 
     def receive(self, stage: Any, tensors: Any, role: Role) -> None:
         if self.running is not stage or not (tensors := tensors_in(tensors)):
             return
-        gauge = self._scene.gauge
+        tracker = self._context.tracker
         call = self._transfer(stage, "Receive", role, -1 if role == "activation" else 1)
         if call.attributes["peer"] == 0:  # two stages on one rank hand over the tensor itself
-            call.inputs = [value for value in map(gauge.find, tensors) if value and value.call.position >= 0]
+            call.inputs = [value for value in map(tracker.find, tensors) if value and value.call.position >= 0]
         for tensor in tensors if not call.inputs else ():
-            gauge.spot(tensor, written=True)
-        self._scene.tape.place(call)
+            tracker.locate(tensor, written=True)
+        self._context.record.place(call)
         for tensor in tensors:
-            value = gauge.output(call, tensor)
+            value = tracker.output(call, tensor)
             if role == "activation" and not tensor.requires_grad:
-                self._scene.visits[0].loose.append(value)
+                self._context.visits[0].loose.append(value)
 
     def send_activations(self, stage: Any, output: Any) -> None:
         if self.running is stage and not stage.is_last:
@@ -89,21 +89,21 @@ class PipelineStages:
         self._step.end_backward()
 
     def _resume(self, stage: Any, chunk: int, loop: Visit) -> None:
-        self.running, self._scene.tape.turn, self._scene.visits[0] = stage, self._first + chunk, loop
+        self.running, self._context.record.micro_batch, self._context.visits[0] = stage, self._first + chunk, loop
 
-    def _send(self, call: Call, tensors: Any) -> None:
-        loop = self._scene.visits[0]
+    def _send(self, call: RecordedNode, tensors: Any) -> None:
+        loop = self._context.visits[0]
         call.inputs = [self._step.level.given_value(tensor, loop, call) for tensor in tensors_in(tensors)]
         for value in call.inputs if call.role == "activation" else ():
             value.call.result = True
         if call.inputs:
-            self._scene.tape.place(call)
+            self._context.record.place(call)
 
-    def _transfer(self, stage: Any, op_type: str, role: Role, direction: int) -> Call:
-        scene = self._scene
-        place = next((place for place in self._root.walk() if stage.submod in (place.module, *place.wrappers)), None)
-        visit = Visit(place, stage=stage.stage_index)
-        call = scene.draft(visit, op_type, op_type, "collective", scene.sites.of(sys._getframe(1)), role)
+    def _transfer(self, stage: Any, op_type: str, role: Role, direction: int) -> RecordedNode:
+        context = self._context
+        entry = next((entry for entry in self._root.walk() if stage.submod in (entry.module, *entry.wrappers)), None)
+        visit = Visit(entry, stage=stage.stage_index)
+        call = context.draft(visit, op_type, op_type, "collective", context.call_stacks.of(sys._getframe(1)), role)
         ranks = distributed.get_process_group_ranks(stage.group or distributed.group.WORLD)
         peer = ranks[stage.stage_index_to_group_rank[stage.stage_index + direction]]
         call.attributes |= {"group": group_name(tuple(ranks)), "peer": peer - distributed.get_rank()}

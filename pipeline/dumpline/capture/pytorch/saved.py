@@ -24,7 +24,7 @@ def saved_before(tensor: Tensor, known: Callable[[Any, int], object]) -> Iterato
     seen = set(waiting)
     while waiting:
         node = waiting.pop()
-        yield from (each for name in _OPERANDS if (each := saved_by(node, name)) is not None)
+        yield from (saved for name in _OPERANDS if (saved := saved_by(node, name)) is not None)
         for earlier, number in node.next_functions:
             if earlier is not None and earlier not in seen and not known(earlier, number):
                 seen.add(earlier)

@@ -26,7 +26,7 @@ class Signature(NamedTuple):
     view: bool
     unsettled: bool
     """Whether its outputs hold no values yet when it returns."""
-    each: bool
+    foreach: bool
     """Whether it is one operator applied to each item of some lists."""
     kind: Kind = "operator"
 
@@ -37,10 +37,10 @@ def signature_of(operator: Any) -> Signature | None:
         label = str(getattr(operator, "__name__", "operator"))
         return Signature(label, _camel(label), {}, (), frozenset(), frozenset(), False, False, False)
     space, _, label = schema.name.partition("::")
-    names = tuple(each.name for each in schema.arguments)
-    written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
-    unread = {each.name for each in schema.arguments if each.is_out}
-    gives = written or any("Tensor" in str(each.type) for each in schema.returns)
+    names = tuple(argument.name for argument in schema.arguments)
+    written = {argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write}
+    unread = {argument.name for argument in schema.arguments if argument.is_out}
+    gives = written or any("Tensor" in str(argument.type) for argument in schema.returns)
     # Collectives are seen by their own hooks, at both levels.
     if label in _UNSEEN or space in ("profiler", "prim", "_dtensor") or "c10d" in space or not gives:
         return None
@@ -51,8 +51,8 @@ def signature_of(operator: Any) -> Signature | None:
         unread.add(names[0])
     op_type, unsettled = _camel(label), bool(_UNINITIALISED.fullmatch(label))
     attributes = {"operator": str(operator)}
-    each = "_foreach_" in label
-    return Signature(label, op_type, attributes, names, frozenset(written), frozenset(unread), view, unsettled, each)
+    foreach = "_foreach_" in label
+    return Signature(label, op_type, attributes, names, frozenset(written), frozenset(unread), view, unsettled, foreach)
 
 
 def plain_signature(op_type: str, kind: Kind, attributes: dict[str, Any]) -> Signature:

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.module_level import ModuleLevel
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.no_grad import NO_GRAD, NoGradCalls
 from dumpline.capture.pytorch.operator_level import OperatorLevel
 from dumpline.capture.pytorch.pipeline_stages import PipelineStages
-from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Guard, Scene, Visit, with_type
-from dumpline.capture.pytorch.tensors import is_spoilt, named_tensors, tensors_in
+from dumpline.capture.pytorch.step_context import Guard, StepContext, Visit, with_type
+from dumpline.capture.pytorch.tensors import has_nan_or_inf, named_tensors, tensors_in
 from dumpline.capture.pytorch.updates import Update, weights_of
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
-from dumpline.capture.tape import Value
-from dumpline.kernel import record
+from dumpline.capture.step_record import RecordedTensor
+from dumpline.kernel.record import unpack
 from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS, is_float
 
 _NO_MODULES = (
@@ -31,86 +31,90 @@ _COMPILED = "A compiled module was recorded as one call. To see inside it, use t
 
 class Step:
     def __init__(
-        self, scene: Scene, inventory: Inventory, level: str, guard: Guard, no_grad: NoGradCalls | None
+        self, context: StepContext, inventory: Inventory, level: str, guard: Guard, no_grad: NoGradCalls | None
     ) -> None:
         """With no optimizer there is no `no_grad`, and every call is recorded."""
-        self.scene, self._no_grad = scene, no_grad
-        self._sources = Sources(scene, inventory)
-        self.gradients = WeightGradients(scene, self._sources)
+        self.context, self._no_grad = context, no_grad
+        self._sources = Sources(context, inventory)
+        self.gradients = WeightGradients(context, self._sources)
         kind = ModuleLevel if level == "module" else OperatorLevel
-        self.level: ModuleLevel | OperatorLevel = kind(scene, self._sources, self.gradients, guard)
+        self.level: ModuleLevel | OperatorLevel = kind(context, self._sources, self.gradients, guard)
         self.pipeline = PipelineStages(self, inventory.root)
         self.busy = False
         """Whether the model or backward has run."""
-        self._called: set[Place] = set()
-        self._outputs: list[Value] = []
+        self._called: set[ModuleEntry] = set()
+        self._outputs: list[RecordedTensor] = []
         self._scaled = self._has_loss = self._updating = False
         self._update: Update | None = None
-        self._scales: list[tuple[Value, list[Value], bool]] = []
+        self._scales: list[tuple[RecordedTensor, list[RecordedTensor], bool]] = []
 
-    def enter(self, place: Place, module: Any, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        scene, parent = self.scene, self.scene.visits[-1]
-        visit, outermost = Visit(place, module, frame), parent.place is None and not scene.in_backward
-        scene.visits.append(visit)
+    def enter(
+        self, entry: ModuleEntry, module: Any, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        context, parent = self.context, self.context.visits[-1]
+        visit, outermost = Visit(entry, module, frame), parent.entry is None and not context.in_backward
+        context.visits.append(visit)
         no_grad = self._no_grad if outermost and _is_under_no_grad() else None
-        if parent.ignored or (no_grad and not no_grad.may_train(place)):
+        if parent.ignored or (no_grad and not no_grad.may_train(entry)):
             visit.ignored = True
             return
-        visit.site = scene.sites.of(frame, parent.frame, parent.site)
-        if no_grad and not no_grad.admit(place, visit.site):
+        visit.stack = context.call_stacks.of(frame, parent.frame, parent.stack)
+        if no_grad and not no_grad.admit(entry, visit.stack):
             visit.ignored = True
             return
         visit.suffix = NO_GRAD if no_grad else parent.suffix
         if outermost and self.pipeline.running is not None:
             visit.stage = self.pipeline.running.stage_index
-        elif parent.place is place:  # a compiled wrapper has let its module run
+        elif parent.entry is entry:  # a compiled wrapper has let its module run
             visit.stage = parent.stage
         parent.has_children = True
         self.busy |= not visit.suffix  # evaluation after the last step makes no step of its own
         if outermost:
-            self._begin_forward(place, learns=not no_grad)
-            received, scene.received = scene.received, []
-            given = {place.argument_name(position): each for position, each in enumerate(args)} | kwargs
+            self._begin_forward(entry, learns=not no_grad)
+            received, context.received = context.received, []
+            given = {entry.argument_name(position): argument for position, argument in enumerate(args)} | kwargs
             for name, tensor in named_tensors(given):
-                known = scene.gauge.find(tensor)
+                known = context.tracker.find(tensor)
                 made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
-                if not made and any(value.kinds > NEG_INF for value in received) and is_spoilt(tensor):
+                if not made and any(value.kinds > NEG_INF for value in received) and has_nan_or_inf(tensor):
                     parent.loose += received  # the loop has made it of what another rank sent
-                    self.level.value_of(tensor, parent, visit.site)
+                    self.level.value_of(tensor, parent, visit.stack)
                 elif not made and not self._sources.inventory.find(tensor):
-                    scene.model_input(name + visit.suffix, visit.site, place.mark, tensor)
-        visit.buffers = self._sources.buffers(place)
+                    context.model_input(name + visit.suffix, visit.stack, entry.mark, tensor)
+        visit.buffers = self._sources.buffers(entry)
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
 
-    def leave(self, place: Place, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None) -> None:
-        visits = self.scene.visits
-        if not any(each.module is module for each in visits):
+    def leave(
+        self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None
+    ) -> None:
+        visits = self.context.visits
+        if not any(open_visit.module is module for open_visit in visits):
             return
         while (visit := visits.pop()).module is not module:
             pass
         visit.frame = None
         if visit.ignored:
-            if len(visits) == 1 and any(map(is_spoilt, tensors_in(output))):
-                self.scene.spoilt_by = place.name
+            if len(visits) == 1 and any(map(has_nan_or_inf, tensors_in(output))):
+                self.context.non_finite_from = entry.name
             return
-        if module is not place.module and visit.has_children:  # the compiled wrapper let its module run as it is
+        if module is not entry.module and visit.has_children:  # the compiled wrapper let its module run as it is
             visits[-1].loose += visit.loose[len(visit.arguments) :]
-            outputs = list(filter(None, map(self.scene.gauge.find, tensors_in(output))))
+            outputs = list(filter(None, map(self.context.tracker.find, tensors_in(output))))
         else:
-            if module is not place.module:
-                self.scene.tape.caveats[_COMPILED] = None
+            if module is not entry.module:
+                self.context.record.caveats[_COMPILED] = None
             outputs = self.level.leave(visit, visits[-1], tensors_in(output))
         if len(visits) == 1:
             self._outputs += [] if visit.suffix else outputs
-            if not self.level.sees_writes and any(is_float(each.dtype) for each in outputs):
-                self.scene.returned.extend({each.call.name: None for each in outputs})
-        if vars(module).get("track_running_stats") and module.training and not self.scene.in_backward:
+            if not self.level.sees_writes and any(is_float(output.dtype) for output in outputs):
+                self.context.returned.extend({output.call.name: None for output in outputs})
+        if vars(module).get("track_running_stats") and module.training and not self.context.in_backward:
             self._note_running_statistics(visit, tensors_in((*args, *kwargs.values())))
 
     def note_loss(self, losses: Any, *, scaled: bool = False) -> None:
         """`scaled` says that backward will be called on a multiple of it."""
         self.busy = True
-        if self.scene.in_backward:
+        if self.context.in_backward:
             return
         self._sources.find_wrappers()
         if self._no_grad:
@@ -119,16 +123,16 @@ class Step:
             self.mark_losses(losses, scaled=scaled)
 
     def mark_losses(self, losses: Any, *, scaled: bool = False) -> None:
-        scene = self.scene
-        site = scene.sites.of(sys._getframe(1))
+        context = self.context
+        stack = context.call_stacks.of(sys._getframe(1))
         for tensor in tensors_in(losses):
             if self._scaled and not scaled:
-                self.level.value_of(tensor, scene.visits[0], site)
+                self.level.value_of(tensor, context.visits[0], stack)
             elif tensor.numel() == 1:
-                call = self.level.loss_of(tensor, site)
+                call = self.level.loss_of(tensor, stack)
                 call.result = call.attributes["loss"] = self._has_loss = True
             else:  # a pipeline's stage, whose gradient comes from the next
-                self.level.value_of(tensor, scene.visits[0], site).call.result = True
+                self.level.value_of(tensor, context.visits[0], stack).call.result = True
         self._scaled = scaled
 
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
@@ -136,26 +140,26 @@ class Step:
             self.level.note_arrival(weight, gradient)
 
     def note_accumulated(self, weight: Weight, parameter: Tensor) -> None:
-        self.busy = self.scene.after_backward = True
+        self.busy = self.context.after_backward = True
         # FSDP also runs the hooks of the shard, once it has reduced the gradient.
         if parameter.grad is not None and (weight.stand_in is None or parameter is weight.stand_in):
             self.level.place_gradient(self.gradients.accumulate(weight, parameter.grad))
 
     def note_collective(self, collective: Collective) -> None:
         """A collective is about to run. Whichever part records it sets its `conclude`."""
-        scene, visit, gradients = self.scene, self.scene.visits[-1], self.gradients
+        context, visit, gradients = self.context, self.context.visits[-1], self.gradients
         if visit.ignored or collective.caller == "schedule":
             return
         leaf = getattr(torch._C._current_autograd_node(), "variable", None)
         arriving = None if leaf is None else self._sources.inventory.find(leaf)
         if collective.caller == "wrapper" or (arriving and arriving.under_ddp):
             gradients.note_wrapper_collective(collective, arriving)
-            scene.after_backward |= scene.in_backward  # FSDP's flat parameters show no gradient arriving
+            context.after_backward |= context.in_backward  # FSDP's flat parameters show no gradient arriving
             return
         if self._update and self._updating:
             self._update.note_collective(collective, gradients.weights_in(collective.given))
             return
-        in_loop = visit.place is None and not scene.in_backward
+        in_loop = visit.entry is None and not context.in_backward
         if in_loop and not collective.moves_floats:  # counters, flags and pickled objects
             return
         if in_loop:
@@ -163,7 +167,7 @@ class Step:
         reduced = gradients.note_all_reduce(collective) if collective.op_type == "AllReduce" else []
         if arriving:
             gradients.exchange(collective, arriving, self.level.place_gradient)
-        elif collective.caller == "compiled" and not scene.in_backward:
+        elif collective.caller == "compiled" and not context.in_backward:
             visit.collectives = with_type(visit.collectives, collective.op_type)
         elif reduced and in_loop and not self.level.sees_writes:
             gradients.reduce_in_place(collective, reduced)
@@ -180,7 +184,9 @@ class Step:
     def before_update(self, optimizer: Any) -> None:
         groups = weights_of(optimizer, self._sources.inventory)
         if not (self._update and self._update.optimizer is optimizer):
-            self._update = Update(self.scene, self._sources, optimizer, groups, self.scene.sites.of(sys._getframe(1)))
+            self._update = Update(
+                self.context, self._sources, optimizer, groups, self.context.call_stacks.of(sys._getframe(1))
+            )
         self._update.take(self._final(list(groups)))
         self._updating = True
 
@@ -188,7 +194,7 @@ class Step:
         """An optimizer that calls its closure again has moved the weights meanwhile."""
         self._updating = False
         for weight in self._sources.calls if self._update else ():
-            self.scene.gauge.spot(weight.parameter, written=True)
+            self.context.tracker.locate(weight.parameter, written=True)
 
     def after_update(self) -> None:
         update, self._update, self._updating = self._update, None, False
@@ -197,17 +203,19 @@ class Step:
 
     def note_scaler(self, optimizer: Any, scale: Tensor, found: list[Tensor], stepped: bool) -> None:
         """A fused optimizer is called even when the step is to be skipped, which only `found` then shows."""
-        scene = self.scene
+        context = self.context
         if not stepped:
             self._final(list(weights_of(optimizer, self._sources.inventory)))
-        call = scene.tape.source("loss_scale", "optimizer", "Optimizer", scene.sites.of(sys._getframe(1)), None, 0)
+        call = context.record.source(
+            "loss_scale", "optimizer", "Optimizer", context.call_stacks.of(sys._getframe(1)), None, 0
+        )
         call.wanted = call.attributes["loss_scale"] = True
-        call.shown = scene.gauge.output(call, scale, written=True)
-        flags = [scene.gauge.value(call, 0, each, written=True, measured=True) for each in found]
+        call.shown = context.tracker.output(call, scale, written=True)
+        flags = [context.tracker.value(call, 0, flag, written=True, measured=True) for flag in found]
         self._scales.append((call.shown, flags, stepped))
 
     def finish(self) -> None:
-        scene = self.scene
+        context = self.context
         if self._no_grad:
             self._no_grad.end_step()
         for value in self._final(self._sources.inventory.weights).values():
@@ -216,43 +224,43 @@ class Step:
             for value in self._outputs:
                 value.call.result = True
         if self.busy and not self._outputs and not self._called:
-            scene.tape.caveats[_NO_MODULES] = None
+            context.record.caveats[_NO_MODULES] = None
         self._sources.show_endings()
 
     def note_skips(self) -> None:
         """Once the readings are complete."""
         for scale, flags, stepped in self._scales:
-            found = any(each.reading and record.unpack(each.reading.packed)[0]["max"] != 0 for each in flags)
+            found = any(flag.measurement and unpack(flag.measurement.packed)[0]["max"] != 0 for flag in flags)
             scale.details = {"loss_scale": True, "skipped": found or not stepped}
 
     def _note_running_statistics(self, visit: Visit, arguments: list[Tensor]) -> None:
         """A normalisation updates them in place, which neither its operator's schema nor their versions show."""
-        scene, kept = self.scene, [each for each in visit.buffers if each[1].is_floating_point()]
-        read = [self.level.value_of(each, scene.visits[-1], visit.site) for each in arguments]
-        call = scene.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, "bookkeeping", visit.site)
+        context, kept = self.context, [buffer for buffer in visit.buffers if buffer[1].is_floating_point()]
+        read = [self.level.value_of(argument, context.visits[-1], visit.stack) for argument in arguments]
+        call = context.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, "bookkeeping", visit.stack)
         call.inputs, call.quiet = [*read, *(value for value, _ in kept)], 0
         for _, tensor in kept:
-            scene.gauge.output(call, tensor, written=True)
-        scene.examine(scene.tape.place(call))
+            context.tracker.output(call, tensor, written=True)
+        context.examine(context.record.place(call))
 
-    def _final(self, weights: list[Weight]) -> dict[Weight, Value]:
+    def _final(self, weights: list[Weight]) -> dict[Weight, RecordedTensor]:
         self.end_backward()
         return self.gradients.finish(weights, sees_writes=self.level.sees_writes)
 
-    def _begin_forward(self, place: Place, *, learns: bool) -> None:
+    def _begin_forward(self, entry: ModuleEntry, *, learns: bool) -> None:
         """A micro-batch begins with the first call after a backward pass, or with the whole model's second call."""
         self.end_backward()
-        scene = self.scene
-        again = scene.after_backward or (place in self._called and not place.path)
+        context = self.context
+        again = context.after_backward or (entry in self._called and not entry.path)
         if self._called and again and self.pipeline.running is None:
-            scene.tape.turn += 1
-            scene.visits[0].loose.clear()
-            scene.visits[0].results.clear()
-            scene.returned.clear()
+            context.record.micro_batch += 1
+            context.visits[0].loose.clear()
+            context.visits[0].results.clear()
+            context.returned.clear()
             self._called.clear()
-        scene.after_backward = False
+        context.after_backward = False
         if learns:
-            self._called.add(place)
+            self._called.add(entry)
             self.gradients.note_forward()
 
 

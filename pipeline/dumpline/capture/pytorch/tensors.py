@@ -37,7 +37,7 @@ def named_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
     elif isinstance(value, Mapping):
         items = value.items()
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        items = ((each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value))
+        items = ((field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value))
     for key, item in items:
         if item is not None and type(item) not in (int, float, bool, str):
             yield from named_tensors(item, f"{name}.{key}" if name else str(key), depth + 1)
@@ -105,7 +105,7 @@ def byte_range(offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dt
     return offset * dtype.itemsize, (offset + extent(shape, strides)[0]) * dtype.itemsize
 
 
-def is_spoilt(tensor: Tensor) -> bool:
+def has_nan_or_inf(tensor: Tensor) -> bool:
     """Whether it is seen to hold NaN or +Inf. One on an accelerator is not looked at, which would stall the job."""
     plain = None if getattr(tensor, "completed", True) is False else local(tensor)  # a collective may be writing it
     if plain is None or not (plain.is_cpu and plain.is_floating_point() and plain.itemsize > 1 and plain.numel()):

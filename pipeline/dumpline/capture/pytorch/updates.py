@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch.collectives import Collective
-from dumpline.capture.pytorch.scene import Scene, with_type
+from dumpline.capture.pytorch.step_context import StepContext, with_type
 from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
-from dumpline.capture.sites import NOWHERE
-from dumpline.capture.tape import Call, Value
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.formats.recorded.layout import SETTINGS
 
 COPIED_BYTES = 256 << 20
@@ -30,27 +30,35 @@ class Update:
     """Made just before the weights change."""
 
     def __init__(
-        self, scene: Scene, sources: Sources, optimizer: Any, groups: dict[Weight, dict[str, Any]], site: int
+        self, context: StepContext, sources: Sources, optimizer: Any, groups: dict[Weight, dict[str, Any]], stack: int
     ) -> None:
-        self._scene, self._sources, self.optimizer, self._groups, self._site = scene, sources, optimizer, groups, site
-        self._calls: dict[Weight, Call] = {}
+        self._context, self._sources, self.optimizer, self._groups, self._stack = (
+            context,
+            sources,
+            optimizer,
+            groups,
+            stack,
+        )
+        self._calls: dict[Weight, RecordedNode] = {}
         self._collectives: tuple[str, ...] = ()
         """The types of the optimizer's collectives that have no node."""
         self._before: dict[Weight, Tensor] = {}
-        trained = (local(each.parameter) for each in groups if each.parameter.grad is not None)
+        trained = (local(weight.parameter) for weight in groups if weight.parameter.grad is not None)
         # An odd spacing doesn't fall in step with rows whose length is a power of two.
-        self._every = -(-sum(each.numel() * each.itemsize for each in trained if each is not None) // COPIED_BYTES) | 1
+        self._every = (
+            -(-sum(tensor.numel() * tensor.itemsize for tensor in trained if tensor is not None) // COPIED_BYTES) | 1
+        )
 
-    def take(self, gradients: dict[Weight, Value]) -> None:
+    def take(self, gradients: dict[Weight, RecordedTensor]) -> None:
         """Called again if the optimizer asks for newer gradients."""
         label = type(self.optimizer).__name__
         for weight, gradient in gradients.items():
             if weight in self._calls:
                 self._calls[weight].inputs[1] = gradient
                 continue
-            place = weight.place
-            stem, scope = f"Optimizer/{weight.name}/{label}", f"Optimizer/{place.scope}"
-            call = self._scene.tape.draft(stem, label, "update", "optimizer", scope, self._site, place.mark, 0)
+            entry = weight.entry
+            stem, scope = f"Optimizer/{weight.name}/{label}", f"Optimizer/{entry.scope}"
+            call = self._context.record.draft(stem, label, "update", "optimizer", scope, self._stack, entry.mark, 0)
             call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
             call.read(self._sources.edge_to(weight), "written")
             call.read(gradient)
@@ -64,50 +72,50 @@ class Update:
         if not updates or collective.in_place:
             self._collectives = with_type(self._collectives, collective.op_type)
             return
-        scene, place, op_type = self._scene, weights[0].place, collective.op_type
-        stem, scope = f"Optimizer/{weights[0].name}/{op_type}", f"Optimizer/{place.scope}"
-        call = scene.tape.draft(stem, op_type, "collective", "gradient", scope, self._site, place.mark, 0)
+        context, entry, op_type = self._context, weights[0].entry, collective.op_type
+        stem, scope = f"Optimizer/{weights[0].name}/{op_type}", f"Optimizer/{entry.scope}"
+        call = context.record.draft(stem, op_type, "collective", "gradient", scope, self._stack, entry.mark, 0)
         call.attributes |= collective.attributes
         call.inputs, call.quiet = [update.inputs[1] for update in updates], 0
 
         def conclude() -> None:
-            received = scene.gauge.receive(scene.tape.place(call), collective)
+            received = context.tracker.receive(context.record.place(call), collective)
             for update in updates:
                 update.inputs += received
 
         collective.conclude = conclude
 
     def finish(self, *, with_state: bool) -> None:
-        scene, gauge = self._scene, self._scene.gauge
+        context, tracker = self._context, self._context.tracker
         for weight, call in self._calls.items():
             source, plain = self._sources.call(weight), local(weight.parameter)
-            source.shown = gauge.value(source, 0, weight.parameter, written=True, measured=source.wanted)
+            source.shown = tracker.value(source, 0, weight.parameter, written=True, measured=source.wanted)
             if with_state:
                 self._add_state(weight, call)
             if self._collectives:
                 call.attributes["collectives"] = self._collectives
-            scene.tape.place(call)
+            context.record.place(call)
             if (before := self._before.pop(weight, None)) is None or plain is None:
                 call.give(source.shown.dtype, source.shown.shape)
                 continue
             difference = torch.sub(self._sampled(plain.detach()), before, out=before)
-            change, group = gauge.output(call, difference), self._groups[weight]
+            change, group = tracker.output(call, difference), self._groups[weight]
             given = group | dict(zip(("beta1", "beta2"), group.get("betas") or (), strict=False))
             change.details = {key: given[key] for key in SETTINGS if isinstance(given.get(key), int | float)}
             if self._every > 1:
                 change.details["every"] = self._every
-            scene.examine(call)
+            context.examine(call)
 
     def _sampled(self, tensor: Tensor) -> Tensor:
         return tensor if self._every == 1 else tensor.reshape(-1)[:: self._every]
 
-    def _add_state(self, weight: Weight, call: Call) -> None:
-        scene, place = self._scene, weight.place
+    def _add_state(self, weight: Weight, call: RecordedNode) -> None:
+        context, entry = self._context, weight.entry
         for key, tensor in self.optimizer.state.get(weight.parameter, {}).items():
             if isinstance(tensor, Tensor) and key != "step":
-                name, scope = f"Optimizer/{weight.name}/{key}", f"Optimizer/{place.scope}"
-                state = scene.tape.source(name, "optimizer", scope, NOWHERE, place.mark, 0)
+                name, scope = f"Optimizer/{weight.name}/{key}", f"Optimizer/{entry.scope}"
+                state = context.record.source(name, "optimizer", scope, NOWHERE, entry.mark, 0)
                 state.attributes |= {"weight": weight.name, "state": str(key), "sharded": weight.sharded}
-                state.shown = scene.gauge.output(state, tensor, written=True)
-                scene.tape.endings.append(state)
-                call.read(Value(state, 0, state.shown.dtype, state.shown.shape), "written")
+                state.shown = context.tracker.output(state, tensor, written=True)
+                context.record.endings.append(state)
+                call.read(RecordedTensor(state, 0, state.shown.dtype, state.shown.shape), "written")

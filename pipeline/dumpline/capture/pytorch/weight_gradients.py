@@ -6,22 +6,22 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.parallelism import ddp_parameters
-from dumpline.capture.pytorch.scene import Scene, with_type
+from dumpline.capture.pytorch.step_context import StepContext, with_type
 from dumpline.capture.pytorch.tensors import local
 from dumpline.capture.pytorch.weights import Sources, Weight
-from dumpline.capture.sites import NOWHERE
-from dumpline.capture.tape import Call, Value
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.formats.recorded.layout import Kind
 
 
 class WeightGradients:
-    def __init__(self, scene: Scene, sources: Sources) -> None:
-        self._scene, self._sources = scene, sources
-        self.arrivals: dict[Weight, list[Value]] = {}
+    def __init__(self, context: StepContext, sources: Sources) -> None:
+        self._context, self._sources = context, sources
+        self.arrivals: dict[Weight, list[RecordedTensor]] = {}
         """What backward has made for each weight, and has not yet been added to its gradient."""
-        self.latest: dict[Weight, Value] = {}
+        self.latest: dict[Weight, RecordedTensor] = {}
         self._finished: set[Weight] = set()
         self._synchronised: set[Weight] = set()
         self._touched: dict[Weight, None] = {}
@@ -32,9 +32,9 @@ class WeightGradients:
         self._unreduced: set[Weight] = set()
         """FSDP's weights that have a gradient which it has not reduced yet."""
         self._wrapper_reduced = False
-        self._mixture: Value | None = None
-        self._mixed: set[Value] = set()
-        self.received: list[Value] = []
+        self._mixture: RecordedTensor | None = None
+        self._mixed: set[RecordedTensor] = set()
+        self.received: list[RecordedTensor] = []
         """What the loop's collectives have received since backward. It may be what the gradients are clipped by."""
         self._unplaced: tuple[str, ...] = ()
 
@@ -53,15 +53,15 @@ class WeightGradients:
             peers = (peer for peer in self._sources.calls if peer.declarations == weight.declarations)
             self._due.update(id(peer.parameter) for peer in peers)
 
-    def arrive(self, weight: Weight, value: Value) -> None:
+    def arrive(self, weight: Weight, value: RecordedTensor) -> None:
         self.arrivals.setdefault(weight, []).append(value)
         self._touched[weight] = None
 
-    def accumulate(self, weight: Weight, gradient: Tensor) -> Call:
+    def accumulate(self, weight: Weight, gradient: Tensor) -> RecordedNode:
         """This rank's own sum, before any all-reduce. The call is not placed."""
         call = self._following(weight, "AccumulateGrad", "bookkeeping")
-        self.latest[weight] = self._scene.gauge.output(call, gradient, written=weight in self.latest)
-        self._scene.examine(call)
+        self.latest[weight] = self._context.tracker.output(call, gradient, written=weight in self.latest)
+        self._context.examine(call)
         self._touched[weight] = None
         self._synchronised.discard(weight)
         self._finished.discard(weight)
@@ -84,7 +84,7 @@ class WeightGradients:
                 is_divided = any(declaration.shards for declaration in weight.declarations)
                 reduced[weight] = "ReduceScatter" if is_divided else "AllReduce"
         for weight in reduced:  # all at first, because gradients can share a storage
-            self._scene.gauge.spot(weight.parameter.grad, written=True)
+            self._context.tracker.locate(weight.parameter.grad, written=True)
         for weight, op_type in reduced.items():
             self._reduced(weight, op_type, weight.reduction_group)
         if self._touched:
@@ -112,29 +112,29 @@ class WeightGradients:
 
     def reduce_in_place(self, collective: Collective, weights: list[Weight]) -> None:
         """Give each gradient a node for the job's own all-reduce, at the module level."""
-        scene = self._scene
+        context = self._context
         for weight in [weight for weight in weights if not self._is_latest(weight, weight.parameter.grad)]:
             call = self._following(weight, "Rescale", "bookkeeping")
             for value in self.received:
                 call.read(value, "inferred")
-            self.latest[weight] = scene.gauge.output(scene.tape.place(call), weight.parameter.grad)
+            self.latest[weight] = context.tracker.output(context.record.place(call), weight.parameter.grad)
 
         def conclude() -> None:
             for tensor in collective.received:
-                scene.gauge.spot(tensor, written=True)
+                context.tracker.locate(tensor, written=True)
             for weight in weights:
                 self._reduced(weight, "AllReduce", collective.attributes["group"])
 
         collective.conclude = conclude
 
-    def exchange(self, collective: Collective, weight: Weight, add_node: Callable[[Call], object]) -> None:
+    def exchange(self, collective: Collective, weight: Weight, add_node: Callable[[RecordedNode], object]) -> None:
         """Record a collective that runs as a weight's gradient arrives, in a hook or in DTensor's addition."""
         arrived = self.arrivals.get(weight, [])
         call = self._following(weight, collective.op_type, "collective")
         call.attributes["group"] = collective.attributes["group"]
 
         def conclude() -> None:
-            self.arrivals[weight] = [*arrived, *self._scene.gauge.receive(call, collective)]
+            self.arrivals[weight] = [*arrived, *self._context.tracker.receive(call, collective)]
             add_node(call)
 
         collective.conclude = conclude
@@ -143,9 +143,9 @@ class WeightGradients:
         """A collective that can have no node may change the gradients."""
         self._unplaced = with_type(self._unplaced, collective.op_type)
         for tensor in collective.received:
-            self._scene.gauge.spot(tensor, written=True)
+            self._context.tracker.locate(tensor, written=True)
 
-    def mixture(self) -> Value:
+    def mixture(self) -> RecordedTensor:
         """Return a value with no row that stands for anything made of the gradients so far."""
         fresh = [value for value in self.latest.values() if value not in self._mixed]
         if fresh or not self._mixture:
@@ -153,16 +153,16 @@ class WeightGradients:
             self._mixture = self._mix([*filter(None, [self._mixture]), *fresh])
         return self._mixture
 
-    def finish(self, weights: list[Weight], *, sees_writes: bool) -> dict[Weight, Value]:
+    def finish(self, weights: list[Weight], *, sees_writes: bool) -> dict[Weight, RecordedTensor]:
         """The gradients as they are now. Unless `sees_writes`, clipping may have mixed those that have changed."""
-        scene = self._scene
-        weights = [each for each in weights if each.parameter.grad is not None]
-        fresh = [each for each in weights if each not in self._finished]
+        context = self._context
+        weights = [weight for weight in weights if weight.parameter.grad is not None]
+        fresh = [weight for weight in weights if weight not in self._finished]
         for weight in fresh:
-            scene.gauge.note_read(weight.parameter.grad)
-        found = {weight: scene.gauge.find(weight.parameter.grad) for weight in fresh}
+            context.tracker.note_read(weight.parameter.grad)
+        found = {weight: context.tracker.find(weight.parameter.grad) for weight in fresh}
         for weight in fresh:
-            scene.gauge.spot(weight.parameter.grad, written=True)
+            context.tracker.locate(weight.parameter.grad, written=True)
         accumulated = [weight for weight in fresh if weight in self.latest]
         if sees_writes:
             changed = set(accumulated if self._unplaced else ())
@@ -176,12 +176,12 @@ class WeightGradients:
             known = found[weight]
             if known and known.call.position >= 0 and (sees_writes or known.call.kind == "collective"):
                 self.latest[weight] = known
-            call = self._following(weight, "Gradient", "bookkeeping", turn=0)
+            call = self._following(weight, "Gradient", "bookkeeping", micro_batch=0)
             if weight in changed:
                 call.read(mixed, "inferred")
-            value = self.latest[weight] = scene.gauge.output(call, weight.parameter.grad)
+            value = self.latest[weight] = context.tracker.output(call, weight.parameter.grad)
             value.details = {"synchronised": self._was_synchronised(weight)}
-            scene.examine(scene.tape.place(call))
+            context.examine(context.record.place(call))
         self._finished.update(fresh)
         return {weight: self.latest[weight] for weight in weights}
 
@@ -191,39 +191,46 @@ class WeightGradients:
             return True
         return False if self._parallel and self._largest_unknown < weight.parameter.numel() else None
 
-    def _is_unchanged(self, gradient: Tensor, known: Value | None) -> bool:
+    def _is_unchanged(self, gradient: Tensor, known: RecordedTensor | None) -> bool:
         """A DTensor's version doesn't show what `_foreach_` operators do to it, so its measurements are compared."""
         if known is None or not hasattr(gradient, "placements"):
             return known is not None
-        if not (known.reading and known.reading.packed):
+        if not (known.measurement and known.measurement.packed):
             return False
-        now = self._scene.gauge.value(known.call, 0, gradient, measured=True, known=False).reading
-        return now is not None and now.packed == known.reading.packed
+        now = self._context.tracker.value(known.call, 0, gradient, measured=True, known=False).measurement
+        return now is not None and now.packed == known.measurement.packed
 
     def _is_latest(self, weight: Weight, gradient: Tensor) -> bool:
-        return weight in self.latest and self._scene.gauge.find(gradient) is self.latest[weight]
+        return weight in self.latest and self._context.tracker.find(gradient) is self.latest[weight]
 
-    def _mix(self, values: list[Value]) -> Value:
-        tape, scope = self._scene.tape, "Gradients/loop"
-        call = tape.draft(f"{scope}/Rescale", "Rescale", "bookkeeping", "gradient", scope, NOWHERE, None, 0)
+    def _mix(self, values: list[RecordedTensor]) -> RecordedTensor:
+        record, scope = self._context.record, "Gradients/loop"
+        call = record.draft(f"{scope}/Rescale", "Rescale", "bookkeeping", "gradient", scope, NOWHERE, None, 0)
         for value in values:
             call.read(value, "inferred")
         call.quiet = 0
-        return tape.place(call).give("", ())
+        return record.place(call).give("", ())
 
     def _reduced(self, weight: Weight, op_type: str, group: str) -> None:
         call = self._following(weight, op_type, "collective")
         call.attributes["group"] = group
-        self.latest[weight] = self._scene.gauge.output(call, weight.parameter.grad)
-        self._scene.tape.place(call)
+        self.latest[weight] = self._context.tracker.output(call, weight.parameter.grad)
+        self._context.record.place(call)
         self._synchronised.add(weight)
         self._unreduced.discard(weight)
 
-    def _following(self, weight: Weight, op_type: str, kind: Kind, turn: int | None = None) -> Call:
-        tape, place = self._scene.tape, weight.place
-        stem, scope = f"Gradients/{weight.name}/{op_type}", f"Gradients/{place.scope}"
-        call = tape.draft(
-            stem, op_type, kind, "gradient", scope, NOWHERE, place.mark, tape.turn if turn is None else turn
+    def _following(self, weight: Weight, op_type: str, kind: Kind, micro_batch: int | None = None) -> RecordedNode:
+        record, entry = self._context.record, weight.entry
+        stem, scope = f"Gradients/{weight.name}/{op_type}", f"Gradients/{entry.scope}"
+        call = record.draft(
+            stem,
+            op_type,
+            kind,
+            "gradient",
+            scope,
+            NOWHERE,
+            entry.mark,
+            record.micro_batch if micro_batch is None else micro_batch,
         )
         call.attributes |= {"weight": weight.name, "sharded": weight.sharded}
         call.inputs = [*filter(None, [self.latest.get(weight)]), *self.arrivals.pop(weight, ())]

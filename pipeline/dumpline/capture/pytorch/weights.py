@@ -8,18 +8,18 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch import parallelism
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.parallelism import Declaration
-from dumpline.capture.pytorch.places import Place
-from dumpline.capture.pytorch.scene import Scene
-from dumpline.capture.sites import NOWHERE
-from dumpline.capture.tape import Call, Value
+from dumpline.capture.pytorch.step_context import StepContext
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
 
 @dataclass(eq=False, slots=True)
 class Weight:
     name: str
-    place: Place
+    entry: ModuleEntry
     parameter: Parameter
     """The one that the optimizer updates."""
     stand_in: Parameter | None = None
@@ -46,18 +46,18 @@ class Weight:
 
 def _is_sharded(parameter: Parameter) -> bool:
     if placements := getattr(parameter, "placements", None):
-        return not all(each.is_replicate() for each in placements)
+        return not all(placement.is_replicate() for placement in placements)
     return any(getattr(parameter, flag, False) for flag in ("_is_flat_param", "_fsdp_flattened"))
 
 
 class Inventory:
     """Lasts from step to step. A tied weight has its first name."""
 
-    def __init__(self, root: Place) -> None:
+    def __init__(self, root: ModuleEntry) -> None:
         self.root = root
         self.weights: list[Weight] = []
         self._by_id: dict[int, Weight] = {}
-        self._slots: dict[Place, dict[str, Weight]] = {}
+        self._slots: dict[ModuleEntry, dict[str, Weight]] = {}
         self._strangers: set[int] = set()
         self._wrappers: WeakSet[Module] = WeakSet()
         self._searched = False
@@ -69,20 +69,20 @@ class Inventory:
     def refresh(self) -> None:
         """Takes in the parameters that have been added or replaced. No module may be running."""
         self._strangers.clear()
-        for place in self.root.walk():
-            slots = self._slots.setdefault(place, {})
-            for name, parameter in place.module._parameters.items():
+        for entry in self.root.walk():
+            slots = self._slots.setdefault(entry, {})
+            for name, parameter in entry.module._parameters.items():
                 if not isinstance(parameter, Parameter) or (id(parameter) in self._by_id and name in slots):
                     continue
-                if (old := slots.get(name)) and not old.sharded and old.place is place:
+                if (old := slots.get(name)) and not old.sharded and old.entry is entry:
                     del self._by_id[id(old.parameter)]
                     old.parameter, self._by_id[id(parameter)] = parameter, old
                     self._describe(old)
                 elif not old:
-                    slots[name] = self._by_id.get(id(parameter)) or self.add(place.qualified(name), parameter, place)
+                    slots[name] = self._by_id.get(id(parameter)) or self.add(entry.qualified(name), parameter, entry)
 
-    def add(self, name: str, parameter: Parameter, place: Place | None = None) -> Weight:
-        weight = self._by_id[id(parameter)] = Weight(name, place or self.root, parameter)
+    def add(self, name: str, parameter: Parameter, entry: ModuleEntry | None = None) -> Weight:
+        weight = self._by_id[id(parameter)] = Weight(name, entry or self.root, parameter)
         self.weights.append(weight)
         self._describe(weight)
         return weight
@@ -92,7 +92,7 @@ class Inventory:
         found = [] if running is None else [running]
         if not self._searched and parallelism.is_distributed():
             self._searched = True
-            known = (module for place in self.root.walk() for module in (*place.wrappers, place.module))
+            known = (module for entry in self.root.walk() for module in (*entry.wrappers, entry.module))
             found += parallelism.find_wrappers(known)
         if not (new := [wrapper for wrapper in dict.fromkeys(found) if wrapper not in self._wrappers]):
             return False
@@ -110,10 +110,10 @@ class Inventory:
         weight.declarations = self._declared.get(weight.parameter, [])
         weight.read_layout()
 
-    def of(self, place: Place) -> list[tuple[Weight, Tensor]]:
+    def of(self, entry: ModuleEntry) -> list[tuple[Weight, Tensor]]:
         """A module's own weights, as it holds them now."""
-        held = place.module._parameters
-        found = [(weight, held[name]) for name, weight in self._slots[place].items() if held.get(name) is not None]
+        held = entry.module._parameters
+        found = [(weight, held[name]) for name, weight in self._slots[entry].items() if held.get(name) is not None]
         for weight, tensor in found:
             if tensor is not weight.parameter and isinstance(tensor, Parameter) and id(tensor) not in self._by_id:
                 self._by_id.pop(id(weight.stand_in), None)
@@ -124,8 +124,8 @@ class Inventory:
         known = self._by_id.get(id(tensor))
         if known or not isinstance(tensor, Parameter) or id(tensor) in self._strangers:
             return known
-        for place in self._slots:
-            self.of(place)
+        for entry in self._slots:
+            self.of(entry)
         if id(tensor) not in self._by_id:
             self._strangers.add(id(tensor))
         return self._by_id.get(id(tensor))
@@ -134,25 +134,25 @@ class Inventory:
 class Sources:
     """One step's nodes for them."""
 
-    def __init__(self, scene: Scene, inventory: Inventory) -> None:
-        self._scene, self.inventory = scene, inventory
-        self.calls: dict[Weight, Call] = {}
-        self.weights: dict[Call, Weight] = {}
-        self._buffers: dict[tuple[Place, str], Call] = {}
+    def __init__(self, context: StepContext, inventory: Inventory) -> None:
+        self._context, self.inventory = context, inventory
+        self.calls: dict[Weight, RecordedNode] = {}
+        self.weights: dict[RecordedNode, Weight] = {}
+        self._buffers: dict[tuple[ModuleEntry, str], RecordedNode] = {}
         for weight in inventory.weights:
             self.call(weight)
 
-    def call(self, weight: Weight) -> Call:
+    def call(self, weight: Weight) -> RecordedNode:
         if weight not in self.calls:
-            scene = self._scene
-            call = scene.tape.source(weight.name, "weight", weight.place.scope, NOWHERE, weight.place.mark, 0)
+            context = self._context
+            call = context.record.source(weight.name, "weight", weight.entry.scope, NOWHERE, weight.entry.mark, 0)
             call.attributes |= {
                 "frozen": not weight.parameter.requires_grad,
                 "sharded": weight.sharded,
                 **weight.layout,
             }
-            scene.gauge.output(call, weight.parameter, measured=False)
-            scene.tape.endings.append(call)
+            context.tracker.output(call, weight.parameter, measured=False)
+            context.record.endings.append(call)
             self.calls[weight], self.weights[call] = call, weight
         return self.calls[weight]
 
@@ -161,30 +161,30 @@ class Sources:
             for weight, call in self.calls.items():
                 call.attributes |= weight.layout
 
-    def as_read(self, weight: Weight, tensor: Tensor) -> Value:
-        gauge, call = self._scene.gauge, self.call(weight)
-        known = gauge.find(tensor)
+    def as_read(self, weight: Weight, tensor: Tensor) -> RecordedTensor:
+        tracker, call = self._context.tracker, self.call(weight)
+        known = tracker.find(tensor)
         if known and (known.call is call or known.call.kind == "collective"):
             return known
-        return gauge.value(call, 0, tensor, measured=False)
+        return tracker.value(call, 0, tensor, measured=False)
 
-    def edge_to(self, weight: Weight) -> Value:
+    def edge_to(self, weight: Weight) -> RecordedTensor:
         """For an input that has no row."""
         return self.call(weight).outputs[0]
 
-    def buffers(self, place: Place) -> list[tuple[Value, Tensor]]:
+    def buffers(self, entry: ModuleEntry) -> list[tuple[RecordedTensor, Tensor]]:
         """A buffer's own row shows it as it was first read."""
-        scene, found = self._scene, []
-        for name, tensor in place.module._buffers.items():
+        context, found = self._context, []
+        for name, tensor in entry.module._buffers.items():
             if tensor is None:
                 continue
-            if call := self._buffers.get((place, name)):
-                value = scene.gauge.find(tensor) or scene.gauge.value(call, 0, tensor, measured=False)
+            if call := self._buffers.get((entry, name)):
+                value = context.tracker.find(tensor) or context.tracker.value(call, 0, tensor, measured=False)
             else:
-                call = scene.tape.source(place.qualified(name), "constant", place.scope, NOWHERE, place.mark, 0)
+                call = context.record.source(entry.qualified(name), "constant", entry.scope, NOWHERE, entry.mark, 0)
                 call.attributes["buffer"] = True
-                value = call.shown = scene.gauge.output(call, tensor)
-                self._buffers[place, name] = call
+                value = call.shown = context.tracker.output(call, tensor)
+                self._buffers[entry, name] = call
             found.append((value, tensor))
         return found
 
@@ -192,4 +192,4 @@ class Sources:
         """Measures the weights that no update has."""
         for weight, call in self.calls.items():
             if call.wanted and call.shown is None:
-                call.shown = self._scene.gauge.value(call, 0, weight.parameter, measured=True, known=False)
+                call.shown = self._context.tracker.value(call, 0, weight.parameter, measured=True, known=False)

@@ -8,11 +8,11 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from dumpline.capture.pytorch.exhibits import Exhibits
-from dumpline.capture.pytorch.gauge import Gauge
-from dumpline.capture.pytorch.places import LOOP, Place
-from dumpline.capture.sites import NOWHERE, Sites
-from dumpline.capture.tape import Call, Tape, Value
+from dumpline.capture.call_stacks import NOWHERE, CallStacks
+from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
+from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
+from dumpline.capture.pytorch.tensor_tracker import TensorTracker
+from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
 from dumpline.formats.recorded.layout import Kind
 from dumpline.model.tensors import NEG_INF, Role
 
@@ -27,23 +27,23 @@ PLUMBING, CHECKPOINT = 1, 2
 class Visit:
     """One call of a module, or with no place, the training loop."""
 
-    place: Place | None
+    entry: ModuleEntry | None
     module: torch.nn.Module | None = None
     """The place's own, or a compiled wrapper."""
     frame: FrameType | None = None
-    site: int = NOWHERE
+    stack: int = NOWHERE
     ignored: bool = False
     suffix: str = ""
     """Ends the names of its nodes. Calls under `no_grad` are numbered apart, so that they shift no other's number."""
     has_children: bool = False
-    arguments: list[Value] = field(default_factory=list)
-    buffers: list[tuple[Value, Tensor]] = field(default_factory=list)
+    arguments: list[RecordedTensor] = field(default_factory=list)
+    buffers: list[tuple[RecordedTensor, Tensor]] = field(default_factory=list)
     """The module's own, as the call began."""
-    loose: list[Value] = field(default_factory=list)
+    loose: list[RecordedTensor] = field(default_factory=list)
     """Values in reach whose readers autograd doesn't track."""
-    original: Call | None = None
+    original: RecordedNode | None = None
     """The call that this one repeats for the sake of its gradients."""
-    results: list[Value] = field(default_factory=list)
+    results: list[RecordedTensor] = field(default_factory=list)
     """What its children have returned."""
     stage: int | None = None
     """The index of the pipeline stage whose root module it is."""
@@ -52,91 +52,95 @@ class Visit:
 
     @property
     def name(self) -> str:
-        return self.place.name if self.place else LOOP
+        return self.entry.name if self.entry else LOOP
 
     @property
     def scope(self) -> str:
-        return self.place.scope if self.place else LOOP
+        return self.entry.scope if self.entry else LOOP
 
     @property
     def mark(self) -> bool | None:
-        return self.place.mark if self.place else None
+        return self.entry.mark if self.entry else None
 
 
 @dataclass(eq=False, slots=True)
-class Scene:
-    tape: Tape
-    gauge: Gauge
-    exhibits: Exhibits
-    sites: Sites
+class StepContext:
+    record: StepRecord
+    tracker: TensorTracker
+    evidence_buffer: EvidenceBuffer
+    call_stacks: CallStacks
     visits: list[Visit] = field(default_factory=lambda: [Visit(None)])
     backward_frames: list[FrameType] = field(default_factory=list)
     """Those of the calls of `torch.autograd.backward` that are under way."""
     returned: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
     """The micro-batch's latest outermost calls, where the code that could make an input of their results is unseen."""
-    received: list[Value] = field(default_factory=list)
+    received: list[RecordedTensor] = field(default_factory=list)
     """What the loop's own collectives have received since the model was last called."""
     after_backward: bool = False
     """Whether a weight has got a gradient since the model was last called."""
     resumes_backward: bool = False
     """Whether a schedule is computing the weights' gradients from those that an earlier pass left."""
-    spoilt_by: str = ""
+    non_finite_from: str = ""
     """The latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
 
     @property
     def in_backward(self) -> bool:
         return bool(self.backward_frames) or torch._C._current_graph_task_id() != -1
 
-    def draft(self, visit: Visit, label: str, op_type: str, kind: Kind, site: int, role: Role = "activation") -> Call:
+    def draft(
+        self, visit: Visit, label: str, op_type: str, kind: Kind, stack: int, role: Role = "activation"
+    ) -> RecordedNode:
         stem, scope = f"{visit.name}/{label}{visit.suffix}", visit.scope
         if role == "gradient":
             stem, scope = f"Gradients/{stem}", f"Gradients/{scope}"
-        call = self.tape.draft(stem, op_type, kind, role, scope, site, visit.mark, self.tape.turn)
+        call = self.record.draft(stem, op_type, kind, role, scope, stack, visit.mark, self.record.micro_batch)
         if visit.stage is not None:
             call.attributes["stage"] = visit.stage
         return call
 
-    def draft_module(self, visit: Visit, tensors: list[Tensor]) -> Call:
+    def draft_module(self, visit: Visit, tensors: list[Tensor]) -> RecordedNode:
         """Draft the node of a module's call, which has returned these tensors."""
-        place = visit.place
-        assert place
-        call = self.draft(visit, place.label, place.label, "module", self.sites.inside(place.code, visit.site))
-        if place.builtin:
-            call.attributes["builtin"] = place.builtin
+        entry = visit.entry
+        assert entry
+        call = self.draft(visit, entry.label, entry.label, "module", self.call_stacks.inside(entry.code, visit.stack))
+        if entry.builtin:
+            call.attributes["builtin"] = entry.builtin
         if visit.collectives:
             call.attributes["collectives"] = visit.collectives
         note_autocast(call, tensors)
         return call
 
-    def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, tensor: Tensor) -> Value:
-        call = self.tape.source(name, role, scope, site, mark, self.tape.turn)
-        call.shown = self.gauge.output(call, tensor)
+    def source(
+        self, name: str, role: Role, scope: str, stack: int, mark: bool | None, tensor: Tensor
+    ) -> RecordedTensor:
+        call = self.record.source(name, role, scope, stack, mark, self.record.micro_batch)
+        call.shown = self.tracker.output(call, tensor)
         return call.shown
 
-    def model_input(self, name: str, site: int, mark: bool | None, tensor: Tensor) -> Value:
-        self.gauge.spot(tensor, written=True)  # a loader may have filled the same memory again
-        value = self.source(f"Input/{name}", "input", "Input", site, mark, tensor)
+    def model_input(self, name: str, stack: int, mark: bool | None, tensor: Tensor) -> RecordedTensor:
+        self.tracker.locate(tensor, written=True)  # a loader may have filled the same memory again
+        value = self.source(f"Input/{name}", "input", "Input", stack, mark, tensor)
         if self.returned:
             value.call.attributes["after"] = tuple(self.returned)
-        if self.spoilt_by and value.kinds > NEG_INF:
-            value.details = {"no_grad": self.spoilt_by}
-        self.gauge.note_bad_row(value, tensor)
-        self.exhibits.hold_batch(value, tensor)
+        if self.non_finite_from and value.kinds > NEG_INF:
+            value.details = {"no_grad": self.non_finite_from}
+        self.tracker.note_bad_row(value, tensor)
+        self.evidence_buffer.hold_batch(value, tensor)
         return value
 
-    def unnamed_input(self, site: int, tensor: Tensor) -> Value:
+    def unnamed_input(self, stack: int, tensor: Tensor) -> RecordedTensor:
         """Add a source for a tensor that the loop made out of the recorder's sight."""
-        value = self.model_input("tensor", site, None, tensor)
+        value = self.model_input("tensor", stack, None, tensor)
         value.call.attributes["unnamed"] = True
         return value
 
-    def examine(self, call: Call) -> None:
+    def examine(self, call: RecordedNode) -> None:
         for value in call.outputs:
             if value.kinds:
-                self.exhibits.examine(value, call.inputs, call.outputs)
+                self.evidence_buffer.examine(value, call.inputs, call.outputs)
 
 
-def note_autocast(call: Call, tensors: list[Tensor]) -> None:
+def note_autocast(call: RecordedNode, tensors: list[Tensor]) -> None:
     if tensors and torch._C._is_any_autocast_enabled():
         device = tensors[0].device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):

@@ -25,12 +25,12 @@ _WRAPPED = {
 
 
 @dataclass(eq=False)
-class Place:
+class ModuleEntry:
     module: Module
     path: str
     """As in a state dict. Empty for the model itself."""
     scope: str
-    children: list["Place"] = field(default_factory=list)
+    children: list["ModuleEntry"] = field(default_factory=list)
     compiled: list[Module] = field(default_factory=list)
     """The wrappers that `torch.compile` put round it."""
     wrappers: list[Module] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Place:
     def label(self) -> str:
         """The name of its class, past those that FSDP and parametrization make up."""
         made_up = ("torch.distributed.fsdp", "torch.nn.utils.parametrize", "torch.distributed._composable")
-        kinds = [each for each in type(self.module).__mro__ if not each.__module__.startswith(made_up)]
+        kinds = [base for base in type(self.module).__mro__ if not base.__module__.startswith(made_up)]
         return kinds[0].__name__
 
     @cached_property
@@ -68,7 +68,7 @@ class Place:
         names = self.code.co_varnames[1 : self.code.co_argcount] if self.code else ()
         return names[position] if position < len(names) else f"arg{position}"
 
-    def walk(self) -> Iterator["Place"]:
+    def walk(self) -> Iterator["ModuleEntry"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -77,10 +77,10 @@ class Place:
         return f"{self.path}.{name}" if self.path else name
 
 
-def root_of(model: Any) -> Place:
+def root_of(model: Any) -> ModuleEntry:
     """The model is a module, a pipeline stage, or a list of either. A stage is named after its index."""
     if isinstance(model, Module):
-        return place_of(model)
+        return entry_of(model)
     parts: dict[str, Module] = {}
     for position, part in enumerate(model if isinstance(model, list | tuple) and model else [model]):
         is_stage = not isinstance(part, Module) and hasattr(part, "stage_index") and hasattr(part, "submod")
@@ -91,10 +91,10 @@ def root_of(model: Any) -> Place:
             )
         name = f"stage{part.stage_index}" if is_stage else f"part{position}"
         parts[f"{name}_{position}" if name in parts else name] = module
-    return place_of(torch.nn.ModuleDict(parts), scope="Pipeline")
+    return entry_of(torch.nn.ModuleDict(parts), scope="Pipeline")
 
 
-def place_of(module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None) -> Place:
+def entry_of(module: Module, path: str = "", scope: str = "", seen: set[Module] | None = None) -> ModuleEntry:
     """A module that is registered twice has its first name."""
     seen, compiled, wrappers = set() if seen is None else seen, list[Module](), list[Module]()
     while inner := _inner_name(module):
@@ -103,13 +103,13 @@ def place_of(module: Module, path: str = "", scope: str = "", seen: set[Module] 
             compiled.append(module)
         module = module._modules[inner]
     seen.add(module)
-    place = Place(module, path, scope, compiled=compiled, wrappers=wrappers)
-    place.scope = scope or place.label
+    entry = ModuleEntry(module, path, scope, compiled=compiled, wrappers=wrappers)
+    entry.scope = scope or entry.label
     for name, child in module._modules.items():
         if child is not None and seen.isdisjoint(_unwrapped(child)):
-            names = place.qualified(name), f"{place.scope}/{name}"
-            place.children.append(place_of(child, *names, seen))
-    return place
+            names = entry.qualified(name), f"{entry.scope}/{name}"
+            entry.children.append(entry_of(child, *names, seen))
+    return entry
 
 
 def _unwrapped(module: Module) -> Iterator[Module]:

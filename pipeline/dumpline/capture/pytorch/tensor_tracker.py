@@ -13,7 +13,7 @@ from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.device import Awaited, Transfer
 from dumpline.capture.pytorch.in_flight import InFlight
 from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, byte_range, extent, local, memory_of
-from dumpline.capture.tape import Call, Reading, Tape, Value
+from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor, StepRecord
 from dumpline.capture.value_files import ValueFiles
 from dumpline.kernel.arrays import chunks_of
 
@@ -29,13 +29,13 @@ Geometry = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
 class Block:
     """A storage's content, until it is next written. It keeps no tensor alive."""
 
-    __slots__ = ("readings", "storage", "values", "version", "writers")
+    __slots__ = ("measurements", "storage", "values", "version", "writers")
 
     def __init__(self, storage: Any, version: int) -> None:
         self.storage, self.version = weakref.ref(storage), version
-        self.values: dict[Geometry, Value] = {}
-        self.readings: dict[object, Reading] = {}
-        self.writers: list[Value] = []
+        self.values: dict[Geometry, RecordedTensor] = {}
+        self.measurements: dict[object, Measurement] = {}
+        self.writers: list[RecordedTensor] = []
         """The outputs that it is made of."""
 
     def keep_untouched(self, earlier: "Block", written: Geometry) -> None:
@@ -47,22 +47,22 @@ class Block:
                 self.values.setdefault(geometry, value)
 
 
-Spot = tuple[Tensor, Block, Geometry]
+Location = tuple[Tensor, Block, Geometry]
 
 
-class Gauge:
-    def __init__(self, tape: Tape, values: ValueFiles | None, in_flight: InFlight, *, by_version: bool) -> None:
+class TensorTracker:
+    def __init__(self, record: StepRecord, values: ValueFiles | None, in_flight: InFlight, *, by_version: bool) -> None:
         """With `values`, it keeps every tensor. Unless `by_version`, it must be told of each write."""
-        self._tape, self._values, self._by_version = tape, values, by_version
+        self._record, self._values, self._by_version = record, values, by_version
         self._in_flight = in_flight
         self._blocks: dict[int, Block] = {}
         self._stored: dict[tuple[bytes, str], tuple[int, str] | None] = {}
         self._transfer = Transfer()
-        self._awaited: list[tuple[Reading, Awaited]] = []
+        self._awaited: list[tuple[Measurement, Awaited]] = []
         self._numbers: list[tuple[Callable[[int], None], Any]] = []
-        self.on_device: Callable[[Value, Tensor], object] = lambda value, tensor: None
+        self.on_device: Callable[[RecordedTensor, Tensor], object] = lambda value, tensor: None
 
-    def spot(self, tensor: Tensor, *, written: bool = False) -> Spot | None:
+    def locate(self, tensor: Tensor, *, written: bool = False) -> Location | None:
         """None for a tensor with no memory to read."""
         if (plain := local(tensor)) is None:
             return None
@@ -76,20 +76,22 @@ class Gauge:
             block = self._blocks[id(storage)] = Block(storage, version)
         return plain, block, (plain.storage_offset(), plain.shape, plain.stride(), plain.dtype)
 
-    def find(self, tensor: Tensor) -> Value | None:
-        spot = self.spot(tensor)
-        return spot[1].values.get(spot[2]) if spot else None
+    def find(self, tensor: Tensor) -> RecordedTensor | None:
+        location = self.locate(tensor)
+        return location[1].values.get(location[2]) if location else None
 
-    def output(self, call: Call, tensor: Tensor, *, written: bool = False, measured: bool = True) -> Value:
+    def output(
+        self, call: RecordedNode, tensor: Tensor, *, written: bool = False, measured: bool = True
+    ) -> RecordedTensor:
         """The call's next output, which the tensor is known as from now on."""
         value = self.value(call, len(call.outputs), tensor, written=written, measured=measured and call.wanted)
         call.outputs.append(value)
         return value
 
-    def receive(self, call: Call, collective: Collective, *, known: bool = True) -> list[Value]:
+    def receive(self, call: RecordedNode, collective: Collective, *, known: bool = True) -> list[RecordedTensor]:
         """Give a collective's node its outputs. They are measured once the job has waited for them."""
         for tensor in collective.received if collective.in_place else ():
-            self.spot(tensor, written=True)
+            self.locate(tensor, written=True)
         for tensor in collective.received:
             measured = call.wanted and collective.awaitable
             value = self.value(call, len(call.outputs), tensor, measured=measured, known=known)
@@ -100,62 +102,62 @@ class Gauge:
 
     def note_read(self, tensor: Tensor) -> None:
         """The job is about to compute with the tensor, so no collective is still writing it."""
-        if self._in_flight.by_storage and (spot := self.spot(tensor)):
-            self._in_flight.note_read(spot[0])
+        if self._in_flight.by_storage and (location := self.locate(tensor)):
+            self._in_flight.note_read(location[0])
 
-    def follow(self, call: Call, tensor: Tensor, spot: Spot | None) -> Value:
+    def follow(self, call: RecordedNode, tensor: Tensor, location: Location | None) -> RecordedTensor:
         """As `output`, for a tensor that has just been spotted."""
-        call.outputs.append(self.value(call, len(call.outputs), tensor, measured=call.wanted, spot=spot))
+        call.outputs.append(self.value(call, len(call.outputs), tensor, measured=call.wanted, location=location))
         return call.outputs[-1]
 
     def value(
         self,
-        call: Call,
+        call: RecordedNode,
         slot: int,
         tensor: Tensor,
         *,
         written: bool = False,
         measured: bool,
         known: bool = True,
-        spot: Spot | None = None,
-    ) -> Value:
-        if spot := spot or self.spot(tensor, written=written):
-            _, block, geometry = spot
-            value = Value(
+        location: Location | None = None,
+    ) -> RecordedTensor:
+        if location := location or self.locate(tensor, written=written):
+            _, block, geometry = location
+            value = RecordedTensor(
                 call, slot, DTYPES.get(geometry[3]) or str(geometry[3]).removeprefix("torch."), (*geometry[1],)
             )
             value.where = block, geometry
             if known:
                 block.values[geometry] = value
         else:
-            value = Value(call, slot, str(tensor.dtype).removeprefix("torch."), ())
+            value = RecordedTensor(call, slot, str(tensor.dtype).removeprefix("torch."), ())
         if measured:
-            self._measure(value, tensor, spot)
+            self._measure(value, tensor, location)
         return value
 
-    def measure(self, value: Value, tensor: Tensor) -> None:
+    def measure(self, value: RecordedTensor, tensor: Tensor) -> None:
         """The tensor is the one that the value was found by."""
-        if value.reading is None:
+        if value.measurement is None:
             plain = local(tensor) if value.where else None
             self._measure(value, tensor, None if plain is None else (plain, *value.where))
 
-    def note_bad_row(self, value: Value, tensor: Tensor) -> None:
+    def note_bad_row(self, value: RecordedTensor, tensor: Tensor) -> None:
         """Gives a batch the detail `first_bad_row`, if it is not finite."""
-        plain, reading = local(tensor), value.reading
-        if plain is None or not reading or not plain.is_floating_point() or not (plain.dim() and plain.numel()):
+        plain, measurement = local(tensor), value.measurement
+        if plain is None or not measurement or not plain.is_floating_point() or not (plain.dim() and plain.numel()):
             return
-        if reading.packed and not reading.kinds:
+        if measurement.packed and not measurement.kinds:
             return
 
         def note(row: int) -> None:
-            if reading.kinds:
+            if measurement.kinds:
                 value.details = (value.details or {}) | {"first_bad_row": row}
 
         rows = plain.detach().reshape(len(plain), -1)
         rows = rows.float() if rows.element_size() == 1 else rows
         # NaN is told before Inf, and Inf before the -Inf of a mask.
         row = (rows.isnan().any(1) * 4 + (rows == torch.inf).any(1) * 2).maximum(rows.isinf().any(1).long()).argmax()
-        if reading.packed:
+        if measurement.packed:
             note(int(row))
         else:
             self._numbers.append((note, self._transfer.send(row.reshape(1))))
@@ -163,10 +165,10 @@ class Gauge:
     def fetch(self) -> None:
         """Completes the readings that were taken on accelerators."""
         self._transfer.fetch()
-        for reading, awaited in self._awaited:
-            reading.packed = awaited.packed()
-        for note, place in self._numbers:
-            note(int(self._transfer.received(place)[0]))
+        for measurement, awaited in self._awaited:
+            measurement.packed = awaited.packed()
+        for note, address in self._numbers:
+            note(int(self._transfer.received(address)[0]))
 
     def release(self) -> None:
         for block in self._blocks.values():
@@ -175,55 +177,55 @@ class Gauge:
         self._blocks.clear()
         self._in_flight.end_step()
 
-    def _recognise(self, value: Value, tensor: Tensor) -> None:
+    def _recognise(self, value: RecordedTensor, tensor: Tensor) -> None:
         """A backend's own writes can raise a tensor's version, which doesn't make it another value."""
-        if spot := self.spot(tensor):
-            spot[1].values.setdefault(spot[2], value)
+        if location := self.locate(tensor):
+            location[1].values.setdefault(location[2], value)
 
-    def _measure(self, value: Value, tensor: Tensor, spot: Spot | None) -> None:
-        if spot is None or value.dtype not in kernel.ITEMSIZE or spot[0].is_meta:
+    def _measure(self, value: RecordedTensor, tensor: Tensor, location: Location | None) -> None:
+        if location is None or value.dtype not in kernel.ITEMSIZE or location[0].is_meta:
             if tensor.is_floating_point():
                 kind = f"a {type(tensor).__name__} of {value.dtype} on {tensor.device.type}"
-                self._tape.problems[f"has no statistics for {value.call.name}: {kind} cannot be measured"] = None
+                self._record.problems[f"has no statistics for {value.call.name}: {kind} cannot be measured"] = None
             return
-        plain, block, (offset, shape, strides, dtype) = spot
+        plain, block, (offset, shape, strides, dtype) = location
         (span, dense), width = extent(shape, strides), dtype.itemsize
         if span and (offset + span) * width > plain.untyped_storage().nbytes():
             return  # its memory has been given back, as FSDP does between uses
         if self._in_flight.by_storage and (write := self._in_flight.find(plain)):
-            write.callbacks.append(partial(self._measure, value, plain, spot))
+            write.callbacks.append(partial(self._measure, value, plain, location))
             return
         exact = not (plain.is_conj() or plain.is_neg())
         flat = dense and exact and plain.is_contiguous()
         # Statistics don't depend on the order, so a transposed tensor is read as it lies, and has no fingerprint.
         permuted = dense and exact and not flat and self._values is None and not value.call.attributes.get("weight")
         permuted = permuted and not value.call.source
-        key = (offset, span, dtype, flat) if flat or permuted else (*spot[2], plain.is_conj(), plain.is_neg())
-        if (reading := block.readings.get(key)) is None:
-            reading = block.readings[key] = Reading(ordered=not permuted)
-            if permuted and (same := block.readings.get((offset, span, dtype, True))) and same.packed:
-                reading.packed = same.packed
+        key = (offset, span, dtype, flat) if flat or permuted else (*location[2], plain.is_conj(), plain.is_neg())
+        if (measurement := block.measurements.get(key)) is None:
+            measurement = block.measurements[key] = Measurement(ordered=not permuted)
+            if permuted and (same := block.measurements.get((offset, span, dtype, True))) and same.packed:
+                measurement.packed = same.packed
             elif not (plain.is_cpu and KERNEL_READS_HOST) and self._values is None:
-                self._awaited.append((reading, self._transfer.measure(plain)))
+                self._awaited.append((measurement, self._transfer.measure(plain)))
             else:
-                self._read(reading, value, plain, span * width if flat or permuted else None)
-        value.reading = reading
-        if not reading.packed:
+                self._read(measurement, value, plain, span * width if flat or permuted else None)
+        value.measurement = measurement
+        if not measurement.packed:
             self.on_device(value, plain)
 
-    def _read(self, reading: Reading, value: Value, plain: Tensor, size: int | None) -> None:
+    def _read(self, measurement: Measurement, value: RecordedTensor, plain: Tensor, size: int | None) -> None:
         """`size` is that of the memory which holds all elements and nothing else."""
         if not plain.is_cpu or (size is None and plain.numel() * plain.itemsize <= COPIED_BYTES):
             plain = plain.detach().resolve_conj().resolve_neg().contiguous().cpu()
             size = plain.numel() * plain.itemsize
         if size is None:
             array = as_numpy(plain)
-            reading.packed, size, chunks = kernel.measure_array(array), array.nbytes, chunks_of(array)
+            measurement.packed, size, chunks = kernel.measure_array(array), array.nbytes, chunks_of(array)
         else:
             memory = memory_of(plain, size)
-            reading.packed, chunks = kernel.measure(value.dtype, memory), iter((memory,))
+            measurement.packed, chunks = kernel.measure(value.dtype, memory), iter((memory,))
         if self._values:
-            same = (reading.packed, value.dtype)  # the measurement includes a hash of the bytes
+            same = (measurement.packed, value.dtype)  # the measurement includes a hash of the bytes
             if same not in self._stored:
                 self._stored[same] = self._values.add(value.dtype, value.shape, size, chunks)
-            reading.stored = self._stored[same]
+            measurement.stored = self._stored[same]

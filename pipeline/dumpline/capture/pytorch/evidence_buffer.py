@@ -7,14 +7,14 @@ from torch import Tensor
 from dumpline import kernel
 from dumpline.capture.evidence import is_birth
 from dumpline.capture.pytorch.tensors import as_numpy, extent, local
-from dumpline.capture.tape import Call, Reading, Value
+from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor
 from dumpline.capture.value_files import ValueFiles
-from dumpline.kernel import record
 from dumpline.kernel.arrays import chunks_of
+from dumpline.kernel.record import COUNTS, unpack
 from dumpline.model.tensors import NEG_INF
 
 
-class Exhibits:
+class EvidenceBuffer:
     """On the host, a call that makes a non-finite value is seen at once, and its tensors are copied.
 
     On an accelerator nothing is known until the step ends, so the step's first tensors are kept alive instead.
@@ -23,12 +23,12 @@ class Exhibits:
     def __init__(self, budget: int, masks: set[str]) -> None:
         """`masks` names the calls whose -Inf was harmless at an earlier step."""
         self._budget, self._room, self._masks = budget, budget, masks
-        self._held: dict[Value, Tensor] = {}
-        self._mild: list[Value] = []
-        self._batch: list[Value] = []
+        self._held: dict[RecordedTensor, Tensor] = {}
+        self._mild: list[RecordedTensor] = []
+        self._batch: list[RecordedTensor] = []
         self.suspects: set[str] = set()
 
-    def hold(self, value: Value, tensor: Tensor | None, *, copy: bool = False) -> bool:
+    def hold(self, value: RecordedTensor, tensor: Tensor | None, *, copy: bool = False) -> bool:
         if tensor is None or value in self._held or not self._budget:
             return False
         size = tensor.numel() * tensor.itemsize
@@ -38,49 +38,50 @@ class Exhibits:
         self._held[value] = tensor.detach().clone() if copy else tensor.detach()
         return True
 
-    def hold_batch(self, value: Value, tensor: Tensor) -> None:
+    def hold_batch(self, value: RecordedTensor, tensor: Tensor) -> None:
         self._batch.append(value)
         self.hold(value, local(tensor))
 
-    def examine(self, value: Value, inputs: list[Value], outputs: list[Value]) -> None:
+    def examine(self, value: RecordedTensor, inputs: list[RecordedTensor], outputs: list[RecordedTensor]) -> None:
         """`value` is not finite, and is among `outputs`: a call's own, and a backward call's forward ones."""
         mild = value.kinds == NEG_INF
         if not self._budget or (mild and value.call.name in self._masks) or not is_birth(value, inputs):
             return
         if mild:
             self.suspects.add(value.call.name)
-        wanted = {each: tensor for each in (value, *inputs, *outputs) if (tensor := _still_there(each)) is not None}
-        needed = sum(each.numel() * each.itemsize for each in wanted.values())
+        nearby = (value, *inputs, *outputs)
+        wanted = {involved: tensor for involved in nearby if (tensor := _still_there(involved)) is not None}
+        needed = sum(tensor.numel() * tensor.itemsize for tensor in wanted.values())
         while not mild and self._mild and needed > self._room:
             dropped = self._held.pop(self._mild.pop())
             self._room += dropped.numel() * dropped.itemsize
-        for each, tensor in wanted.items():
-            if self.hold(each, tensor, copy=True) and mild:
-                self._mild.append(each)
-            elif not mild and each in self._mild:
-                self._mild.remove(each)
+        for involved, tensor in wanted.items():
+            if self.hold(involved, tensor, copy=True) and mild:
+                self._mild.append(involved)
+            elif not mild and involved in self._mild:
+                self._mild.remove(involved)
 
-    def keep(self, offenders: list[Call], values: ValueFiles) -> None:
+    def keep(self, offenders: list[RecordedNode], values: ValueFiles) -> None:
         """Writes what is held of those calls and of the batch, unless it has changed since it was measured."""
         for call in offenders:
             call.quiet = len(call.inputs)  # so that each input that a verdict lists can be looked up
         chosen = [value for call in offenders for value in (*call.outputs, *call.inputs)]
         for value in dict.fromkeys([*chosen, *self._batch]):
             tensor = self._held.get(value)
-            if tensor is None or value.reading is None or value.reading.stored or not _has_memory(tensor):
+            if tensor is None or value.measurement is None or value.measurement.stored or not _has_memory(tensor):
                 continue
             array = as_numpy(tensor)
-            reading = Reading(kernel.measure_array(array))
-            if array.shape == value.shape and _agree(reading, value.reading):
-                reading.stored = values.add(value.dtype, value.shape, array.nbytes, chunks_of(array))
-                value.reading = reading
+            measurement = Measurement(kernel.measure_array(array))
+            if array.shape == value.shape and _agree(measurement, value.measurement):
+                measurement.stored = values.add(value.dtype, value.shape, array.nbytes, chunks_of(array))
+                value.measurement = measurement
 
     def release(self) -> None:
         self._held.clear()
 
 
-def _still_there(value: Value) -> Tensor | None:
-    if not value.where or not value.reading:
+def _still_there(value: RecordedTensor) -> Tensor | None:
+    if not value.where or not value.measurement:
         return None
     block, (offset, shape, strides, dtype) = value.where
     if (storage := block.storage()) is None or (offset + extent(shape, strides)[0]) * dtype.itemsize > storage.nbytes():
@@ -92,9 +93,9 @@ def _has_memory(tensor: Tensor) -> bool:
     return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
 
 
-def _agree(fresh: Reading, old: Reading) -> bool:
+def _agree(fresh: Measurement, old: Measurement) -> bool:
     """By statistics, since the fingerprint of an accelerator's reading is of another kind."""
-    new, known = record.unpack(fresh.packed)[0], record.unpack(old.packed)[0]
+    new, known = unpack(fresh.packed)[0], unpack(old.packed)[0]
     sums = [[head[name] for name in ("abs_mean", "l2")] for head in (new, known)]
-    exact = [[head[name] for name in (*record.COUNTS, "min", "max")] for head in (new, known)]
+    exact = [[head[name] for name in (*COUNTS, "min", "max")] for head in (new, known)]
     return np.array_equal(exact[0], exact[1], equal_nan=True) and np.allclose(sums[0], sums[1], 1e-5, 0, equal_nan=True)

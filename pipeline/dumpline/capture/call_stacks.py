@@ -13,39 +13,39 @@ NOWHERE = -1
 _HIDDEN = 1 << 16
 
 
-class _Site(NamedTuple):
+class _Line(NamedTuple):
     file: str
     line: int
     caller: int
 
 
-class Sites:
+class CallStacks:
     """Numbers each distinct stack. Frames in `hidden` folders are left out, but set their folder's bits in `met`."""
 
     def __init__(self, hidden: Mapping[str, int] | None = None) -> None:
         self._hidden = {os.path.dirname(__file__): 0, "<frozen ": 0, **(hidden or {})}
         self.met = 0
         """Of the latest stack."""
-        self._sites: list[_Site] = []
+        self._lines: list[_Line] = []
         self._numbers: dict[tuple[str, int, int], int] = {}
         self._bits: dict[str, int] = {}
 
     def of(self, frame: FrameType | None, stop: FrameType | None = None, caller: int = NOWHERE) -> int:
         """The stack from `frame` outwards. Where it meets `stop`, the site `caller` stands for the rest."""
-        places, met = [], 0
+        lines, met = [], 0
         while frame is not None and frame is not stop:
             file = frame.f_code.co_filename
             if (bits := self._bits.get(file)) is None:
                 bits = self._bits[file] = self._bits_of(file)
             if not bits:
-                places.append((file, frame.f_lineno))
+                lines.append((file, frame.f_lineno))
             met |= bits
             frame = frame.f_back
         self.met = met
-        site = NOWHERE if frame is None else caller
-        for file, line in reversed(places):
-            site = self._number(file, line, site)
-        return site
+        stack = NOWHERE if frame is None else caller
+        for file, line in reversed(lines):
+            stack = self._number(file, line, stack)
+        return stack
 
     def inside(self, code: CodeType | None, caller: int) -> int:
         """The first line of a function that was called at `caller`."""
@@ -53,14 +53,14 @@ class Sites:
             return caller
         return self._number(code.co_filename, code.co_firstlineno, caller)
 
-    def frames(self, site: int) -> list[Frame]:
+    def frames(self, stack: int) -> list[Frame]:
         """Innermost first. Of a long stack, the frames outside installed packages are kept before others."""
-        places = []
-        while site != NOWHERE:
-            file, line, site = self._sites[site]
-            places.append((file, line or 0))
-        ranked = sorted(range(len(places)), key=lambda at: at > MAX_FRAMES // 2 and "-packages/" in places[at][0])
-        kept = [places[at] for at in sorted(ranked[:MAX_FRAMES])]
+        lines = []
+        while stack != NOWHERE:
+            file, line, stack = self._lines[stack]
+            lines.append((file, line or 0))
+        ranked = sorted(range(len(lines)), key=lambda at: at > MAX_FRAMES // 2 and "-packages/" in lines[at][0])
+        kept = [lines[at] for at in sorted(ranked[:MAX_FRAMES])]
         return [Frame(_text(file), line, _text(linecache.getline(file, line).strip()[:200])) for file, line in kept]
 
     def _bits_of(self, file: str) -> int:
@@ -68,8 +68,8 @@ class Sites:
 
     def _number(self, file: str, line: int, caller: int) -> int:
         if (number := self._numbers.get((file, line, caller))) is None:
-            number = self._numbers[file, line, caller] = len(self._sites)
-            self._sites.append(_Site(file, line, caller))
+            number = self._numbers[file, line, caller] = len(self._lines)
+            self._lines.append(_Line(file, line, caller))
         return number
 
 

@@ -12,11 +12,11 @@ _NON_FINITE = struct.Struct("=8x3q")
 _ALL_FINITE = bytes(24)
 
 
-class TapeFull(Exception):
+class StepTooLarge(Exception):
     """The step has more calls than are held in memory."""
 
 
-class Reading:
+class Measurement:
     """The measurement of some elements. Tensors that are views of the same elements share one."""
 
     __slots__ = ("ordered", "packed", "stored")
@@ -37,12 +37,12 @@ class Reading:
         return NAN * bool(nan) | POS_INF * bool(positive) | NEG_INF * bool(negative)
 
 
-class Value:
-    __slots__ = ("call", "details", "dtype", "reading", "shape", "slot", "unsettled", "where")
+class RecordedTensor:
+    __slots__ = ("call", "details", "dtype", "measurement", "shape", "slot", "unsettled", "where")
 
-    def __init__(self, call: "Call", slot: int, dtype: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, call: "RecordedNode", slot: int, dtype: str, shape: tuple[int, ...]) -> None:
         self.call, self.slot, self.dtype, self.shape = call, slot, dtype, shape
-        self.reading: Reading | None = None
+        self.measurement: Measurement | None = None
         self.details: dict[str, Any] | None = None
         self.unsettled = False
         """Whether its memory is uninitialised or still being received, so that only a real reader may measure it."""
@@ -51,102 +51,116 @@ class Value:
 
     @property
     def kinds(self) -> int:
-        return self.reading.kinds if self.reading else 0
+        return self.measurement.kinds if self.measurement else 0
 
 
-class Call:
+class RecordedNode:
     """A node of the step's graph. A source has one output, and its row shows `shown`."""
 
     __slots__ = (
         *("attributes", "inputs", "kind", "links", "name", "op_type", "outputs", "position", "quiet", "result"),
-        *("role", "scope", "shown", "site", "source", "turn", "wanted"),
+        *("role", "scope", "shown", "stack", "source", "micro_batch", "wanted"),
     )
 
-    def __init__(self, name: str, op_type: str, role: Role, scope: str, turn: int, site: int, wanted: bool) -> None:
+    def __init__(
+        self, name: str, op_type: str, role: Role, scope: str, micro_batch: int, stack: int, wanted: bool
+    ) -> None:
         self.name, self.op_type, self.role, self.scope = name, op_type, role, scope
-        self.turn, self.site, self.wanted = turn, site, wanted
+        self.micro_batch, self.stack, self.wanted = micro_batch, stack, wanted
         self.kind: Kind | None = None
         """It is None for a source."""
-        self.inputs: list[Value] = []
-        self.outputs: list[Value] = []
+        self.inputs: list[RecordedTensor] = []
+        self.outputs: list[RecordedTensor] = []
         self.links: dict[int, Link] = {}
         self.attributes: dict[str, Any] = {}
         self.quiet = MAX_ROWS
         """The inputs from this slot on have edges but no rows."""
-        self.shown: Value | None = None
+        self.shown: RecordedTensor | None = None
         self.source = self.result = False
         self.position = -1
 
-    def read(self, value: Value, link: Link | None = None) -> None:
+    def read(self, value: RecordedTensor, link: Link | None = None) -> None:
         if link:
             self.links[len(self.inputs)] = link
         self.inputs.append(value)
 
-    def give(self, dtype: str, shape: tuple[int, ...]) -> Value:
-        value = Value(self, len(self.outputs), dtype, shape)
+    def give(self, dtype: str, shape: tuple[int, ...]) -> RecordedTensor:
+        value = RecordedTensor(self, len(self.outputs), dtype, shape)
         self.outputs.append(value)
         return value
 
-    def pass_on(self, given: Value) -> Value:
+    def pass_on(self, given: RecordedTensor) -> RecordedTensor:
         """An output that is the same tensor as `given`."""
         value = self.give(given.dtype, given.shape)
-        value.reading, value.where = given.reading, given.where
+        value.measurement, value.where = given.measurement, given.where
         return value
 
 
-class Tape:
+class StepRecord:
     def __init__(self, step: int, wants: Callable[[str, str, bool | None], bool]) -> None:
         self.step, self._wants = step, wants
-        self.calls: list[Call] = []
-        self.logged: list[Value] = []
-        self.endings: list[Call] = []
+        self.calls: list[RecordedNode] = []
+        self.logged: list[RecordedTensor] = []
+        self.endings: list[RecordedNode] = []
         """The sources whose rows show how the step left them."""
         self.problems: dict[str, None] = {}
         self.caveats: dict[str, None] = {}
-        self.turn = 0
+        self.micro_batch = 0
         """The micro-batch."""
         self.open = True
         self._counts: dict[tuple[str, int], int] = {}
         self._made = 0
 
     def draft(
-        self, stem: str, op_type: str, kind: Kind, role: Role, scope: str, site: int, mark: bool | None, turn: int
-    ) -> Call:
+        self,
+        stem: str,
+        op_type: str,
+        kind: Kind,
+        role: Role,
+        scope: str,
+        stack: int,
+        mark: bool | None,
+        micro_batch: int,
+    ) -> RecordedNode:
         """A call that is numbered among those of its stem and micro-batch, but has no place yet."""
         self._made += 1
         if self._made > MAX_CALLS:
-            raise TapeFull(f"it has over {MAX_CALLS:,} calls")
-        number = self._counts[stem, turn] = self._counts.get((stem, turn), -1) + 1
+            raise StepTooLarge(f"it has over {MAX_CALLS:,} calls")
+        number = self._counts[stem, micro_batch] = self._counts.get((stem, micro_batch), -1) + 1
         name = f"{stem}-op{number}"
-        call = Call(name, op_type, role, scope, turn, site, self._wants(name, op_type, mark))
+        call = RecordedNode(name, op_type, role, scope, micro_batch, stack, self._wants(name, op_type, mark))
         call.kind = kind
         return call
 
     def will_want(self, stem: str, op_type: str, mark: bool | None) -> bool:
         """Whether the next call of that stem is selected."""
-        return self._wants(f"{stem}-op{self._counts.get((stem, self.turn), -1) + 1}", op_type, mark)
+        return self._wants(f"{stem}-op{self._counts.get((stem, self.micro_batch), -1) + 1}", op_type, mark)
 
-    def mirror(self, forward: Call, suffix: str, op_type: str, kind: Kind) -> Call:
+    def mirror(self, forward: RecordedNode, suffix: str, op_type: str, kind: Kind) -> RecordedNode:
         """A call of the backward pass, with its forward call's number, source and selection. It has no place yet."""
         stem, _, number = forward.name.rpartition("-op")
         name = f"Gradients/{stem}{suffix}-op{number}"
-        again = self._counts[name, forward.turn] = self._counts.get((name, forward.turn), -1) + 1
+        again = self._counts[name, forward.micro_batch] = self._counts.get((name, forward.micro_batch), -1) + 1
         name = f"Gradients/{stem}{suffix}({again + 1})-op{number}" if again else name
-        call = Call(name, op_type, "gradient", f"Gradients/{forward.scope}", forward.turn, forward.site, forward.wanted)
+        call = RecordedNode(
+            name, op_type, "gradient", f"Gradients/{forward.scope}", forward.micro_batch, forward.stack, forward.wanted
+        )
         call.kind, call.attributes["forward"] = kind, forward.name
         for key in ("stage", "loop") if kind == "module" else ():
             if key in forward.attributes:
                 call.attributes[key] = forward.attributes[key]
         return call
 
-    def source(self, name: str, role: Role, scope: str, site: int, mark: bool | None, turn: int) -> Call:
-        number = self._counts[name, turn] = self._counts.get((name, turn), -1) + 1
+    def source(
+        self, name: str, role: Role, scope: str, stack: int, mark: bool | None, micro_batch: int
+    ) -> RecordedNode:
+        number = self._counts[name, micro_batch] = self._counts.get((name, micro_batch), -1) + 1
         name = f"{name}({number + 1})" if number else name
-        call = Call(name, "Parameter", role, scope, turn, site, self._wants(name, "Parameter", mark))
+        call = RecordedNode(name, "Parameter", role, scope, micro_batch, stack, self._wants(name, "Parameter", mark))
         call.source = True
         return self.place(call)
 
-    def place(self, call: Call) -> Call:
+    def place(self, call: RecordedNode) -> RecordedNode:
         """Its inputs' calls have their places already."""
         call.position = len(self.calls)
         self.calls.append(call)
@@ -155,7 +169,7 @@ class Tape:
     def drop_loose_ends(self) -> None:
         """After a failure, a call may read from one that never got its place."""
         for call in self.calls if self.problems else ():
-            if not all(0 <= each.call.position < call.position for each in call.inputs):
+            if not all(0 <= source.call.position < call.position for source in call.inputs):
                 call.inputs, call.links = [], {}
 
     def release(self) -> None:
