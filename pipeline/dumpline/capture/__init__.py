@@ -1,1 +1,1 @@
-"""Recording inside a training job. Neither framework is imported unless the job has loaded it."""
+"""This package records from inside a training job. It imports a framework only if the job has loaded it."""

@@ -1,4 +1,4 @@
-"""Where in the job's source a call was made."""
+"""Find where in the job's source a call was made."""
 
 import linecache
 import os
@@ -20,18 +20,18 @@ class _Line(NamedTuple):
 
 
 class CallStacks:
-    """Numbers each distinct stack. Frames in `hidden` folders are left out, but set their folder's bits in `met`."""
+    """Numbers each distinct call stack. Frames in `hidden` folders are left out, but set their bits in `met`."""
 
     def __init__(self, hidden: Mapping[str, int] | None = None) -> None:
         self._hidden = {os.path.dirname(__file__): 0, "<frozen ": 0, **(hidden or {})}
         self.met = 0
-        """Of the latest stack."""
+        """This holds the bits of the hidden folders that the latest stack passed through."""
         self._lines: list[_Line] = []
         self._numbers: dict[tuple[str, int, int], int] = {}
         self._bits: dict[str, int] = {}
 
     def of(self, frame: FrameType | None, stop: FrameType | None = None, caller: int = NOWHERE) -> int:
-        """The stack from `frame` outwards. Where it meets `stop`, the site `caller` stands for the rest."""
+        """Return the number of the stack from `frame` outwards. From `stop` on, the stack `caller` is used."""
         lines, met = [], 0
         while frame is not None and frame is not stop:
             file = frame.f_code.co_filename
@@ -48,13 +48,13 @@ class CallStacks:
         return stack
 
     def inside(self, code: CodeType | None, caller: int) -> int:
-        """The first line of a function that was called at `caller`."""
+        """Return the stack for the first line of a function that was called from `caller`."""
         if code is None or self._bits_of(code.co_filename):
             return caller
         return self._number(code.co_filename, code.co_firstlineno, caller)
 
     def frames(self, stack: int) -> list[Frame]:
-        """Innermost first. Of a long stack, the frames outside installed packages are kept before others."""
+        """Return the frames, innermost first. A long stack loses those of installed packages first."""
         lines = []
         while stack != NOWHERE:
             file, line, stack = self._lines[stack]

@@ -1,4 +1,4 @@
-"""Dumping a MindSpore job's tensors, and shipping them while it trains."""
+"""Dump a MindSpore job's tensors, and ship them while it trains."""
 
 import atexit
 import contextlib
@@ -43,7 +43,7 @@ class Dumper:
     """
 
     _spent: ClassVar[str] = ""
-    """Where an earlier Dumper of this process had MindSpore write."""
+    """This is the folder that an earlier Dumper of this process had MindSpore write to."""
 
     def __init__(
         self,
@@ -104,11 +104,11 @@ class Dumper:
         return self
 
     def callback(self) -> Any:
-        """For `Model.train`. It has the dump numbered by training steps, and leaves out what runs between them."""
+        """Return a callback for `Model.train` that numbers the dump by training steps and skips what runs between."""
         return callback_for(self._started_counter())
 
     def steps(self, batches: Iterable[T]) -> Iterator[T]:
-        """As `callback`, for a loop of your own: each turn of `for batch in dumper.steps(batches)` is a step."""
+        """Number the dump in a loop of your own: each iteration of `for batch in dumper.steps(batches)` is a step."""
         counter = self._started_counter()
         counter.pause()
         for batch in batches:
@@ -235,7 +235,7 @@ def _folder(path: Location | None) -> str:
 
 
 def _group() -> tuple[int, int] | None:
-    """This process's rank and the number of ranks, once they are known."""
+    """Return this process's rank and the number of ranks, once they are known."""
     module = sys.modules.get("mindspore.communication")
     if not getattr(getattr(module, "GlobalComm", None), "INITED", False):  # it may be half imported
         return None

@@ -1,4 +1,4 @@
-"""What a rank's earlier starts have left in its folder, and the order in which that makes room."""
+"""Find what a rank's earlier starts have left in its folder, and decide what is removed first to make room."""
 
 import contextlib
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from dumpline.model.codec import decode, encode
 from dumpline.model.spans import to_numbers, to_spans
 
 Files = dict[Path, int]
-"""Each one's size."""
+"""This maps each file to its size."""
 
 
 @dataclass(slots=True)
@@ -18,15 +18,15 @@ class EarlierStart:
     folder: Path
     status: Status | None
     fixed_bytes: int = 0
-    """Of its status."""
+    """This is the size of the start's status file."""
     ordinary: list[Files] = field(default_factory=list)
-    """Its steps, oldest first."""
+    """These are the start's steps, oldest first."""
     evidence: Files = field(default_factory=dict)
-    """Its fault's step and the one before, which the diagnosis reads too."""
+    """These are the step of its fault and the one before, which the diagnosis reads too."""
     steps: list[int] = field(default_factory=list)
 
     def note_removal(self) -> None:
-        """Once is enough: a step that is still there counts, whatever the gaps say."""
+        """Note the removal once. A step whose file is still there counts, whatever the gaps say."""
         if self.status and self.steps:
             gap, self.steps = Gap(self.steps[0], self.steps[-1], layout.REMOVED), []
             self.status.gaps.append(gap)
@@ -35,7 +35,7 @@ class EarlierStart:
 
 
 def earlier_starts(rank_folder: Path) -> tuple[list[EarlierStart], Path]:
-    """Oldest first, and the folder for the next. Raises OSError."""
+    """Return the earlier starts, oldest first, and the folder for the next. Raises OSError."""
     matches = (layout.RESTART.fullmatch(folder.name) for folder in rank_folder.iterdir())
     numbers = sorted(int(match[1]) for match in matches if match)
     starts = [_read(folder) for folder in (rank_folder, *(rank_folder / layout.restart_name(n) for n in numbers))]
@@ -46,7 +46,7 @@ def earlier_starts(rank_folder: Path) -> tuple[list[EarlierStart], Path]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """It appears whole or not at all."""
+    """Write a file so that it appears whole or not at all."""
     draft = path.with_name(f".{path.name}.tmp")
     try:
         draft.write_bytes(data)

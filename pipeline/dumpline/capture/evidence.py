@@ -1,11 +1,11 @@
-"""Whether a step's non-finite values did harm, and in which calls they began."""
+"""Decide whether a step's non-finite values did harm, and find the calls in which they began."""
 
 from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
 from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS
 
 
 def harmed(record: StepRecord) -> list[RecordedNode]:
-    """The calls that left a non-finite loss, result or weight. -Inf alone in a model's output is taken for a mask."""
+    """Return the calls that left a non-finite loss, result or weight. An output's -Inf is taken for a mask."""
     non_finite = {call for call in record.endings if call.shown and call.shown.kinds > NEG_INF}
     return [
         call
@@ -21,12 +21,12 @@ def harmed(record: StepRecord) -> list[RecordedNode]:
 
 
 def is_birth(value: RecordedTensor, inputs: list[RecordedTensor]) -> bool:
-    """Whether an output holds a more telling kind of non-finite value than any input."""
+    """True if an output is worse than every input: NaN is worse than +Inf, and +Inf than -Inf."""
     return value.kinds.bit_length() > max((source.kinds.bit_length() for source in inputs), default=0)
 
 
 def offenders(ends: list[RecordedNode]) -> list[RecordedNode]:
-    """The calls in which what reached `ends` began or grew worse, in order."""
+    """Return, in order, the calls in which the non-finite values that reached `ends` began or grew worse."""
     seen, waiting = set(ends), list(ends)
     while waiting:
         for value in _read(waiting.pop()):

@@ -1,4 +1,4 @@
-"""One rank's folder: its status, its budget of bytes, and files that appear whole or not at all."""
+"""Manage one rank's folder: its status, its budget of bytes, and files that appear whole or not at all."""
 
 import contextlib
 import errno
@@ -31,14 +31,14 @@ class RankFolder:
     def __init__(self, path: Path, status: Status, max_bytes: int) -> None:
         self.rank_path, self.status, self._max_bytes = path, status, max_bytes
         self.path = path
-        """Where this start writes."""
+        """This is the folder that this start writes to."""
         self._earlier: deque[tuple[EarlierStart, Files]] = deque()
         self._steps: deque[tuple[int, Files]] = deque()
         self._evidence: deque[tuple[EarlierStart, Files]] = deque()
         self._used, self._unsaved, self._warned = STATUS_BYTES, 0, False
         self._shelf: Path | None = None
         self.graphs = 0
-        """The number of the next graph."""
+        """This is the number of the next graph."""
 
     def open(self) -> None:
         """What earlier starts have left stays where it is, and counts toward the budget."""

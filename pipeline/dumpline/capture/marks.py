@@ -1,4 +1,4 @@
-"""Marking the parts of a model that are to be dumped."""
+"""Mark the parts of a model that are to be dumped."""
 
 import sys
 import warnings
@@ -30,7 +30,7 @@ def set_dump(target: Any, enabled: bool = True) -> None:
 
 
 def mark_of(module: Any) -> bool | None:
-    """A PyTorch module's mark, or None if it was never marked."""
+    """Return a PyTorch module's mark, or None if it was never marked."""
     mark: bool | None = vars(module).get(_MARK)
     return mark
 

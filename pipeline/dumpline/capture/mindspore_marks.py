@@ -1,4 +1,4 @@
-"""MindSpore's own dump marks, on cells and primitives."""
+"""Set MindSpore's own dump marks on cells and primitives."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""From the marks on a process's cells to entries of `kernels`, for the devices on which MindSpore ignores marks."""
+"""Turn the marks on a process's cells into entries of `kernels`, for devices on which MindSpore ignores marks."""
 
 import gc
 import re
@@ -32,7 +32,7 @@ class Marks:
         return bool(self._trees or self._primitives)
 
     def kernels(self) -> list[str]:
-        """Also gives the cells their scopes, which one that is called from a compiled function would lack."""
+        """Return the entries. This also sets the cells' scopes, which a cell in a compiled function would lack."""
         for number, (root, *_) in enumerate(self._trees):
             if number or _has_marks(root):
                 root._set_scope(f"Default/net{number}-{type(root).__name__}")
@@ -47,7 +47,7 @@ class Marks:
 
 
 def _scope_patterns(cells: Iterable[Any]) -> Iterator[str]:
-    """As few as can be, since MindSpore tries each on every operator at every step."""
+    """Return as few patterns as possible, since MindSpore tries each on every operator at every step."""
     whole: set[str] = set()
     for cell in sorted(cells, key=_scope_of):
         scope = _scope_of(cell)
@@ -66,7 +66,7 @@ def _scope_patterns(cells: Iterable[Any]) -> Iterator[str]:
 
 
 def _operators(types: list[str]) -> str:
-    """The end of the names of these types' operators, forward and backward."""
+    """Return a pattern for how the names of these types' operators end, forward and backward."""
     names = "|".join(map(_literal, types))
     return f"(({names})-op[0-9]+|Grad_({names})/.*)"
 
@@ -96,7 +96,7 @@ def _mark_on(primitive: Any) -> bool | None:
 
 
 def _named(cell: Any, mark: bool) -> list[str]:
-    """The types of a cell's own primitives that have this mark."""
+    """Return the types of a cell's own primitives that have this mark."""
     return sorted({primitive.name for primitive in cell._primitives.values() if _mark_on(primitive) is mark})
 
 

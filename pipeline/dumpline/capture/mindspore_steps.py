@@ -1,4 +1,4 @@
-"""Numbering a MindSpore dump's folders by the job's true steps, and noting when each step has ended."""
+"""Number a MindSpore dump's folders by the job's true steps, and note when each step has ended."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from dumpline.config.dump import DumpConfig
 from dumpline.formats.mindspore.metadata import ORDER, STEP_ENDS, STEP_ENDS_HEADER
 
 BETWEEN_STEPS = 2**31 - 1
-"""An iteration number that the config never selects."""
+"""The config never selects this iteration number."""
 
 log = logging.getLogger("dumpline")
 

@@ -1,4 +1,4 @@
-"""What a process can know of how it was started, without making a collective."""
+"""Find out how a process was started, without making a collective."""
 
 import contextlib
 import itertools
@@ -35,7 +35,7 @@ def origin_of(folder: str, rank: int, ranks: int, first_step: int, *, resumes: b
 
 
 def _agreed(proposal: str, rank: int, ranks: int) -> str:
-    """The first rank's proposal, through the key-value store of PyTorch's process group. No rank waits for another."""
+    """Return the first rank's proposal, from the process group's key-value store. No rank waits for another."""
     group: Any = sys.modules.get("torch.distributed")
     if not (group and group.is_available() and group.is_initialized()):
         return ""

@@ -1,4 +1,4 @@
-"""Recording a training job from inside it."""
+"""Record a training job from inside it."""
 
 import atexit
 import contextlib
@@ -40,6 +40,8 @@ log = logging.getLogger("dumpline")
 
 class Recorder:
     """Records a PyTorch model's training, and any array given to `log`, for `analyze`, `push` and `watch`.
+
+    `model` is a module, or a list of this rank's pipeline stages or of their modules.
 
     A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
     `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
@@ -103,7 +105,7 @@ class Recorder:
         self.close()
 
     def start(self) -> Self:
-        """For use without `with`. The recorder is then closed when the process exits."""
+        """Start recording without `with`. The recorder is then closed when the process exits."""
         if self._state == "closed":
             raise BadArgument("This recorder has been closed. Make another, with first_step to carry on from it.")
         if self._state == "new":
@@ -228,7 +230,7 @@ class Recorder:
 
 
 def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:
-    """From the arguments, else the process group, else torchrun's variables. The size is 0 if none says it."""
+    """Read the arguments, else the process group, else torchrun's variables. The size is 0 if none gives it."""
     group = sys.modules.get("torch.distributed")
     is_alone = rank is None and "RANK" not in os.environ
     told = os.environ.get("RANK", 0), os.environ.get("WORLD_SIZE", int(is_alone))

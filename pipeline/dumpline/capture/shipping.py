@@ -1,4 +1,4 @@
-"""Shipping a job's finished steps from a child process, where nothing can block or crash the job."""
+"""Ship a job's finished steps from a child process, where nothing can block or crash the job."""
 
 import atexit
 import contextlib
@@ -16,14 +16,14 @@ from dumpline.processes import start_module
 
 CLOSE_SECONDS = 60.0
 NEWS, TROUBLE, RUN, DONE = "news", "trouble", "run", "done"
-"""The kinds of line that the child prints."""
+"""These are the kinds of line that the child prints."""
 
 log = logging.getLogger("dumpline")
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """The arguments of `dumpline.watch`."""
+    """These are the arguments of `dumpline.watch`."""
 
     run: str | None
     store: str | None = None

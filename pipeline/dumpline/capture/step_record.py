@@ -1,4 +1,4 @@
-"""One step as it is being recorded: calls, the values between them, and their measurements."""
+"""Hold one step as it is being recorded: its nodes, the tensors between them, and their measurements."""
 
 import struct
 from collections.abc import Callable
@@ -17,17 +17,17 @@ class StepTooLarge(Exception):
 
 
 class Measurement:
-    """The measurement of some elements. Tensors that are views of the same elements share one."""
+    """Holds the statistics of some elements. Tensors that are views of the same elements share one."""
 
     __slots__ = ("ordered", "packed", "stored")
 
     def __init__(self, packed: bytes = b"", ordered: bool = True) -> None:
         self.packed = packed
-        """The kernel's measurement. Empty while it is still on an accelerator."""
+        """This is the kernel's packed result. It is empty while that is still on an accelerator."""
         self.ordered = ordered
-        """Whether the elements were measured in C order, so that the fingerprint is the tensor's."""
+        """True if the elements were measured in C order, so that the fingerprint is the tensor's."""
         self.stored: tuple[int, str] | None = None
-        """The file that has the values, and their name there."""
+        """This is the number of the file that has the values, and their name there."""
 
     @property
     def kinds(self) -> int:
@@ -45,9 +45,9 @@ class RecordedTensor:
         self.measurement: Measurement | None = None
         self.details: dict[str, Any] | None = None
         self.unsettled = False
-        """Whether its memory is uninitialised or still being received, so that only a real reader may measure it."""
+        """True if its memory is uninitialised or still being received, so that only a real reader may measure it."""
         self.where: Any = None
-        """How to find the tensor again, while it lives."""
+        """This says how to find the tensor again, while it lives."""
 
     @property
     def kinds(self) -> int:
@@ -55,7 +55,7 @@ class RecordedTensor:
 
 
 class RecordedNode:
-    """A node of the step's graph. A source has one output, and its row shows `shown`."""
+    """This is a node of the step's graph. A source has one output, and its row shows `shown`."""
 
     __slots__ = (
         *("attributes", "inputs", "kind", "links", "name", "op_type", "outputs", "position", "quiet", "result"),
@@ -90,7 +90,7 @@ class RecordedNode:
         return value
 
     def pass_on(self, given: RecordedTensor) -> RecordedTensor:
-        """An output that is the same tensor as `given`."""
+        """Add an output that is the same tensor as `given`."""
         value = self.give(given.dtype, given.shape)
         value.measurement, value.where = given.measurement, given.where
         return value
@@ -102,11 +102,11 @@ class StepRecord:
         self.calls: list[RecordedNode] = []
         self.logged: list[RecordedTensor] = []
         self.endings: list[RecordedNode] = []
-        """The sources whose rows show how the step left them."""
+        """The rows of these sources show how the step left them."""
         self.problems: dict[str, None] = {}
         self.caveats: dict[str, None] = {}
         self.micro_batch = 0
-        """The micro-batch."""
+        """This is the number of the micro-batch that is under way."""
         self.open = True
         self._counts: dict[tuple[str, int], int] = {}
         self._made = 0
@@ -122,7 +122,7 @@ class StepRecord:
         mark: bool | None,
         micro_batch: int,
     ) -> RecordedNode:
-        """A call that is numbered among those of its stem and micro-batch, but has no place yet."""
+        """Make a node that is numbered among those of its stem and micro-batch, but is not in the graph yet."""
         self._made += 1
         if self._made > MAX_CALLS:
             raise StepTooLarge(f"it has over {MAX_CALLS:,} calls")
@@ -133,11 +133,11 @@ class StepRecord:
         return call
 
     def will_want(self, stem: str, op_type: str, mark: bool | None) -> bool:
-        """Whether the next call of that stem is selected."""
+        """True if the next call of that stem is selected."""
         return self._wants(f"{stem}-op{self._counts.get((stem, self.micro_batch), -1) + 1}", op_type, mark)
 
     def mirror(self, forward: RecordedNode, suffix: str, op_type: str, kind: Kind) -> RecordedNode:
-        """A call of the backward pass, with its forward call's number, source and selection. It has no place yet."""
+        """Draft a node of the backward pass, with its forward node's number, source line and selection."""
         stem, _, number = forward.name.rpartition("-op")
         name = f"Gradients/{stem}{suffix}-op{number}"
         again = self._counts[name, forward.micro_batch] = self._counts.get((name, forward.micro_batch), -1) + 1
@@ -161,7 +161,7 @@ class StepRecord:
         return self.place(call)
 
     def place(self, call: RecordedNode) -> RecordedNode:
-        """Its inputs' calls have their places already."""
+        """Add a node to the graph. The nodes that it reads must be there already."""
         call.position = len(self.calls)
         self.calls.append(call)
         return call

@@ -1,4 +1,4 @@
-"""Writing one step's tensors to safetensors files as they come, so that none is held in memory."""
+"""Write one step's tensors to safetensors files as they come, so that none is held in memory."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from dumpline.formats.recorded import layout, safetensors
 from dumpline.kernel import Buffer
 
 HEADER_BYTES = 32 << 10
-"""Left free at the start of each file, since a header comes first but is known last."""
+"""This much is left free at the start of each file, since a header comes first but is known last."""
 FILE_BYTES = 1 << 30
 _ENTRY_BYTES, _DIMENSION_BYTES = 96, 20
 
@@ -47,7 +47,7 @@ class ValueFiles:
         return len(self._files) - 1, name
 
     def name_row(self, stored: tuple[int, str], node: str, dtype: str, shape: tuple[int, ...]) -> None:
-        """In the order of the rows."""
+        """Add a row to its file's index. Rows must be named in their order."""
         self._files[stored[0]].index.setdefault(node, []).append((stored[1], dtype, shape))
 
     def finish(self) -> list[int]:

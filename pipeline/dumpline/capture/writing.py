@@ -1,4 +1,4 @@
-"""From a finished tape to a step's files."""
+"""Write a finished step's record to its files."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ MAX_REMEMBERED = 1_000
 MAX_PROBLEMS = 20
 
 _Row = tuple[int, int, int, RecordedTensor, RecordedNode]
-"""Node, side and slot; what is there; and whose row it is."""
+"""A row is a node's number, a side and a slot, with the tensor there and the node itself."""
 
 
 class StepWriter:

@@ -27,7 +27,7 @@ _listening: list["CollectiveHooks"] = []
 
 class _ThreadState(threading.local):
     inside = False
-    """Whether a collective is being called. A functional one calls another, which is not recorded again."""
+    """True while a collective is being called. A functional one calls another, which is not recorded again."""
 
 
 class CollectiveHooks:

@@ -21,12 +21,12 @@ Caller = Literal["job", "wrapper", "schedule", "compiled", "clipping"]
 
 
 class Form(NamedTuple):
-    """An operator's type, and the positions of the arguments that it reads and writes."""
+    """A form gives an operator's type, and the positions of the arguments that it reads and writes."""
 
     op_type: str
     given: int | None
     written: int | None
-    """None if it returns what it receives, or receives nothing."""
+    """This is None if the operator returns what it receives, or receives nothing."""
 
 
 FORMS = {
@@ -82,7 +82,7 @@ _CALLERS: dict[str, Caller] = {
 class Collective:
     op_type: str
     attributes: dict[str, Any]
-    """Those of its node."""
+    """These become the attributes of its node."""
     given: list[Tensor]
     received: list[Tensor] = field(default_factory=list)
     """Unless it is `in_place`, these are known only once it has been called."""
@@ -91,7 +91,7 @@ class Collective:
     awaitable: bool = True
     """False if the recorder cannot tell when the result is ready, so that only a reader may measure it."""
     conclude: Callable[[], None] | None = None
-    """Records what was received. Whoever records the collective sets this."""
+    """Whoever records the collective sets this function, which records what was received."""
 
     @property
     def moves_floats(self) -> bool:

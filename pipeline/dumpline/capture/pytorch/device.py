@@ -1,4 +1,4 @@
-"""Statistics by tensor operations, for tensors on an accelerator. Nothing waits for the device until the step ends."""
+"""Compute statistics on an accelerator with tensor operations. Nothing waits for the device until the step ends."""
 
 import math
 
@@ -11,14 +11,14 @@ from dumpline.capture.pytorch.tensors import as_integers
 from dumpline.kernel import histogram, record
 
 CHUNK = 1 << 22
-"""Elements at a time, which bounds the memory of the intermediate results."""
+"""This many elements are measured at a time, which bounds the memory of the intermediate results."""
 _MIX = 0x1E3779B97F4A7C15
 _COUNTS, _SUMS = 6, 6
 _MASK = 2**64 - 1
 
 
 class Transfer:
-    """What a step's tensors have sent to their devices' queues, and brings it all back at once."""
+    """Collects a step's measurements on their devices, and brings them all back at once."""
 
     def __init__(self) -> None:
         self._pieces: dict[torch.device, list[Tensor]] = {}
@@ -63,7 +63,7 @@ class Awaited:
         self._lowest, self._width = lowest, highest - lowest + 1
 
     def packed(self) -> bytes:
-        """As the kernel packs it, once it has been fetched."""
+        """Return the measurement as the kernel packs it. It must have been fetched."""
         numbers = self._transfer.received(self._place)
         bins, chunks = numbers[-2 * self._width - 1 :], numbers[: -2 * self._width - 1].reshape(-1, _COUNTS + _SUMS)
         sums = chunks[:, _COUNTS:].view(np.float64) if self._double else chunks[:, _COUNTS:].astype("i4").view("f4")
@@ -88,7 +88,7 @@ def _real(values: Tensor, wide: torch.dtype) -> Tensor:
 
 
 def _scan(chunk: Tensor, wide: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Counts and a hash; then the extremes, and sums in units of the largest magnitude, which cannot overflow."""
+    """Return counts and a hash, then the extremes and the sums. Sums are scaled so that they cannot overflow."""
     values = _real(chunk, wide)
     finite = values.isfinite()
     low, high = torch.where(finite, values, math.inf).min(), torch.where(finite, values, -math.inf).max()
@@ -107,7 +107,7 @@ def _scan(chunk: Tensor, wide: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def _combine(sizes: NDArray[np.int64], sums: NDArray[np.float64]) -> tuple[float, ...]:
-    """The min, max, mean, abs_mean, std and l2 of all chunks together."""
+    """Return the min, max, mean, abs_mean, std and l2 of all chunks together."""
     if not len(sizes):
         return (math.nan,) * len(record.VALUES)
     lows, highs, units, means, magnitudes, deviations = sums.T
@@ -121,7 +121,7 @@ def _combine(sizes: NDArray[np.int64], sums: NDArray[np.float64]) -> tuple[float
 
 
 def _exponents(dtype: torch.dtype) -> tuple[int, int]:
-    """The range of floor(log2(abs(x)))."""
+    """Return the range of floor(log2(abs(x)))."""
     if not (dtype.is_floating_point or dtype.is_complex):
         return 0, 64
     info = torch.finfo(dtype)
@@ -129,7 +129,7 @@ def _exponents(dtype: torch.dtype) -> tuple[int, int]:
 
 
 def _sample(count: int, device: torch.device) -> Tensor:
-    """The positions that `histogram.sample` gives, made on the device. The last may have been left out there."""
+    """Make the positions of `histogram.sample` on the device. That function may leave out the last of them."""
     stride = -(-count // histogram.SAMPLE_SIZE)
     runs = -(-count // stride)
     runs -= not len(histogram.sample(count, (runs - 1) * stride, count))
@@ -138,7 +138,7 @@ def _sample(count: int, device: torch.device) -> Tensor:
 
 
 def _histogram(values: Tensor, lowest: int, highest: int) -> Tensor:
-    """`bincount` would wait for the device."""
+    """Count the bins without `bincount`, which would wait for the device."""
     finite, width = values.isfinite(), highest - lowest + 1
     values = torch.where(finite, values, 0.0)
     places = values.sign().to(torch.int64) * (torch.frexp(values).exponent - lowest).clamp(1, width) + width

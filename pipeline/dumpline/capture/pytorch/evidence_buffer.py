@@ -1,4 +1,4 @@
-"""Holding the tensors that may turn out to be evidence, and keeping those that do."""
+"""Hold the tensors that may turn out to be evidence, and save those that do."""
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ class EvidenceBuffer:
         self.hold(value, local(tensor))
 
     def examine(self, value: RecordedTensor, inputs: list[RecordedTensor], outputs: list[RecordedTensor]) -> None:
-        """`value` is not finite, and is among `outputs`: a call's own, and a backward call's forward ones."""
+        """Hold a call's tensors if it made the non-finite `value`. A backward call adds its forward outputs."""
         mild = value.kinds == NEG_INF
         if not self._budget or (mild and value.call.name in self._masks) or not is_birth(value, inputs):
             return
@@ -94,7 +94,7 @@ def _has_memory(tensor: Tensor) -> bool:
 
 
 def _agree(fresh: Measurement, old: Measurement) -> bool:
-    """By statistics, since the fingerprint of an accelerator's reading is of another kind."""
+    """Compare by statistics, since an accelerator's measurement has another kind of fingerprint."""
     new, known = unpack(fresh.packed)[0], unpack(old.packed)[0]
     sums = [[head[name] for name in ("abs_mean", "l2")] for head in (new, known)]
     exact = [[head[name] for name in (*COUNTS, "min", "max")] for head in (new, known)]

@@ -1,4 +1,4 @@
-"""Hooks on a model's modules, which come off again and don't travel with a copy of the model."""
+"""Put hooks on a model's modules. They come off again, and a copy of the model doesn't have them."""
 
 import contextlib
 import sys

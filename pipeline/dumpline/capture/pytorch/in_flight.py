@@ -17,12 +17,12 @@ class PendingWrite:
     start: int
     stop: int
     work: Any
-    """The handle that the job waits on. It is None for a functional collective, whose tensor is waited on."""
+    """The job waits on this handle. It is None for a functional collective, whose tensor is waited on."""
     callbacks: list[Callable[[], None]] = field(default_factory=list)
 
 
 class InFlight:
-    """The writes that have begun, and that the job has not yet waited for. They can outlast a step."""
+    """Holds the writes that have begun, and that the job has not yet waited for. They can outlast a step."""
 
     def __init__(self) -> None:
         self.by_storage: dict[int, list[PendingWrite]] = {}

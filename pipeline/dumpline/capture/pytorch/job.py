@@ -1,4 +1,4 @@
-"""Listening to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
+"""Listen to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
 
 import contextlib
 import os
@@ -74,14 +74,14 @@ class Job:
         self._dispatch = Dispatch(self._fail)
         self._step: Step | None = None
         self._live: Step | None = None
-        """The step, unless its recording has failed."""
+        """This is the step, unless its recording has failed."""
         self._values: ValueFiles | None = None
         self._thread, self._scaling, self._stepped = 0, False, False
         self._masks: set[str] = set()
         self._harms = 0
         self._unstepped = {id(optimizer) for optimizer in self._optimizers}
         self.resumed = False
-        """Whether an optimizer had state before its first update."""
+        """True if an optimizer had state before its first update."""
         config, choice = options.config, Choice(options.config)
         self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
         self._keeps_all = choice.keeps_tensors and not choice.overflow_only
@@ -112,7 +112,7 @@ class Job:
             self._lasting.pop().remove()
 
     def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
-        """With no tape, the model has no hooks, and the step costs nothing."""
+        """Begin a step. With no record, the model has no hooks, and nothing is measured."""
         self._step = self._live = None
         self._values, self._thread, self._loop_thread = values, 0, threading.get_ident()
         if record is None:
@@ -136,7 +136,7 @@ class Job:
         self._listen(True)
 
     def finish(self) -> bool:
-        """Completes the tape. Returns whether non-finite values did harm."""
+        """Complete the step's record, and return whether non-finite values did harm."""
         step = self._step
         self._listen(False)
         self._tell(Step.finish)
@@ -248,7 +248,7 @@ class Job:
             self._guard(step.leave, entry, module, *given)
 
     def _is_ours(self, step: Step, entry: ModuleEntry, module: Any) -> bool:
-        """Not a replica of the module, nor another thread's call while this one's is under way."""
+        """False for a replica of the module, and for another thread's call while this thread's is under way."""
         if len(step.context.visits) == 1 or step.context.in_backward:
             self._thread = threading.get_ident()
         return self._thread == threading.get_ident() and (module is entry.module or module in entry.compiled)
@@ -338,7 +338,7 @@ def _has_state(optimizer: Any) -> bool:
 
 
 def _is_inner_call(optimizer: Any) -> bool:
-    """Whether a subclass's `step` has called its parent's, which runs the same hooks."""
+    """True if a subclass's `step` has called its parent's, which runs the same hooks."""
     frame: Any = sys._getframe()
     calls = 0
     while frame := frame.f_back:

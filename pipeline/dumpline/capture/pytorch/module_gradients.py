@@ -1,4 +1,4 @@
-"""The backward pass at the level of modules: a node for each forward node that passes gradients on."""
+"""Record the backward pass at the module level, with a node for each forward node that passes gradients on."""
 
 from collections import deque
 from functools import partial
@@ -15,7 +15,7 @@ from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
 
 class _Exchange(NamedTuple):
-    """A collective of the backward pass, before it has its place."""
+    """This is a collective of the backward pass that is not in the graph yet."""
 
     call: RecordedNode
     given: list[RecordedTensor]
@@ -28,7 +28,7 @@ class ModuleGradients:
     def __init__(self, context: StepContext, sources: Sources, weight_gradients: WeightGradients, guard: Guard) -> None:
         self._context, self._sources, self._weight_gradients, self._guard = context, sources, weight_gradients, guard
         self.passes: dict[RecordedTensor, RecordedTensor] = {}
-        """The outputs that are a tensor which their call was given, by a child or as an argument."""
+        """This maps an output to the same tensor as its call got it, from a child or as an argument."""
         self.deferred: list[RecordedNode] = []
         self._shared: dict[RecordedNode, dict[RecordedNode, None]] = {}
         self._calls: dict[RecordedNode, RecordedNode] = {}
@@ -36,16 +36,16 @@ class ModuleGradients:
         self._totals: dict[RecordedTensor, RecordedTensor] = {}
         self._slots: dict[RecordedTensor, int] = {}
         self._recent: deque[Tensor] = deque(maxlen=2)
-        """Kept alive in case a module's backward pass proves to be the offender."""
+        """These gradients are kept alive in case a module's backward pass proves to be the offender."""
         self._exchanges: dict[RecordedNode, list[_Exchange]] = {}
-        """By the forward call in whose backward pass they ran."""
+        """These are the collectives that ran in each forward call's backward pass."""
         self._latest_exchanges: list[_Exchange] = []
         self._hooked: dict[RecordedTensor, list[_Exchange]] = {}
-        """Those that ran on a value's gradient before it reached the call that made the value."""
+        """These collectives ran on a value's gradient before it reached the call that made the value."""
         self._earlier: dict[RecordedTensor, RecordedTensor] = {}
-        """Each value's gradient in the latest pass that reached it."""
+        """This holds each value's gradient in the latest pass that reached it."""
         self.of_received: list[RecordedTensor] = []
-        """The last backward pass's gradients for tensors that came from other ranks."""
+        """These are the last backward pass's gradients for tensors that came from other ranks."""
 
     def watch_border(self, node: Any, call: RecordedNode, borders: list[tuple[int, RecordedTensor]]) -> None:
         node.register_hook(partial(self._guard, self._crossed, call, borders))
@@ -196,7 +196,7 @@ class ModuleGradients:
         return self._calls[forward]
 
     def _total(self, value: RecordedTensor) -> RecordedTensor | None:
-        """The whole gradient of a value: what its one reader gave, or else a sum."""
+        """Return the whole gradient of a value, which is what its one reader gave, or else a sum."""
         parts, measured, given = self._parts.get(value, []), self._totals.get(value), value
         while parts and not measured and given in self.passes and (given := self.passes[given]) not in self._parts:
             measured = self._totals.get(given)

@@ -1,4 +1,4 @@
-"""A node for each call of a module. The edges come from autograd's graph, which the forward pass builds anyway."""
+"""Record a node for each call of a module. Edges come from autograd's graph, which the job builds anyway."""
 
 import sys
 from collections.abc import Callable
@@ -27,11 +27,11 @@ _CPP_FUNCTION = "torch::autograd::CppNode<"
 MAX_LOOSE = 8
 MAX_OPERATORS = 24
 FUNCTIONAL = "Functional"
-"""The type of a node for the code between two modules."""
+"""This is the type of a node for the code between two modules."""
 
 
 class _Note:
-    """What one step knows of an autograd node. It is kept on that node, so that the recorder keeps no graph alive."""
+    """Holds what one step knows of an autograd node. It lives on that node, so that no graph is kept alive."""
 
     __slots__ = ("carried", "level", "owner", "values", "walker")
 
@@ -40,9 +40,9 @@ class _Note:
         self.values: dict[int, RecordedTensor] = {}
         self.owner: RecordedNode | None = None
         self.walker: RecordedNode | None = None
-        """The first call whose code was found to include the node. It is noted only in a distributed job."""
+        """This is the first call whose code was found to include the node. It is set only in a distributed job."""
         self.carried: RecordedTensor | None = None
-        """Or else the value that the node hands on unchanged, as one that makes a DTensor of it does."""
+        """A node with no walker may hand on this value unchanged, as one that makes a DTensor of it does."""
 
 
 class ModuleLevel:
@@ -56,7 +56,7 @@ class ModuleLevel:
         self._weight_gradients, self._distributed = weight_gradients, is_distributed()
         self._functionals: set[RecordedNode] = set()
         self._untracked: dict[ModuleEntry, list[tuple[int, RecordedNode, list[RecordedTensor]]]] = {}
-        """Calls made without autograd, which a reentrant checkpoint makes again with it."""
+        """These calls were made without autograd. A reentrant checkpoint makes them again with it."""
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
         if self._context.in_backward:
@@ -114,7 +114,7 @@ class ModuleLevel:
         return call.outputs
 
     def value_of(self, tensor: Tensor, visit: Visit, stack: int) -> RecordedTensor:
-        """What a tensor is known as, or else a node for the code that made it."""
+        """Return the value that a tensor is known as, or else add a node for the code that made it."""
         context = self._context
         value = context.tracker.find(tensor)
         if value is None and (weight := self._sources.inventory.find(tensor)):
@@ -261,7 +261,7 @@ class ModuleLevel:
                 tracker.measure(value, tensor)
 
     def _trace(self, call: RecordedNode, tensors: list[Tensor], visit: Visit) -> None:
-        """Edges that autograd shows, and inferred ones from what it doesn't track."""
+        """Add the edges that autograd shows, and inferred ones from the tensors that it doesn't track."""
         for key, names in zip(("operators", "functions"), self._walk(call, tensors), strict=True):
             if names:
                 call.attributes[key] = tuple(names)[:MAX_OPERATORS]
@@ -320,7 +320,7 @@ class ModuleLevel:
         return self._context.tracker.find(leaf)
 
     def _read_target(self, call: RecordedNode, node: Any) -> None:
-        """The labels, which PyTorch's losses save for their backward pass."""
+        """Add an edge from the labels, which PyTorch's losses save for their backward pass."""
         if (target := saved_by(node, "target")) is not None:
             context = self._context
             _connect(call, context.tracker.find(target) or context.model_input("target", call.stack, None, target))
@@ -379,7 +379,7 @@ def _ends(values: list[RecordedTensor]) -> list[RecordedTensor]:
 
 
 def _connect(call: RecordedNode, value: RecordedTensor, link: Any = None) -> None:
-    """Adds an edge, or makes one that is there surer."""
+    """Add an edge, or make an existing one more certain."""
     for slot, source in enumerate(call.inputs):
         if source.call is value.call and source.slot == value.slot:
             if link is None:

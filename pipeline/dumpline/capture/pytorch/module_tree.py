@@ -1,4 +1,4 @@
-"""The names of a model's modules, which are the same whatever wraps them."""
+"""Name a model's modules in the same way whatever wraps them."""
 
 import inspect
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from dumpline.capture.marks import mark_of
 from dumpline.errors import BadArgument
 
 LOOP = "loop"
-"""The scope of what happens outside the model."""
+"""This is the scope of what happens outside the model."""
 _WRAPPED = {
     "OptimizedModule": "_orig_mod",
     "DistributedDataParallel": "module",
@@ -28,17 +28,17 @@ _WRAPPED = {
 class ModuleEntry:
     module: Module
     path: str
-    """As in a state dict. Empty for the model itself."""
+    """This is the module's name in a state dict. It is empty for the model itself."""
     scope: str
     children: list["ModuleEntry"] = field(default_factory=list)
     compiled: list[Module] = field(default_factory=list)
-    """The wrappers that `torch.compile` put round it."""
+    """These are the wrappers that `torch.compile` put round the module."""
     wrappers: list[Module] = field(default_factory=list)
-    """All of its wrappers, outermost first."""
+    """These are all of the module's wrappers, outermost first."""
 
     @cached_property
     def label(self) -> str:
-        """The name of its class, past those that FSDP and parametrization make up."""
+        """Return the name of the module's class, skipping the classes that FSDP and parametrization make up."""
         made_up = ("torch.distributed.fsdp", "torch.nn.utils.parametrize", "torch.distributed._composable")
         kinds = [base for base in type(self.module).__mro__ if not base.__module__.startswith(made_up)]
         return kinds[0].__name__
@@ -49,7 +49,7 @@ class ModuleEntry:
 
     @cached_property
     def builtin(self) -> str | None:
-        """The name of the torch.nn class whose `forward` it runs, or None if that is the job's own code."""
+        """Return the name of the torch.nn class whose `forward` runs, or None if that is the job's own code."""
         forward = getattr(self.module.forward, "__func__", None)
         if not getattr(forward, "__module__", "").startswith("torch.nn."):
             return None

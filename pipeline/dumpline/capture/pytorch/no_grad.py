@@ -1,4 +1,4 @@
-"""Which calls under `no_grad` are part of training, as a teacher's is, and which are evaluation.
+"""Decide which calls under `no_grad` are part of training, as a teacher's is, and which are evaluation.
 
 Autograd doesn't track where their results go, so they are told apart by what is called, and how regularly.
 """
@@ -13,11 +13,11 @@ MAX_IN_A_ROW = 4
 """A line that makes more calls with no backward pass between them is a loop of validation or generation."""
 
 _Caller = tuple[ModuleEntry, int]
-"""A module, and the site of its call."""
+"""This is a module with the call stack that it was called from."""
 
 
 class NoGradCalls:
-    """Lasts from step to step."""
+    """Remembers the calls under `no_grad` from one step to the next."""
 
     def __init__(self, optimizers: list[Any]) -> None:
         self._optimizers = optimizers
@@ -28,7 +28,7 @@ class NoGradCalls:
         self._loops: set[_Caller] = set()
 
     def may_train(self, entry: ModuleEntry) -> bool:
-        """Not the whole model, nor a part that is being trained and has been put in eval mode."""
+        """False for the whole model, and for a part that is being trained and has been put in eval mode."""
         if entry.path and entry not in self._trained:
             held = {id(weight) for one in self._optimizers for group in one.param_groups for weight in group["params"]}
             self._trained[entry] = any(id(weight) in held for weight in entry.module.parameters())

@@ -1,4 +1,4 @@
-"""A node for each ATen call, forward and backward. The edges come from the memory that each reads and writes."""
+"""Record a node for each ATen call, forward and backward. Edges follow the memory that each reads and writes."""
 
 import sys
 from bisect import bisect_right
@@ -113,7 +113,7 @@ class OperatorLevel:
         self._forwards, self._repeats = _Forwards(), _Forwards()
         self._originals = Originals(context.record)
         self.under_way: list[_Begun] = []
-        """The operator that is running. One on DTensors can run collectives before it computes anything."""
+        """This is the operator that is running. One on DTensors can run collectives before it computes anything."""
         self._in_compiled_backward: tuple[str, ...] = ()
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
@@ -234,7 +234,7 @@ class OperatorLevel:
         return call
 
     def value_of(self, tensor: Tensor, visit: Visit, stack: int) -> RecordedTensor:
-        """What a tensor is known as, or else a node for where it comes from."""
+        """Return the value that a tensor is known as, or else add a node for where it comes from."""
         context, location = self._context, self._tracker.locate(tensor)
         if location and (known := location[1].values.get(location[2])):
             return known
@@ -416,13 +416,13 @@ class OperatorLevel:
         return call, visit
 
     def _was_received(self, leaf: Tensor) -> bool:
-        """The gradient of such a leaf is sent back. That of a weight has nodes of its own."""
+        """True for a leaf that came from another rank, and whose gradient is therefore sent back."""
         known = None if self._sources.inventory.find(leaf) else self._tracker.find(leaf)
         return bool(known and known.call.kind == "collective")
 
 
 def _covers(value: RecordedTensor) -> bool:
-    """Whether a value is all of its storage."""
+    """True if a value fills its whole storage."""
     block, (_, shape, strides, dtype) = value.where
     span, dense = extent(shape, strides)
     return bool(dense and span * dtype.itemsize == block.storage().nbytes())

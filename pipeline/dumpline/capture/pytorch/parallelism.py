@@ -13,12 +13,12 @@ from dumpline.capture.pytorch.collectives import group_name
 
 
 class Declaration(NamedTuple):
-    """What one wrapper says about a parameter that it manages."""
+    """This is what one wrapper says about a parameter that it manages."""
 
     replicas: tuple[int, ...]
-    """The ranks that hold equal copies of this rank's elements."""
+    """These ranks hold equal copies of this rank's elements."""
     shards: tuple[int, ...] = ()
-    """The ranks among which the wrapper divides the parameter."""
+    """The wrapper divides the parameter among these ranks."""
     ddp: bool = False
 
 

@@ -1,4 +1,4 @@
-"""Wrapping the few functions of PyTorch that have no hook."""
+"""Wrap the few functions of PyTorch that have no hook."""
 
 import functools
 import inspect

@@ -20,12 +20,12 @@ class PipelineStages:
     def __init__(self, step: "Step", root: ModuleEntry) -> None:
         self._step, self._context, self._root = step, step.context, root
         self.running: Any = None
-        """The stage whose forward or backward pass is under way."""
+        """This is the stage whose forward or backward pass is under way."""
         self._paused = False
         self._first = 0
-        """The number of the schedule's micro-batch 0. A schedule that runs again in a step carries on counting."""
+        """The schedule's micro-batch 0 has this number. A schedule that runs again in a step carries on counting."""
         self._loops: dict[tuple[int, int], Visit] = {}
-        """What the loss function has in reach, by stage and micro-batch."""
+        """These hold what the loss function has in reach, by stage and micro-batch."""
 
     def pause(self) -> None:
         self._context.visits.append(Visit(None, ignored=True))

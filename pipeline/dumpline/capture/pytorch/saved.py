@@ -1,4 +1,4 @@
-"""Tensors that have no gradient, and so no edge in autograd's graph, but that its nodes keep for the backward pass."""
+"""Find tensors that autograd saves for the backward pass, but that have no gradient and so no edge in its graph."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ _OPERANDS = ("self", "other", "weight", "mat1", "mat2", "vec", "tensor", "x1", "
 
 
 def saved_by(node: Any, name: str) -> Tensor | None:
-    """One that is behind a hook is left alone, since unpacking it would run the job's code."""
+    """Return a saved tensor. One behind a hook is left alone, since unpacking it would run the job's code."""
     if getattr(getattr(node, f"_raw_saved_{name}", None), "unpack_hook", True) is None:
         with contextlib.suppress(RuntimeError):  # it has been freed or overwritten
             tensor = getattr(node, f"_saved_{name}")
@@ -19,7 +19,7 @@ def saved_by(node: Any, name: str) -> Tensor | None:
 
 
 def saved_before(tensor: Tensor, known: Callable[[Any, int], object]) -> Iterator[Tensor]:
-    """Those of the nodes that lie between the tensor and the outputs that are `known`."""
+    """Yield the tensors saved by the nodes between this tensor and the outputs that are `known`."""
     waiting = [tensor.grad_fn] if tensor.grad_fn is not None else []
     seen = set(waiting)
     while waiting:

@@ -1,4 +1,4 @@
-"""What an ATen operator reads and writes, from its schema."""
+"""Work out from its schema what an ATen operator reads and writes."""
 
 import re
 from functools import cache
@@ -9,7 +9,7 @@ import torch
 from dumpline.formats.recorded.layout import Kind
 
 _UNSEEN = {"detach", "detach_", "alias", "lift_fresh", "record_stream", "_local_scalar_dense"}
-"""They give the very tensor that they took, or none."""
+"""These operators return the very tensor that they took, or none."""
 _OVERWRITES = re.compile(r"(?:copy|fill|zero|normal|uniform|bernoulli|random|exponential|_foreach_(?:copy|zero))_")
 _SHAPED_LIKE = re.compile(r"new_\w+|\w+_like")
 _UNINITIALISED = re.compile(r"(?:new_)?empty\w*|resize_(?:as_)?")
@@ -18,16 +18,16 @@ _UNINITIALISED = re.compile(r"(?:new_)?empty\w*|resize_(?:as_)?")
 class Signature(NamedTuple):
     label: str
     op_type: str
-    """Spelt as MindSpore spells its operators, so that one rule or watchpoint serves both."""
+    """It is spelt as MindSpore spells its operators, so that one rule or watchpoint serves both."""
     attributes: dict[str, Any]
     names: tuple[str, ...]
     written: frozenset[str]
     unread: frozenset[str]
     view: bool
     unsettled: bool
-    """Whether its outputs hold no values yet when it returns."""
+    """True if the outputs hold no values yet when the operator returns."""
     foreach: bool
-    """Whether it is one operator applied to each item of some lists."""
+    """True if it applies one operator to each item of some lists."""
     kind: Kind = "operator"
 
 

@@ -1,4 +1,4 @@
-"""One recorded step: what each event in the job adds to the tape."""
+"""Add each event of the job to the record of the step that is under way."""
 
 import sys
 from types import FrameType
@@ -41,7 +41,7 @@ class Step:
         self.level: ModuleLevel | OperatorLevel = kind(context, self._sources, self.gradients, guard)
         self.pipeline = PipelineStages(self, inventory.root)
         self.busy = False
-        """Whether the model or backward has run."""
+        """True once the model or backward has run."""
         self._called: set[ModuleEntry] = set()
         self._outputs: list[RecordedTensor] = []
         self._scaled = self._has_loss = self._updating = False
@@ -112,7 +112,7 @@ class Step:
             self._note_running_statistics(visit, tensors_in((*args, *kwargs.values())))
 
     def note_loss(self, losses: Any, *, scaled: bool = False) -> None:
-        """`scaled` says that backward will be called on a multiple of it."""
+        """Note what backward is called on. `scaled` says that it will be called on a multiple of these tensors."""
         self.busy = True
         if self.context.in_backward:
             return
@@ -228,13 +228,13 @@ class Step:
         self._sources.show_endings()
 
     def note_skips(self) -> None:
-        """Once the readings are complete."""
+        """Note whether the scaler skipped each update. The measurements must be complete."""
         for scale, flags, stepped in self._scales:
             found = any(flag.measurement and unpack(flag.measurement.packed)[0]["max"] != 0 for flag in flags)
             scale.details = {"loss_scale": True, "skipped": found or not stepped}
 
     def _note_running_statistics(self, visit: Visit, arguments: list[Tensor]) -> None:
-        """A normalisation updates them in place, which neither its operator's schema nor their versions show."""
+        """Add a node for a normalisation's running statistics, whose update no schema or version shows."""
         context, kept = self.context, [buffer for buffer in visit.buffers if buffer[1].is_floating_point()]
         read = [self.level.value_of(argument, context.visits[-1], visit.stack) for argument in arguments]
         call = context.draft(visit, RUNNING_STATISTICS, RUNNING_STATISTICS, "bookkeeping", visit.stack)
@@ -265,5 +265,5 @@ class Step:
 
 
 def _is_under_no_grad() -> bool:
-    """A reentrant checkpoint is not, and turns off both kinds of autograd."""
+    """True under `no_grad` or inference mode, but not in a reentrant checkpoint, which turns off forward AD too."""
     return not torch.is_grad_enabled() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

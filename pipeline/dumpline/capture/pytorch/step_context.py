@@ -1,4 +1,4 @@
-"""What all parts of the recorder share during one step: the tape, and where in the model the job is."""
+"""Hold what all parts of the recorder share during one step: its record, and where in the model the job is."""
 
 from collections import deque
 from collections.abc import Callable
@@ -17,38 +17,38 @@ from dumpline.formats.recorded.layout import Kind
 from dumpline.model.tensors import NEG_INF, Role
 
 Guard = Callable[..., None]
-"""Calls a function with some arguments, such that its failure cannot reach the job."""
+"""A guard calls a function with some arguments, such that its failure cannot reach the job."""
 MAX_RECENT = 8
 PLUMBING, CHECKPOINT = 1, 2
-"""What a stack can have met: code that moves or compiles a model's tensors, and activation checkpointing."""
+"""These bits mark a stack that passes through a wrapper or compiler, or through activation checkpointing."""
 
 
 @dataclass(eq=False, slots=True)
 class Visit:
-    """One call of a module, or with no place, the training loop."""
+    """A visit is one call of a module. The visit with no entry stands for the training loop."""
 
     entry: ModuleEntry | None
     module: torch.nn.Module | None = None
-    """The place's own, or a compiled wrapper."""
+    """This is the entry's own module, or a compiled wrapper of it."""
     frame: FrameType | None = None
     stack: int = NOWHERE
     ignored: bool = False
     suffix: str = ""
-    """Ends the names of its nodes. Calls under `no_grad` are numbered apart, so that they shift no other's number."""
+    """This ends its nodes' names. Calls under `no_grad` are numbered apart, so that they shift no others."""
     has_children: bool = False
     arguments: list[RecordedTensor] = field(default_factory=list)
     buffers: list[tuple[RecordedTensor, Tensor]] = field(default_factory=list)
-    """The module's own, as the call began."""
+    """These are the module's own buffers, as they were when the call began."""
     loose: list[RecordedTensor] = field(default_factory=list)
-    """Values in reach whose readers autograd doesn't track."""
+    """These values are in the code's reach, and autograd doesn't track what reads them."""
     original: RecordedNode | None = None
-    """The call that this one repeats for the sake of its gradients."""
+    """This is the call that this one repeats for the sake of its gradients."""
     results: list[RecordedTensor] = field(default_factory=list)
-    """What its children have returned."""
+    """These are the values that the module's children have returned."""
     stage: int | None = None
-    """The index of the pipeline stage whose root module it is."""
+    """If the module is the root of a pipeline stage, this is the stage's index."""
     collectives: tuple[str, ...] = ()
-    """The types of those that its code ran, and that have no node."""
+    """These are the types of the collectives that the module's code ran, and that have no node."""
 
     @property
     def name(self) -> str:
@@ -71,17 +71,17 @@ class StepContext:
     call_stacks: CallStacks
     visits: list[Visit] = field(default_factory=lambda: [Visit(None)])
     backward_frames: list[FrameType] = field(default_factory=list)
-    """Those of the calls of `torch.autograd.backward` that are under way."""
+    """These are the frames of the calls of `torch.autograd.backward` that are under way."""
     returned: deque[str] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
-    """The micro-batch's latest outermost calls, where the code that could make an input of their results is unseen."""
+    """These are the micro-batch's latest outermost calls. Unseen code may make an input of their results."""
     received: list[RecordedTensor] = field(default_factory=list)
-    """What the loop's own collectives have received since the model was last called."""
+    """The loop's own collectives have received these values since the model was last called."""
     after_backward: bool = False
-    """Whether a weight has got a gradient since the model was last called."""
+    """True if a weight has got a gradient since the model was last called."""
     resumes_backward: bool = False
-    """Whether a schedule is computing the weights' gradients from those that an earlier pass left."""
+    """True while a schedule computes the weights' gradients from those that an earlier pass left."""
     non_finite_from: str = ""
-    """The latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
+    """This is the latest module to return NaN or +Inf from a call under `no_grad` that was not recorded."""
 
     @property
     def in_backward(self) -> bool:

@@ -1,4 +1,4 @@
-"""Knowing one step's tensors again by their memory, and measuring each set of elements once."""
+"""Identify tensors by storage, offset and strides, so that views are measured once."""
 
 import weakref
 from collections.abc import Callable
@@ -18,16 +18,16 @@ from dumpline.capture.value_files import ValueFiles
 from dumpline.kernel.arrays import chunks_of
 
 KERNEL_READS_HOST = True
-"""If not, tensors on the host are measured as those on an accelerator are."""
+"""If this is False, tensors on the host are measured as those on an accelerator are."""
 COPIED_BYTES = 16 << 20
 """A larger tensor with gaps in its memory is measured a piece at a time."""
 
 Geometry = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
-"""Offset, shape, strides and type."""
+"""This is a tensor's offset, shape, strides and dtype."""
 
 
 class Block:
-    """A storage's content, until it is next written. It keeps no tensor alive."""
+    """A block is a storage's content until it is next written. It keeps no tensor alive."""
 
     __slots__ = ("measurements", "storage", "values", "version", "writers")
 
@@ -36,7 +36,7 @@ class Block:
         self.values: dict[Geometry, RecordedTensor] = {}
         self.measurements: dict[object, Measurement] = {}
         self.writers: list[RecordedTensor] = []
-        """The outputs that it is made of."""
+        """These are the outputs that the content is made of."""
 
     def keep_untouched(self, earlier: "Block", written: Geometry) -> None:
         """Take over the values that a write has missed, such as the other gradients in FSDP's flat buffer."""
@@ -63,7 +63,7 @@ class TensorTracker:
         self.on_device: Callable[[RecordedTensor, Tensor], object] = lambda value, tensor: None
 
     def locate(self, tensor: Tensor, *, written: bool = False) -> Location | None:
-        """None for a tensor with no memory to read."""
+        """Return where a tensor's elements lie, or None if it has no memory to read."""
         if (plain := local(tensor)) is None:
             return None
         try:
@@ -83,7 +83,7 @@ class TensorTracker:
     def output(
         self, call: RecordedNode, tensor: Tensor, *, written: bool = False, measured: bool = True
     ) -> RecordedTensor:
-        """The call's next output, which the tensor is known as from now on."""
+        """Add the call's next output, which the tensor is known as from now on."""
         value = self.value(call, len(call.outputs), tensor, written=written, measured=measured and call.wanted)
         call.outputs.append(value)
         return value
@@ -106,7 +106,7 @@ class TensorTracker:
             self._in_flight.note_read(location[0])
 
     def follow(self, call: RecordedNode, tensor: Tensor, location: Location | None) -> RecordedTensor:
-        """As `output`, for a tensor that has just been spotted."""
+        """Do as `output` does, for a tensor that has just been located."""
         call.outputs.append(self.value(call, len(call.outputs), tensor, measured=call.wanted, location=location))
         return call.outputs[-1]
 
@@ -136,7 +136,7 @@ class TensorTracker:
         return value
 
     def measure(self, value: RecordedTensor, tensor: Tensor) -> None:
-        """The tensor is the one that the value was found by."""
+        """Measure a value if that is still to do. The tensor must be the one that the value was found by."""
         if value.measurement is None:
             plain = local(tensor) if value.where else None
             self._measure(value, tensor, None if plain is None else (plain, *value.where))
@@ -163,7 +163,7 @@ class TensorTracker:
             self._numbers.append((note, self._transfer.send(row.reshape(1))))
 
     def fetch(self) -> None:
-        """Completes the readings that were taken on accelerators."""
+        """Complete the measurements that were taken on accelerators."""
         self._transfer.fetch()
         for measurement, awaited in self._awaited:
             measurement.packed = awaited.packed()

@@ -1,4 +1,4 @@
-"""Finding the plain tensors in what a call takes and returns, and reaching their memory."""
+"""Find the plain tensors in what a call takes and returns, and reach their memory."""
 
 import ctypes
 import dataclasses
@@ -21,11 +21,11 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(0)).toreadonly().cast("B")
-"""The address space. A slice of it reaches a tensor's bytes many times sooner than `Tensor.numpy` does."""
+"""This is the address space. A slice of it reaches a tensor's bytes many times faster than `Tensor.numpy` does."""
 
 
 def named_tensors(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
-    """Those in nested tuples, lists, mappings and dataclasses, each with its path."""
+    """Yield the tensors in nested tuples, lists, mappings and dataclasses, each with its path."""
     if isinstance(value, Tensor):
         yield name, value
         return
@@ -48,7 +48,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def local(tensor: Tensor) -> Tensor | None:
-    """This rank's elements as a strided tensor: a distributed tensor's shard, or a sparse or nested one's values."""
+    """Return this rank's elements as a strided tensor: a DTensor's shard, or a sparse or nested tensor's values."""
     if type(tensor) not in _PLAIN:
         if hasattr(tensor, "trigger_wait"):  # a collective's result, whose memory `InFlight` keeps track of
             return local(tensor.elem)
@@ -65,7 +65,7 @@ def local(tensor: Tensor) -> Tensor | None:
 
 
 def memory_of(tensor: Tensor, size: int) -> memoryview:
-    """With no copy. It is valid only while the tensor's storage is."""
+    """Return a tensor's bytes with no copy. They are valid only while its storage is."""
     start = tensor.data_ptr()
     if size and not 0 < start < len(_MEMORY):
         raise ValueError("a tensor has no memory")
@@ -84,13 +84,13 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
 
 
 def as_integers(tensor: Tensor) -> Tensor:
-    """The same bits."""
+    """View the same bits as integers."""
     return tensor.view(_INTEGERS[tensor.element_size()])
 
 
 @lru_cache(maxsize=4_096)
 def extent(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, bool]:
-    """How many elements of its storage a tensor spans, and whether it has each of those just once."""
+    """Return how many elements of its storage a tensor spans, and whether it has each of those just once."""
     if 0 in shape:
         return 0, True
     span, dense = 1, True
@@ -106,7 +106,7 @@ def byte_range(offset: int, shape: tuple[int, ...], strides: tuple[int, ...], dt
 
 
 def has_nan_or_inf(tensor: Tensor) -> bool:
-    """Whether it is seen to hold NaN or +Inf. One on an accelerator is not looked at, which would stall the job."""
+    """True if it is seen to hold NaN or +Inf. One on an accelerator is not looked at, which would stall the job."""
     plain = None if getattr(tensor, "completed", True) is False else local(tensor)  # a collective may be writing it
     if plain is None or not (plain.is_cpu and plain.is_floating_point() and plain.itemsize > 1 and plain.numel()):
         return False

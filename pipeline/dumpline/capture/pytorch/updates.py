@@ -1,4 +1,4 @@
-"""What one call of an optimizer's `step` does to each weight."""
+"""Record what one call of an optimizer's `step` does to each weight."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ COPIED_BYTES = 256 << 20
 
 
 def weights_of(optimizer: Any, inventory: Inventory) -> dict[Weight, dict[str, Any]]:
-    """Each with its group. One that the model doesn't hold is named by its place in the optimizer."""
+    """Return each weight with its group. One that the model lacks is named by its position in the optimizer."""
     found = {}
     for number, group in enumerate(optimizer.param_groups):
         for position, parameter in enumerate(group["params"]):
@@ -27,7 +27,7 @@ def weights_of(optimizer: Any, inventory: Inventory) -> dict[Weight, dict[str, A
 
 
 class Update:
-    """Made just before the weights change."""
+    """Records one update. It is made just before the weights change."""
 
     def __init__(
         self, context: StepContext, sources: Sources, optimizer: Any, groups: dict[Weight, dict[str, Any]], stack: int
@@ -41,7 +41,7 @@ class Update:
         )
         self._calls: dict[Weight, RecordedNode] = {}
         self._collectives: tuple[str, ...] = ()
-        """The types of the optimizer's collectives that have no node."""
+        """These are the types of the optimizer's collectives that have no node."""
         self._before: dict[Weight, Tensor] = {}
         trained = (local(weight.parameter) for weight in groups if weight.parameter.grad is not None)
         # An odd spacing doesn't fall in step with rows whose length is a power of two.
@@ -50,7 +50,7 @@ class Update:
         )
 
     def take(self, gradients: dict[Weight, RecordedTensor]) -> None:
-        """Called again if the optimizer asks for newer gradients."""
+        """Take the gradients that the update reads. This is called again if the optimizer asks for newer ones."""
         label = type(self.optimizer).__name__
         for weight, gradient in gradients.items():
             if weight in self._calls:

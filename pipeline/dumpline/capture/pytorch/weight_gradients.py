@@ -1,4 +1,4 @@
-"""Each weight's gradient: as it accumulates, as it is synchronised, and as the optimizer gets it."""
+"""Record each weight's gradient as it accumulates, as it is synchronised, and as the optimizer gets it."""
 
 from collections.abc import Callable
 
@@ -20,22 +20,22 @@ class WeightGradients:
     def __init__(self, context: StepContext, sources: Sources) -> None:
         self._context, self._sources = context, sources
         self.arrivals: dict[Weight, list[RecordedTensor]] = {}
-        """What backward has made for each weight, and has not yet been added to its gradient."""
+        """Backward has made these values for each weight, and has not yet added them to its gradient."""
         self.latest: dict[Weight, RecordedTensor] = {}
         self._finished: set[Weight] = set()
         self._synchronised: set[Weight] = set()
         self._touched: dict[Weight, None] = {}
         self._due: set[int] = set()
-        """The ids of the parameters whose gradients DDP will average in the next backward pass."""
+        """These are the ids of the parameters whose gradients DDP will average in the next backward pass."""
         self._parallel, self._largest_unknown = False, -1
         self._by_storage: dict[int, list[Weight]] = {}
         self._unreduced: set[Weight] = set()
-        """FSDP's weights that have a gradient which it has not reduced yet."""
+        """These weights have a gradient that FSDP has not reduced yet."""
         self._wrapper_reduced = False
         self._mixture: RecordedTensor | None = None
         self._mixed: set[RecordedTensor] = set()
         self.received: list[RecordedTensor] = []
-        """What the loop's collectives have received since backward. It may be what the gradients are clipped by."""
+        """The loop's collectives have received these since backward. The gradients may be clipped by them."""
         self._unplaced: tuple[str, ...] = ()
 
     def note_forward(self) -> None:
@@ -58,7 +58,7 @@ class WeightGradients:
         self._touched[weight] = None
 
     def accumulate(self, weight: Weight, gradient: Tensor) -> RecordedNode:
-        """This rank's own sum, before any all-reduce. The call is not placed."""
+        """Return a node for this rank's own sum, before any all-reduce. The caller places it."""
         call = self._following(weight, "AccumulateGrad", "bookkeeping")
         self.latest[weight] = self._context.tracker.output(call, gradient, written=weight in self.latest)
         self._context.examine(call)
@@ -154,7 +154,7 @@ class WeightGradients:
         return self._mixture
 
     def finish(self, weights: list[Weight], *, sees_writes: bool) -> dict[Weight, RecordedTensor]:
-        """The gradients as they are now. Unless `sees_writes`, clipping may have mixed those that have changed."""
+        """Record the gradients as they are now. Unless `sees_writes`, clipping may have mixed the changed ones."""
         context = self._context
         weights = [weight for weight in weights if weight.parameter.grad is not None]
         fresh = [weight for weight in weights if weight not in self._finished]
@@ -186,7 +186,7 @@ class WeightGradients:
         return {weight: self.latest[weight] for weight in weights}
 
     def _was_synchronised(self, weight: Weight) -> bool | None:
-        """Not known if the job synchronises by means that the recorder doesn't follow, or not at all."""
+        """Return None if the job synchronises by means that the recorder doesn't follow, or not at all."""
         if weight in self._synchronised:
             return True
         return False if self._parallel and self._largest_unknown < weight.parameter.numel() else None

@@ -1,4 +1,4 @@
-"""A model's weights and buffers as the sources of a step."""
+"""Keep track of a model's weights and buffers, and make them the sources of each step."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,13 +21,13 @@ class Weight:
     name: str
     entry: ModuleEntry
     parameter: Parameter
-    """The one that the optimizer updates."""
+    """This is the parameter that the optimizer updates."""
     stand_in: Parameter | None = None
-    """What FSDP puts in its place while the module runs."""
+    """FSDP puts this in the parameter's place while the module runs."""
     sharded: bool = False
     declarations: list[Declaration] = field(default_factory=list)
     layout: dict[str, Any] = field(default_factory=dict)
-    """The attributes that say how it is spread over ranks."""
+    """These attributes say how the weight is spread over ranks."""
     reduction_group: str = ""
 
     @property
@@ -51,7 +51,7 @@ def _is_sharded(parameter: Parameter) -> bool:
 
 
 class Inventory:
-    """Lasts from step to step. A tied weight has its first name."""
+    """Lists the model's weights from step to step. A tied weight has its first name."""
 
     def __init__(self, root: ModuleEntry) -> None:
         self.root = root
@@ -63,7 +63,7 @@ class Inventory:
         self._searched = False
         self._declared: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
         self.has_ddp = False
-        """Whether any weight belongs to a DDP wrapper whose reductions the recorder can see."""
+        """True if any weight belongs to a DDP wrapper whose reductions the recorder can see."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -111,7 +111,7 @@ class Inventory:
         weight.read_layout()
 
     def of(self, entry: ModuleEntry) -> list[tuple[Weight, Tensor]]:
-        """A module's own weights, as it holds them now."""
+        """Return a module's own weights, as it holds them now."""
         held = entry.module._parameters
         found = [(weight, held[name]) for name, weight in self._slots[entry].items() if held.get(name) is not None]
         for weight, tensor in found:
@@ -132,7 +132,7 @@ class Inventory:
 
 
 class Sources:
-    """One step's nodes for them."""
+    """Holds one step's nodes for the weights and buffers."""
 
     def __init__(self, context: StepContext, inventory: Inventory) -> None:
         self._context, self.inventory = context, inventory
@@ -169,7 +169,7 @@ class Sources:
         return tracker.value(call, 0, tensor, measured=False)
 
     def edge_to(self, weight: Weight) -> RecordedTensor:
-        """For an input that has no row."""
+        """Return the weight's value for an input that has an edge but no row."""
         return self.call(weight).outputs[0]
 
     def buffers(self, entry: ModuleEntry) -> list[tuple[RecordedTensor, Tensor]]:
@@ -189,7 +189,7 @@ class Sources:
         return found
 
     def show_endings(self) -> None:
-        """Measures the weights that no update has."""
+        """Measure the weights that no update has measured."""
         for weight, call in self.calls.items():
             if call.wanted and call.shown is None:
                 call.shown = self._context.tracker.value(call, 0, weight.parameter, measured=True, known=False)
