@@ -24,6 +24,7 @@ from tests.frameworks.zoo import jobs, parallel_cases
 from tests.frameworks.zoo.parallel_cases import Net, Program, Share
 from tests.frameworks.zoo.rank_cases import Summed
 
+COMPILER = os.environ.get("TEST_COMPILER", "aot_eager")
 WAYS = ("plain", "module", "operator")
 
 
@@ -233,10 +234,23 @@ def compiled(job, name):
     """The recorder gets the compiled model, or for DDP the module inside both wrappers."""
     torch.compiler.reset()
     if name == "tensor":
-        model = torch.compile(parallel_cases.tensor_parallel(job).model, backend="aot_eager", fullgraph=True)
+        model = torch.compile(parallel_cases.tensor_parallel(job).model, backend=COMPILER, fullgraph=True)
         return Share(model, [model])
-    model = torch.compile(DistributedDataParallel(net := Net()), backend="aot_eager")
+    model = torch.compile(DistributedDataParallel(net := Net()), backend=COMPILER)
     return Share(net, [net], job.rank, lambda x, y: nn.functional.mse_loss(model(x), y).backward())
+
+
+def twice(job):
+    """The schedule runs twice in a step."""
+    share = parallel_cases.pipeline(job)
+    once = share.schedule
+
+    def learn(x, y):
+        once(x, y)
+        once(x + 1, y)
+
+    share.schedule = learn
+    return share
 
 
 def sharded_pipeline(job):
@@ -267,6 +281,7 @@ HEALTHY = {
     "v-shaped": (2, Program(v_shaped)),
     "sharded-pipeline": (4, Program(sharded_pipeline, clip=True)),
     "zero": (2, Program(sharded_optimizer)),
+    "twice": (2, Program(twice)),
     "assorted": (2, Program(assorted)),
     "compiled-tensor": (2, Program(partial(compiled, name="tensor"))),
     "compiled-ddp": (2, Program(partial(compiled, name="ddp"))),

@@ -230,6 +230,12 @@ def test_stages_on_one_rank_receive_and_send_under_their_own_names(folder, level
 
 
 @levels
+def test_a_schedule_that_runs_twice_in_a_step_carries_on_counting(folder, level):
+    rows = Recording(folder / f"twice-{level}", 1).steps[1]
+    assert [row["occurrence"] for row in rows if row["details"].get("loss")] == list(range(2 * MICRO_BATCHES))
+
+
+@levels
 def test_what_one_stage_sends_in_a_micro_batch_is_what_the_next_receives_in_it(folder, level):
     ranks = [Recording(folder / f"1f1b-{level}", rank) for rank in range(2)]
     for number in range(MICRO_BATCHES):

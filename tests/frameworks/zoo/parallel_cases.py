@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import nn
+from torch import distributed, nn
 from torch.distributed import pipelining
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, SequenceParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
 
 from tests.frameworks.zoo.cases import RECORDED, Answer, Case
 
@@ -145,6 +146,19 @@ class Program:
         return share
 
 
+def logs_metrics(job):
+    """A metric that is NaN is averaged before and after each update, and does no harm."""
+    model = DistributedDataParallel(Net())
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
+    for _ in job.steps(model, optimizer, STEPS):
+        optimizer.zero_grad()
+        model(torch.randn(4, WIDTH)).square().mean().backward()
+        distributed.all_reduce(torch.tensor(torch.nan))
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+        distributed.all_reduce(torch.tensor(torch.nan))
+
+
 def cases_of(name, layout, ranks, rank=1, clip=False):
     forward = Answer("fault", "non_finite", rank, STRUCK, r"^[^/]*gate/log", r"^[^/]*gate/Gate", "torch.log")
     backward = Answer("fault", "non_finite", rank, STRUCK, "gate/SqrtBackward0", "gate/GateBackward", "torch.sqrt")
@@ -156,6 +170,7 @@ def cases_of(name, layout, ranks, rank=1, clip=False):
 
 
 CASES = [
+    Case("Q5", "nan-metric", logs_metrics, Answer("healthy"), 2, RECORDED),
     *cases_of("mesh-tensor", tensor_parallel, 2),
     *cases_of("mesh-sequence", sequence_parallel, 2),
     *cases_of("mesh-sequence-clipped", sequence_parallel, 2, clip=True),

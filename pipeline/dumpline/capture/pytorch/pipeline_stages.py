@@ -1,6 +1,7 @@
 """Record what a pipeline's schedule does in one step: its micro-batches, and what passes between its stages."""
 
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from torch import distributed
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 class PipelineStages:
     def __init__(self, step: "Step", root: ModuleEntry) -> None:
-        self._step, self._context, self._root = step, step.context, root
+        self._step: Step = weakref.proxy(step)  # which owns this, and is freed as soon as it ends
+        self._context, self._root = step.context, root
         self.running: Any = None
         """This is the stage whose forward or backward pass is under way."""
         self._paused = False

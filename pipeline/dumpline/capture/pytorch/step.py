@@ -152,7 +152,7 @@ class Step:
             return
         leaf = getattr(torch._C._current_autograd_node(), "variable", None)
         arriving = None if leaf is None else self._sources.inventory.find(leaf)
-        if collective.caller == "wrapper" or (arriving and arriving.under_ddp):
+        if collective.caller == "wrapper" or (arriving and arriving.ddp):
             gradients.note_wrapper_collective(collective, arriving)
             context.after_backward |= context.in_backward  # FSDP's flat parameters show no gradient arriving
             return

@@ -49,8 +49,8 @@ class WeightGradients:
     def note_wrapper_collective(self, collective: Collective, weight: Weight | None) -> None:
         """DDP or FSDP runs a collective, perhaps on receiving the gradient of `weight`."""
         self._wrapper_reduced |= collective.op_type in ("AllReduce", "ReduceScatter")
-        if weight and weight.under_ddp and id(weight.parameter) not in self._due:  # its forward pass didn't show this
-            peers = (peer for peer in self._sources.calls if peer.declarations == weight.declarations)
+        if weight and weight.ddp and id(weight.parameter) not in self._due:  # its forward pass didn't show this
+            peers = (peer for peer in self._sources.calls if peer.ddp is weight.ddp)
             self._due.update(id(peer.parameter) for peer in peers)
 
     def arrive(self, weight: Weight, value: RecordedTensor) -> None:

@@ -31,8 +31,9 @@ class Weight:
     reduction_group: str = ""
 
     @property
-    def under_ddp(self) -> bool:
-        return any(declaration.ddp for declaration in self.declarations)
+    def ddp(self) -> Declaration | None:
+        """Return what its DDP wrapper declares. That is the same object for all of one wrapper's weights."""
+        return next((declaration for declaration in self.declarations if declaration.ddp), None)
 
     @property
     def under_fsdp(self) -> bool:
