@@ -1,4 +1,4 @@
-"""Listening to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
+"""Listen to a PyTorch job. Whatever fails in here ends the step's recording, and never reaches the job."""
 
 import contextlib
 import os
@@ -9,23 +9,26 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch._C._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.amp import GradScaler
 
 from dumpline.capture import evidence
-from dumpline.capture.pytorch.exhibits import Exhibits
-from dumpline.capture.pytorch.gauge import Gauge
+from dumpline.capture.call_stacks import CallStacks
+from dumpline.capture.pytorch import pipeline_hooks
+from dumpline.capture.pytorch.collective_hooks import CollectiveHooks
+from dumpline.capture.pytorch.collectives import Collective
+from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
 from dumpline.capture.pytorch.hooks import ModuleHooks
+from dumpline.capture.pytorch.in_flight import InFlight
+from dumpline.capture.pytorch.module_tree import ModuleEntry, root_of
 from dumpline.capture.pytorch.no_grad import NoGradCalls
-from dumpline.capture.pytorch.operator_level import CHECKPOINT, PLUMBING, Dispatch, OperatorLevel
-from dumpline.capture.pytorch.patches import Patch
-from dumpline.capture.pytorch.places import Place, place_of
-from dumpline.capture.pytorch.scene import Scene
+from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
+from dumpline.capture.pytorch.parallelism import is_distributed
+from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
 from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
+from dumpline.capture.pytorch.tensor_tracker import TensorTracker
 from dumpline.capture.pytorch.weights import Inventory, Weight
-from dumpline.capture.sites import Sites
-from dumpline.capture.tape import Tape, TapeFull
+from dumpline.capture.step_record import StepRecord, StepTooLarge
 from dumpline.capture.value_files import ValueFiles
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
@@ -40,7 +43,7 @@ _FOLDERS = {
 }
 
 
-class Orders(NamedTuple):
+class JobOptions(NamedTuple):
     level: str
     config: DumpConfig
     evidence_bytes: int
@@ -49,33 +52,37 @@ class Orders(NamedTuple):
 
 
 class Job:
-    def __init__(self, model: Any, optimizers: list[Any], orders: Orders) -> None:
+    def __init__(self, model: Any, optimizers: list[Any], options: JobOptions) -> None:
+        self._options, self._root = options, root_of(model)
         # Wrappers, such as those of Accelerate and Lightning, keep PyTorch's own optimizer inside.
-        self._optimizers = [getattr(each, "optimizer", each) for each in optimizers]
-        for each in self._optimizers:
-            if not isinstance(each, torch.optim.Optimizer):
-                raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(each).__name__}.")
-        self._orders, self._root = orders, place_of(model)
+        self._optimizers = [getattr(optimizer, "optimizer", optimizer) for optimizer in optimizers]
+        for optimizer in self._optimizers:
+            if not isinstance(optimizer, torch.optim.Optimizer):
+                raise BadArgument(f"The optimizer must be a PyTorch Optimizer, not a {type(optimizer).__name__}.")
         self._inventory = Inventory(self._root)
         self._no_grad = NoGradCalls(self._optimizers) if self._optimizers else None
-        self.sites = Sites({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self.framework = f"torch {torch.__version__}"
         self._lasting: list[Any] = []
         self._while_recording: list[Any] = []
         self._module_hooks: ModuleHooks | None = None
+        self._pipeline_hooks: pipeline_hooks.PipelineHooks | None = None
+        self._collective_hooks: CollectiveHooks | None = None
+        self._in_flight = InFlight()
+        self._loop_thread = 0
         self._weight_hooks: dict[int, list[Any]] = {}
         self._dispatch = Dispatch(self._fail)
         self._step: Step | None = None
         self._live: Step | None = None
-        """The step, unless its recording has failed."""
+        """This is the step, unless its recording has failed."""
         self._values: ValueFiles | None = None
         self._thread, self._scaling, self._stepped = 0, False, False
         self._masks: set[str] = set()
         self._harms = 0
-        self._unstepped = {id(each) for each in self._optimizers}
+        self._unstepped = {id(optimizer) for optimizer in self._optimizers}
         self.resumed = False
-        """Whether an optimizer had state before its first update."""
-        config, choice = orders.config, Choice(orders.config)
+        """True if an optimizer had state before its first update."""
+        config, choice = options.config, Choice(options.config)
         self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
         self._keeps_all = choice.keeps_tensors and not choice.overflow_only
 
@@ -92,71 +99,77 @@ class Job:
 
     def attach(self) -> set[bool | None]:
         """Returns the marks that the modules have."""
-        for each in self._optimizers:
-            self._lasting.append(each.register_step_pre_hook(torch.compiler.disable(self._before_update)))
-            self._lasting.append(each.register_step_post_hook(torch.compiler.disable(self._after_update)))
+        for optimizer in self._optimizers:
+            self._lasting.append(optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)))
+            self._lasting.append(optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)))
         if self._optimizers:
             self._lasting.append(Patch(GradScaler, "step", self._scaler_step))
-        return {place.mark for place in self._root.walk()}
+        return {entry.mark for entry in self._root.walk()}
 
     def detach(self) -> None:
         self.begin(None, None)
         while self._lasting:
             self._lasting.pop().remove()
 
-    def begin(self, tape: Tape | None, values: ValueFiles | None) -> None:
-        """With no tape, the model has no hooks, and the step costs nothing."""
+    def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
+        """Begin a step. With no record, the model has no hooks, and nothing is measured."""
         self._step = self._live = None
-        self._values, self._thread = values, 0
-        if tape is None:
+        self._values, self._thread, self._loop_thread = values, 0, threading.get_ident()
+        if record is None:
             self._unhook()
             return
-        level = self._orders.level
-        gauge = Gauge(tape, values if self._keeps_all else None, by_version=level == "module")
+        level = self._options.level
+        tracker = TensorTracker(
+            record, values if self._keeps_all else None, self._in_flight, by_version=level == "module"
+        )
         wants_evidence = self._harms < self._most_harms and not self._keeps_all
-        exhibits = Exhibits(self._orders.evidence_bytes * wants_evidence, self._masks)
-        gauge.on_device = exhibits.hold
+        evidence_buffer = EvidenceBuffer(self._options.evidence_bytes * wants_evidence, self._masks)
+        tracker.on_device = evidence_buffer.hold
         try:
             with self.paused():
                 self._inventory.refresh()
-                scene = Scene(tape, gauge, exhibits, self.sites)
-                self._step = self._live = Step(scene, self._inventory, level, self._guard, self._no_grad)
+                context = StepContext(record, tracker, evidence_buffer, self.call_stacks)
+                self._step = self._live = Step(context, self._inventory, level, self._guard, self._no_grad)
                 self._hook()
         except Exception as error:
-            self._fail(error, tape)
+            self._fail(error, record)
         self._listen(True)
 
     def finish(self) -> bool:
-        """Completes the tape. Returns whether non-finite values did harm."""
+        """Complete the step's record, and return whether non-finite values did harm."""
         step = self._step
         self._listen(False)
         self._tell(Step.finish)
         self._step = self._live = None
         if not step:
             return False
-        scene = step.scene
+        context = step.context
         with self.paused():
-            scene.gauge.fetch()
+            context.tracker.fetch()
             step.note_skips()
-            scene.tape.drop_loose_ends()
-            if harmed := evidence.harmed(scene.tape):
+            context.record.drop_loose_ends()
+            if harmed := evidence.harmed(context.record):
                 self._harms += 1
                 assert self._values
-                scene.exhibits.keep(evidence.offenders(harmed), self._values)
+                context.evidence_buffer.keep(evidence.offenders(harmed), self._values)
             else:
-                self._masks |= scene.exhibits.suspects
-        scene.exhibits.release()
-        scene.gauge.release()
+                self._masks |= context.evidence_buffer.suspects
+        context.evidence_buffer.release()
+        context.tracker.release()
         return bool(harmed)
 
     def _hook(self) -> None:
         if not self._module_hooks:
             self._module_hooks = ModuleHooks(self._root, self._enter, self._leave)
             self._while_recording.append(Patch(torch.autograd, "backward", self._backward))
-            for kind in [GradScaler, *(each for each in GradScaler.__subclasses__() if "scale" in vars(each))]:
+            for kind in [GradScaler, *(scaler for scaler in GradScaler.__subclasses__() if "scale" in vars(scaler))]:
                 self._while_recording.append(Patch(kind, "scale", self._scale))
-            if torch.distributed.is_available():
-                self._while_recording.append(Patch(torch.distributed, "all_reduce", self._all_reduce))
+        if not self._pipeline_hooks and pipeline_hooks.is_imported():
+            self._pipeline_hooks = pipeline_hooks.PipelineHooks(self._tell_pipeline)
+            self._while_recording.append(self._pipeline_hooks)
+        if not self._collective_hooks and is_distributed():
+            self._collective_hooks = CollectiveHooks(self._in_flight, self._note_collective, self._guard_collective)
+            self._lasting.append(self._collective_hooks)
         self._hook_weights()
 
     def _hook_weights(self) -> None:
@@ -169,7 +182,7 @@ class Job:
         if torch.nn.parameter.is_lazy(tensor) or not tensor.is_leaf:
             return
         hooks = [tensor.register_post_accumulate_grad_hook(partial(self._tell, Step.note_accumulated, weight))]
-        if self._orders.level == "operator":
+        if self._options.level == "operator":
             hooks.append(tensor.register_hook(partial(self._tell, Step.note_arrival, weight)))
         self._weight_hooks[id(tensor)] = [tensor, *hooks]
 
@@ -177,9 +190,10 @@ class Job:
         self._listen(False)
         if self._module_hooks:
             on_weights = [hook for _, *hooks in self._weight_hooks.values() for hook in hooks]
-            for each in (*self._while_recording, *on_weights, self._module_hooks):
-                each.remove()
+            for handle in (*self._while_recording, *on_weights, self._module_hooks):
+                handle.remove()
             self._module_hooks, self._while_recording, self._weight_hooks = None, [], {}
+            self._pipeline_hooks = None
 
     def _listen(self, listens: bool) -> None:
         level = self._live.level if self._live and listens else None
@@ -197,52 +211,65 @@ class Job:
             except Exception as error:
                 self._fail(error)
 
-    def _fail(self, error: Exception, tape: Tape | None = None) -> None:
-        tape = tape or (self._step.scene.tape if self._step else None)
-        cause = str(error) if isinstance(error, TapeFull) else f"the recorder failed with {error!r:.200}"
-        if tape and not (self._step and not self._live):
-            tape.problems[f"was recorded only in part: {cause}"] = None
-            self._orders.warn(f"Step {tape.step} is recorded only in part: {cause}")
+    def _tell_pipeline(self, event: Callable[..., None], *arguments: Any) -> None:
+        if self._live:
+            self._guard(event, self._live.pipeline, *arguments)
+
+    def _guard_collective(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Other threads, such as one that saves checkpoints, are left alone. Waits count between recorded steps too."""
+        if threading.get_ident() not in (self._thread, self._loop_thread) and torch._C._current_graph_task_id() == -1:
+            return
+        if self._live:
+            self._guard(function, *arguments)
+        else:
+            with contextlib.suppress(Exception), self.paused():  # there is no step whose recording could be spoiled
+                function(*arguments)
+
+    def _note_collective(self, collective: Collective) -> None:
+        if self._live:
+            self._live.note_collective(collective)
+
+    def _fail(self, error: Exception, record: StepRecord | None = None) -> None:
+        record = record or (self._step.context.record if self._step else None)
+        cause = str(error) if isinstance(error, StepTooLarge) else f"the recorder failed with {error!r:.200}"
+        if record and not (self._step and not self._live):
+            record.problems[f"was recorded only in part: {cause}"] = None
+            self._options.warn(f"Step {record.step} is recorded only in part: {cause}")
         self._live = self._dispatch.level = None
 
-    def _enter(self, place: Place, module: Any, *given: Any) -> None:
-        if (step := self._live) and self._is_ours(step, place, module):
-            if len(step.scene.visits) == 1 and self._module_hooks:
+    def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, entry, module):
+            if len(step.context.visits) == 1 and self._module_hooks:
                 self._module_hooks.spare_fused_layers()
-            self._guard(step.enter, place, module, *given)
+            self._guard(step.enter, entry, module, *given)
 
-    def _leave(self, place: Place, module: Any, *given: Any) -> None:
-        if (step := self._live) and self._is_ours(step, place, module):
-            self._guard(step.leave, place, module, *given)
+    def _leave(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
+        if (step := self._live) and self._is_ours(step, entry, module):
+            self._guard(step.leave, entry, module, *given)
 
-    def _is_ours(self, step: Step, place: Place, module: Any) -> bool:
-        """Not a replica of the module, nor another thread's call while this one's is under way."""
-        if len(step.scene.visits) == 1 or step.scene.in_backward:
+    def _is_ours(self, step: Step, entry: ModuleEntry, module: Any) -> bool:
+        """False for a replica of the module, and for another thread's call while this thread's is under way."""
+        if len(step.context.visits) == 1 or step.context.in_backward:
             self._thread = threading.get_ident()
-        return self._thread == threading.get_ident() and (module is place.module or module in place.compiled)
+        return self._thread == threading.get_ident() and (module is entry.module or module in entry.compiled)
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if not (step := self._live):
             return original(tensors, *args, **kwargs)
         self._guard(step.note_loss, tensors)
         self._guard(self._hook_weights)
-        step.scene.backward_frames.append(sys._getframe())
+        step.context.backward_frames.append(sys._getframe())
         try:
             return original(tensors, *args, **kwargs)
         finally:
-            step.scene.backward_frames.pop()
-            if step is self._live and not step.scene.in_backward:
+            step.context.backward_frames.pop()
+            if step is self._live and not step.context.in_backward:
                 self._guard(step.end_backward)
 
     def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
         if scaler.is_enabled():
             self._tell(Step.note_loss, outputs, scaled=True)
         return original(scaler, outputs)
-
-    def _all_reduce(self, original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        work = original(tensor, *args, **kwargs)
-        self._tell(Step.note_all_reduce, tensor, work is None)
-        return work
 
     def _before_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A closure does the forward and backward pass, so the update begins after it."""
@@ -294,14 +321,12 @@ class Job:
 
     def _end_update(self, optimizer: Any) -> None:
         if optimizer is self._optimizers[-1]:
-            self._orders.end_step()
+            self._options.end_step()
         else:
             self._listen(True)
 
 
-# Hooks can run inside a compiled function, whose compiler must leave them alone. This costs nothing per call.
-for _method in (Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update):
-    set_code_exec_strategy(_method.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+hide_from_compiler(Job._guard, Job._enter, Job._leave, Job._tell, Job._backward, Job._before_update, Job._after_update)
 
 
 def _has_state(optimizer: Any) -> bool:
@@ -313,7 +338,7 @@ def _has_state(optimizer: Any) -> bool:
 
 
 def _is_inner_call(optimizer: Any) -> bool:
-    """Whether a subclass's `step` has called its parent's, which runs the same hooks."""
+    """True if a subclass's `step` has called its parent's, which runs the same hooks."""
     frame: Any = sys._getframe()
     calls = 0
     while frame := frame.f_back:
