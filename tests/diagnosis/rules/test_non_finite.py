@@ -179,3 +179,13 @@ def test_an_expanded_operator_that_reads_a_gradient_is_a_gradient(dump):
     tape.write(dump, 0, parameters=False, **OUTPUTS)
     rows = dumpline.analyze(dump, store=dump.parent / "store").tensors(match="Expand")
     assert rows["role"].to_pylist() == ["activation", "gradient"]
+
+
+def test_a_test_for_inf_is_not_said_to_have_dropped_what_reached_the_loss(dump):
+    def tested(t, h, k):
+        logarithm = t("Log", k, line=LINE)
+        t("IsPosInf", logarithm, kernel=np.isposinf)
+        return training.scale(t, h, logarithm)
+
+    fault = only_fault(verdict_of(train(dump, tested, k=2, plant=put(-1))))
+    assert fault.summary == "Log produced 1 NaN in 16 values; its input has a minimum of -1"

@@ -13,7 +13,7 @@ from tests.frameworks.zoo.cases import code_at
 VERDICTS, COMPARISONS = (Path(__file__).with_name(f"golden_{name}.json") for name in ("verdicts", "comparisons"))
 ROUNDING_DECIDES = re.compile(r"\b(?:F7|F10|F12|F14|Q2|Q8)-|half|float16")
 """In these, rounding can decide the step, the tensor and the kind of value, so only the kinds of finding are held."""
-_NUMBER = re.compile(r"(?<![\w.\-/])-?\d[\d,]*(?:\.\d+)?(?:e[+-]\d+)?(?![\w/]|\.\w)")
+_NUMBER = re.compile(r"(?<![\w.\-/])-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[+-]\d+)?(?![\w/]|\.\w)")
 _COUNTED = re.compile(r"(# (?:other )?(?:value|zero|weight))s")
 
 

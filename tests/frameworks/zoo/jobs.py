@@ -12,6 +12,7 @@ import sys
 import tempfile
 import traceback
 import warnings
+import zlib
 from pathlib import Path
 
 import torch
@@ -19,6 +20,7 @@ from torch import distributed
 
 import dumpline
 from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases
+from tests.frameworks.zoo.hostile_names import rename_classes
 
 ROOT = Path(__file__).parents[3]
 
@@ -36,6 +38,8 @@ class Job:
 
     def steps(self, model, optimizer, count, dumped=None):
         """Yields each step's number, and dumps all of them or those listed."""
+        if os.environ.get("ZOO_RENAMED"):
+            rename_classes(model, zlib.crc32(Path(self._path).name.encode()))
         yield from (self._recorded if self.way in RECORDED else self._probed)(model, optimizer, count, dumped)
 
     def note(self, **truth):
@@ -64,11 +68,12 @@ class Job:
             debugger.step()
 
 
-def dump(folder, pairs):
+def dump(folder, pairs, renamed=False):
     """Each pair is a way and a case. msprobe patches PyTorch as it loads, so its jobs get a process of their own."""
     groups = [[f"{way}:{case.id}" for way, case in pairs if way in ways] for ways in (RECORDED, PROBED)]
     command = [sys.executable, "-m", "tests.frameworks.zoo.jobs", folder]
-    running = [subprocess.Popen([*command, *each], cwd=ROOT, stdout=subprocess.DEVNULL) for each in groups if each]
+    options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "env": os.environ | {"ZOO_RENAMED": "1" * renamed}}
+    running = [subprocess.Popen([*command, *each], **options) for each in groups if each]
     if any([each.wait() for each in running]):  # noqa: C419 - all must be waited for
         raise RuntimeError("A program of the zoo failed")
 

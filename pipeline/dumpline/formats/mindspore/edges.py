@@ -90,7 +90,7 @@ def _is_spare(call: Call, slot: int) -> bool:
     if call.kind == "update":
         has_several = any(row["side"] == "output" and row["slot"] for row in call.rows)
         return has_several or any(value.written_at is not None and value.row for value in call.outputs)
-    return "allocates" in call.traits or (call.op_type == "BatchNorm" and slot in (1, 2))
+    return bool({"allocates", "oversized"} & call.traits) or (call.op_type == "BatchNorm" and slot in (1, 2))
 
 
 def _pair_backward_calls(step: StepGraph) -> None:

@@ -46,7 +46,8 @@ def step_graph(
 @lru_cache(maxsize=8)
 def _facts(graph: Graph) -> list[Facts]:
     """A module's backward pass computes as its forward pass did."""
-    facts = [facts_at(graph, node) for node in range(len(graph))]
+    states_kinds = any('"kind"' in attributes for attributes in graph.attributes)
+    facts = [facts_at(graph, node, states_kinds=states_kinds) for node in range(len(graph))]
     for node, own in enumerate(facts):
         if own.kind == "module" and graph.roles[node] == "gradient":
             forward = own if (named := _named_by(graph, node, "forward")) is None else facts[named]

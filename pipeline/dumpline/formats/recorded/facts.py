@@ -15,6 +15,7 @@ _BOOKKEEPING = {
     "AddN": torch_operator("addn"),
     "Assemble": NO_OPERATOR,
     "Gradient": Operator("gradient", frozenset(["copies"])),
+    "Redistribute": Operator("redistribute", frozenset(["copies", "passes_on"])),
     "Rescale": NO_OPERATOR,
     RUNNING_STATISTICS: NO_OPERATOR,
     "Seed": Operator("seed", frozenset(["collective"])),
@@ -25,14 +26,15 @@ _ARITHMETIC = frozenset[Trait](["arithmetic"])
 _HARMLESS = _ARITHMETIC | frozenset[Trait](["copies", "passes_on"])
 
 
-def facts_at(graph: Graph, node: int) -> Facts:
+def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
+    """`states_kinds` is False for a graph of version 1, in which names must make up for some attributes."""
     stated, op_type, role = graph.attributes_of(node), graph.op_types[node], graph.roles[node]
     placement = Placement(stated.get("sharded") is True, Group.parse(stated.get("replicas")))
     if graph.kinds[node] != OPERATOR:
         name = graph.row_name(node)[0]
         return Facts(
             "parameter",
-            unseen_past=name.partition("(")[0] == "Input/tensor",
+            unseen_past=stated.get("unnamed") is True if states_kinds else name.partition("(")[0] == "Input/tensor",
             loss_scale=stated.get("loss_scale") is True,
             running_statistic=stated.get("buffer") is True and name.endswith(("running_mean", "running_var")),
             layer=name.rpartition(".")[0] or name,
@@ -41,6 +43,7 @@ def facts_at(graph: Graph, node: int) -> Facts:
             placement=placement,
         )
     kind: Kind = stated["kind"] if stated.get("kind") in get_args(Kind) else _kind_in_version_1(op_type, role, stated)
+    in_loop = stated.get("loop") is True if states_kinds else graph.names[node].startswith("loop/")
     inside = tuple((name, torch_operator(name)) for name in _names(stated.get("operators")))
     return Facts(
         kind,
@@ -48,7 +51,7 @@ def facts_at(graph: Graph, node: int) -> Facts:
         inside=inside,
         collectives=_names(stated.get("collectives")),
         autocast=str(stated.get("autocast", "")),
-        unseen_past=kind == "module" and role == "activation" and _is_in_loop(graph, node, stated),
+        unseen_past=kind == "module" and role == "activation" and in_loop,
         loss=stated.get("loss") is True,
         running_statistic=kind == "bookkeeping" and op_type == RUNNING_STATISTICS,
         placement=placement,
@@ -65,10 +68,6 @@ def _kind_in_version_1(op_type: str, role: str, stated: dict[str, Any]) -> Kind:
     if "weight" in stated:
         return "bookkeeping" if op_type in _BOOKKEEPING else "collective"
     return "bookkeeping" if op_type in _BOOKKEEPING and "operators" not in stated else "module"
-
-
-def _is_in_loop(graph: Graph, node: int, stated: dict[str, Any]) -> bool:
-    return stated.get("loop") is True if "kind" in stated else graph.names[node].startswith("loop/")
 
 
 def _operator(kind: Kind, op_type: str, stated: dict[str, Any]) -> Operator:

@@ -58,7 +58,8 @@ class _Search:
     def candidates(self) -> Iterator[list[_Unequal]]:
         """From the surest evidence to the weakest."""
         yield self._lasting(self._declared())
-        for peers in self._peers() or self._meant_as_peers():
+        together = self._peers()
+        for peers in together + [ranks for ranks in self._meant_as_peers() if ranks not in together]:
             unequal = [tensor for tensor, row in self._weights.items() if len(self.step.pieces(row, peers)) > 1]
             unequal = [tensor for tensor in unequal if not self.step.facts(self._weights[tensor]).running_statistic]
             trained = [tensor for tensor in unequal if self._is_trained(tensor, peers[0])]
@@ -106,7 +107,7 @@ class _Search:
         return sorted(sorted(ranks) for ranks in set(sets.values()) if len(ranks) > 1)
 
     def _meant_as_peers(self) -> list[list[int]]:
-        """Where no weight stayed equal: the ranks that averaged their gradients, or were set up to and did not."""
+        """The ranks that averaged their gradients, or were set up to and did not. No weight need have stayed equal."""
         ranks = sorted(self.rank_rows.entries)
         if ranks and set(self._synchronisation(ranks[0]).values()) == {False}:
             return [ranks]
