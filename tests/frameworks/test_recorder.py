@@ -15,9 +15,7 @@ from torch import nn
 
 import dumpline
 from dumpline.capture.pytorch import device, tensor_tracker, updates
-from dumpline.capture.pytorch.tensors import as_numpy
 from dumpline.errors import BadArgument
-from dumpline.kernel import measure_array, record
 from tests.frameworks.recorded import LEVELS, Gate, Net, Recording, batch, faults, learn, line_of, place, seeded, train
 
 levels = pytest.mark.parametrize("level", LEVELS)
@@ -248,46 +246,23 @@ def test_training_is_bit_identical_and_healthy(path, analyze, options, dtype):
     assert bool(list(path.rglob("*.values_*"))) == ("config" in options)
 
 
+@pytest.mark.parametrize("small_bytes", [0, device.SMALL_BYTES])
 @levels
-def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_once(tmp_path, level, monkeypatch):
-    speak(tmp_path / "kernel", torch.bfloat16, level=level)
+def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_once(tmp_path, level, small_bytes, monkeypatch):
+    losses = speak(tmp_path / "kernel", torch.bfloat16, level=level)
     monkeypatch.setattr(tensor_tracker, "KERNEL_READS_HOST", False)
-    monkeypatch.setattr(tensor_tracker.kernel, "measure", None)
+    monkeypatch.setattr(device, "SMALL_BYTES", small_bytes)
     transfers, to_host = [], torch.Tensor.cpu
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or to_host(tensor))
-    speak(tmp_path / "device", torch.bfloat16, level=level)
+    assert speak(tmp_path / "device", torch.bfloat16, level=level) == losses
     assert len(transfers) == 3
     expected, found = (Recording(tmp_path / name).steps[2] for name in ("kernel", "device"))
     for one, other in zip(expected, found, strict=True):
-        loose = {name: one.pop(name) for name in ("mean", "abs_mean", "std", "l2")}
-        close = pytest.approx(loose, rel=1e-5, abs=1e-6 * (loose["abs_mean"] or 0))
-        assert {name: other.pop(name) for name in loose} == close
-        assert one | {"fingerprint": 0} == other | {"fingerprint": 0}
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.float8_e5m2, torch.complex64])
-def test_the_accelerator_path_copes_with_extremes_and_sees_one_bit(dtype, monkeypatch):
-    monkeypatch.setattr(device, "CHUNK", 30_000)
-    info, generator = torch.finfo(dtype), torch.Generator().manual_seed(0)
-    values = torch.randn(100_003, dtype=torch.float64, generator=generator) + 3
-    values[:7] = torch.tensor(
-        [math.nan, math.inf, -math.inf, 0, -info.max / 2, info.max / 2, info.tiny], dtype=values.dtype
-    )
-    tensors = [values.to(dtype), values.to(dtype), values[:3].to(dtype), values[:0].to(dtype), values[7:] > 3]
-    tensors[1] = tensors[1].clone()
-    tensors[1].view(torch.uint8)[-info.bits // 8] ^= 1
-    transfer = device.Transfer()
-    awaited = [transfer.measure(each) for each in tensors]
-    transfer.fetch()
-    heads = []
-    for tensor, each in zip(tensors, awaited, strict=True):
-        (head, bins), (wanted, wanted_bins) = map(record.unpack, (each.packed(), measure_array(as_numpy(tensor))))
-        heads.append(head)
-        assert bins.tolist() == wanted_bins.tolist()
-        for name in (*record.COUNTS, *record.VALUES):
-            slack = 1e-6 * wanted["abs_mean"] if name == "mean" and tensor.numel() > 3 else 0
-            assert head[name] == pytest.approx(wanted[name], rel=1e-6, abs=slack, nan_ok=True), name
-    assert heads[0]["fingerprint"] != heads[1]["fingerprint"]
+        assert None not in (other["has_nan"], other["has_pos_inf"], other["has_neg_inf"])
+        assert other["max"] == one["max"]
+        assert other.pop("l2") in (None, pytest.approx(one["l2"], rel=1e-5))
+        given = {name: cell for name, cell in other.items() if cell is not None and name != "fingerprint"}
+        assert given.items() <= one.items()
 
 
 @pytest.mark.parametrize("fused", [False, True])

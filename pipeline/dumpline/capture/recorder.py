@@ -137,6 +137,9 @@ class Recorder:
         if len(record.logged) >= MAX_CALLS:
             record.problems[f"lacks some logged arrays: the limit is {MAX_CALLS:,} for a step"] = None
             return
+        if _is_being_captured(array):
+            record.problems["lacks some logged arrays, because a device graph was being captured"] = None
+            return
         with self._job.paused() if self._job else contextlib.nullcontext():
             values = _as_numpy(array)
         dtype = kernel.dtype_name(values.dtype)
@@ -245,6 +248,14 @@ def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:
     if not 0 <= rank < ranks <= MAX_RANK + 1:
         raise BadArgument(f"Rank {rank} of {ranks} cannot be: ranks go from 0 to at most {MAX_RANK:,}.")
     return rank, size if size == ranks else 0
+
+
+def _is_being_captured(array: Any) -> bool:
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        from dumpline.capture.pytorch.streams import is_capturing
+
+        return is_capturing(array.device)
+    return False
 
 
 def _as_numpy(array: Any) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dumpline.formats.recorded.layout import MAX_ROWS, Kind, Link
+from dumpline.formats.recorded.steps import UNKNOWN
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Role
 
 MAX_CALLS = MAX_ROWS // 10
@@ -23,7 +24,10 @@ class Measurement:
 
     def __init__(self, packed: bytes = b"", ordered: bool = True) -> None:
         self.packed = packed
-        """This is the kernel's packed result. It is empty while that is still on an accelerator."""
+        """This is the kernel's packed result. It is empty while that is still on an accelerator.
+
+        From an accelerator, a count may be `UNKNOWN` or `SOME`, a statistic NaN, and the fingerprint zero.
+        """
         self.ordered = ordered
         """True if the elements were measured in C order, so that the fingerprint is the tensor's."""
         self.stored: tuple[int, str] | None = None
@@ -33,8 +37,8 @@ class Measurement:
     def kinds(self) -> int:
         if self.packed[8:32] in (_ALL_FINITE, b""):
             return 0
-        nan, positive, negative = _NON_FINITE.unpack_from(self.packed)
-        return NAN * bool(nan) | POS_INF * bool(positive) | NEG_INF * bool(negative)
+        nan, positive, negative = (count not in (0, UNKNOWN) for count in _NON_FINITE.unpack_from(self.packed))
+        return NAN * nan | POS_INF * positive | NEG_INF * negative
 
 
 class RecordedTensor:

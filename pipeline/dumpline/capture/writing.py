@@ -48,7 +48,7 @@ class StepWriter:
         details: dict[int, dict[str, Any]] = {}
         table: list[int] = []
         for node, side, slot, value, call in self._rows(record):
-            if (measurement := value.measurement) is None:
+            if (measurement := value.measurement) is None or not measurement.packed:
                 continue
             if len(table) == layout.MAX_ROWS * len(layout.ROW_FIELDS):
                 record.problems[f"lacks its last rows: the limit is {layout.MAX_ROWS:,}"] = None

@@ -1,146 +1,172 @@
-"""Compute statistics on an accelerator with tensor operations. Nothing waits for the device until the step ends."""
+"""Measure tensors on an accelerator, in at most three reads of each. Nothing waits for it until the step ends."""
 
+import contextlib
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dumpline.capture.pytorch.tensors import as_integers
-from dumpline.kernel import histogram, record
+from dumpline import kernel
+from dumpline.capture.pytorch.summary import Summary, summing_type
+from dumpline.capture.pytorch.tensors import DTYPES, as_integers, extent, first_bad_row, kinds_apart, unexpanded
+from dumpline.capture.pytorch.transfer import Address, Transfer
+from dumpline.capture.step_record import Measurement
 
-CHUNK = 1 << 22
-"""This many elements are measured at a time, which bounds the memory of the intermediate results."""
-_MIX = 0x1E3779B97F4A7C15
-_COUNTS, _SUMS = 6, 6
-_MASK = 2**64 - 1
-
-
-class Transfer:
-    """Collects a step's measurements on their devices, and brings them all back at once."""
-
-    def __init__(self) -> None:
-        self._pieces: dict[torch.device, list[Tensor]] = {}
-        self._sizes: dict[torch.device, int] = {}
-        self._fetched: dict[torch.device, NDArray[np.int64]] = {}
-        self._streams: set[torch.Stream] = set()
-
-    def send(self, numbers: Tensor) -> tuple[torch.device, slice]:
-        """Takes a vector of int64, and says where it will be."""
-        device = numbers.device
-        start = self._sizes.get(device, 0)
-        self._sizes[device] = start + len(numbers)
-        self._pieces.setdefault(device, []).append(numbers)
-        if device.type == "cuda":
-            self._streams.add(torch.accelerator.current_stream(device))
-        return device, slice(start, self._sizes[device])
-
-    def fetch(self) -> None:
-        for stream in self._streams:
-            torch.accelerator.current_stream(stream.device).wait_stream(stream)
-        self._fetched = {device: torch.cat(pieces).cpu().numpy() for device, pieces in self._pieces.items()}
-        self._pieces.clear()
-
-    def received(self, place: tuple[torch.device, slice]) -> NDArray[np.int64]:
-        return self._fetched[place[0]][place[1]]
-
-    def measure(self, tensor: Tensor) -> "Awaited":
-        flat = tensor.detach().resolve_conj().resolve_neg().reshape(-1)
-        wide = torch.float32 if flat.device.type == "mps" else torch.float64
-        lowest, highest = _exponents(flat.dtype)
-        pieces = [piece for start in range(0, len(flat), CHUNK) for piece in _scan(flat[start : start + CHUNK], wide)]
-        sampled = _real(flat if len(flat) <= histogram.EXACT_LIMIT else flat[_sample(len(flat), flat.device)], wide)
-        pieces.append(_histogram(sampled, lowest, highest))
-        return Awaited(self, self.send(torch.cat(pieces)), len(flat), wide == torch.float64, lowest, highest)
+SMALL_BYTES = 16 << 10
+"""A tensor of at most this size is copied to the host, which costs less than reducing it and gives every field."""
+PIECE_BYTES = 256 << 20
+"""A larger tensor is cleared of NaN a piece at a time, which bounds the memory of the copy."""
+CHECKSUMS = 64
+"""A fingerprint is made of the sums of at most this many stretches of a tensor."""
+_UNORDERED = (torch.uint16, torch.uint32, torch.uint64)
+"""PyTorch cannot find the extremes of these types."""
 
 
-class Awaited:
-    def __init__(
-        self, transfer: Transfer, place: tuple[torch.device, slice], count: int, double: bool, lowest: int, highest: int
-    ) -> None:
-        self._transfer, self._place, self._count, self._double = transfer, place, count, double
-        self._lowest, self._width = lowest, highest - lowest + 1
+@dataclass(eq=False, slots=True)
+class _Awaited:
+    """This is a measurement that has been asked for, with the addresses of its results."""
 
-    def packed(self) -> bytes:
-        """Return the measurement as the kernel packs it. It must have been fetched."""
-        numbers = self._transfer.received(self._place)
-        bins, chunks = numbers[-2 * self._width - 1 :], numbers[: -2 * self._width - 1].reshape(-1, _COUNTS + _SUMS)
-        sums = chunks[:, _COUNTS:].view(np.float64) if self._double else chunks[:, _COUNTS:].astype("i4").view("f4")
-        sizes = np.minimum(CHUNK, self._count - CHUNK * np.arange(len(chunks))) - chunks[:, :3].sum(axis=1)
-        fingerprint = self._count
-        for mixed in chunks[:, _COUNTS - 1].tolist():
-            fingerprint = (fingerprint * _MIX + mixed) & _MASK
-        statistics = _combine(sizes[sizes > 0], sums[sizes > 0].astype(np.float64))
-        head = (self._count, *chunks[:, : _COUNTS - 1].sum(axis=0).tolist(), *statistics, fingerprint, 0, 0)
-        places = np.flatnonzero(bins) - self._width
-        entries = np.zeros(len(places), record.ENTRY)
-        entries["code"] = np.sign(places) * (np.abs(places) - 1 + self._lowest + histogram.BIAS)
-        entries["count"] = bins[places + self._width]
-        return np.array(head, record.HEAD).tobytes() + entries.tobytes()
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    fingerprinted: bool
+    nan_as_zero: bool
+    by_row: bool
+    repeats: int = 1
+    copy: Address | None = None
+    checksums: Address | None = None
+    lows: list[Address] = field(default_factory=list)
+    highs: list[Address] = field(default_factory=list)
+    norms: list[Address] = field(default_factory=list)
 
 
-def _real(values: Tensor, wide: torch.dtype) -> Tensor:
-    if not values.is_complex():
-        return values.to(wide)
-    parts = torch.view_as_real(values).to(wide)
-    return torch.where(parts.isnan().any(1), math.nan, torch.hypot(parts[:, 0], parts[:, 1]))
+class DeviceMeasurer:
+    """Takes one step's measurements on accelerators."""
+
+    def __init__(self, *, fingerprints_all: bool = False) -> None:
+        self._fingerprints_all = fingerprints_all
+        self._transfer = Transfer()
+        self._awaited: dict[Measurement, _Awaited] = {}
+        self._group: list[tuple[_Awaited, Tensor]] | None = None
+
+    def measure(self, measurement: Measurement, tensor: Tensor, *, compared: bool = False, batch: bool = False) -> None:
+        """Begin a measurement, which `fetch` completes. Rules compare a `compared` tensor bit for bit."""
+        if not tensor.numel():
+            measurement.packed = kernel.measure(DTYPES[tensor.dtype], b"")
+            return
+        # With no norm, the extremes alone would make most tensors of integers look equal.
+        fingerprinted = compared or self._fingerprints_all or not _is_inexact(tensor)
+        # The fingerprint takes the read that clearing NaN would take.
+        nan_as_zero = self._fingerprints_all or not compared
+        by_row = batch and tensor.is_floating_point() and tensor.dim() > 0
+        awaited = _Awaited(tensor.dtype, (*tensor.shape,), fingerprinted, nan_as_zero, by_row)
+        self._awaited[measurement] = awaited
+        if self._group is None:
+            self._launch([(awaited, tensor.detach())])
+        else:
+            self._group.append((awaited, tensor.detach()))
+
+    @contextlib.contextmanager
+    def grouped(self) -> Iterator[None]:
+        """Put off the work until the block ends, so that tensors share calls. None of them may change in it."""
+        group: list[tuple[_Awaited, Tensor]] = []
+        self._group = group
+        try:
+            yield
+        finally:
+            self._group = None
+            self._launch(group)
+
+    def fetch(self) -> bool:
+        """Complete the measurements. During a graph's capture, leave them empty and return False."""
+        if not self._transfer.fetch():
+            return False
+        for measurement, awaited in self._awaited.items():
+            if awaited.copy:
+                measurement.packed = kernel.measure(DTYPES[awaited.dtype], self._transfer.received(awaited.copy))
+            else:
+                measurement.packed = self._summary(awaited).packed()
+        return True
+
+    def first_bad_row(self, measurement: Measurement) -> int | None:
+        """Return the row of a batch that is not finite, once it has been fetched."""
+        awaited = self._awaited[measurement]
+        if awaited.copy:
+            return first_bad_row(self._received(awaited.copy).view(awaited.shape))
+        return self._summary(awaited).first_bad_row() if awaited.by_row else None
+
+    def _launch(self, group: list[tuple[_Awaited, Tensor]]) -> None:
+        small: list[tuple[_Awaited, Tensor]] = []
+        normed: list[tuple[_Awaited, Tensor]] = []
+        for awaited, tensor in group:
+            if tensor.nbytes <= SMALL_BYTES:
+                small.append((awaited, tensor.resolve_conj().resolve_neg()))
+                continue
+            elements = self._reduce(awaited, tensor)
+            if awaited.by_row:
+                norms = torch.linalg.vector_norm(elements, dim=1, dtype=summing_type(tensor.dtype))
+                awaited.norms.append(self._transfer.send(norms))
+            elif _is_inexact(tensor):
+                normed.append((awaited, elements))
+        for owners, tensors in kinds_apart(small):
+            for awaited, address in zip(owners, self._transfer.send_copies(tensors), strict=True):
+                awaited.copy = address
+        for owners, tensors in kinds_apart(normed):
+            for awaited, norm in zip(owners, _norms(tensors), strict=True):
+                awaited.norms.append(self._transfer.send(norm))
+
+    def _reduce(self, awaited: _Awaited, tensor: Tensor) -> Tensor:
+        """Launch all but the norm, and return the elements to take that of."""
+        elements = unexpanded(tensor).resolve_conj().resolve_neg()
+        awaited.repeats = tensor.numel() // elements.numel()
+        if elements.is_complex():
+            elements = torch.view_as_real(elements)
+        if awaited.fingerprinted and awaited.repeats == 1:
+            elements = elements.contiguous()
+            bits = as_integers(elements.view(math.gcd(elements.numel(), CHECKSUMS), -1))
+            awaited.checksums = self._transfer.send(bits.sum(1, dtype=bits.dtype))
+        if awaited.by_row:
+            elements = elements.reshape(len(elements), -1)
+        elif extent(elements.shape, elements.stride())[1]:  # the order doesn't matter, so it is read as it lies
+            elements = elements.as_strided((elements.numel(),), (1,))
+        if elements.itemsize == 1 and elements.is_floating_point():  # float8 has no reductions
+            elements = elements.to(torch.bfloat16)
+        if elements.dtype not in _UNORDERED:
+            self._find_extremes(awaited, elements)
+        return elements
+
+    def _find_extremes(self, awaited: _Awaited, elements: Tensor) -> None:
+        """The norm shows whether there is a NaN, so the extremes are free to show the infinities beside it."""
+        clears = awaited.nan_as_zero and elements.is_floating_point()
+        rows = max(1, len(elements) * PIECE_BYTES // elements.nbytes)
+        for piece in elements.split(rows) if clears and rows < len(elements) else (elements,):
+            cleared = piece.nan_to_num(0.0, math.inf, -math.inf) if clears else piece
+            low, high = cleared.aminmax(dim=1 if awaited.by_row else None)
+            awaited.lows.append(self._transfer.send(low))
+            awaited.highs.append(self._transfer.send(high))
+
+    def _summary(self, awaited: _Awaited) -> Summary:
+        lows, highs, norms = map(self._numbers, (awaited.lows, awaited.highs, awaited.norms))
+        checksums = bytes(self._transfer.received(awaited.checksums)) if awaited.checksums else b""
+        count = math.prod(awaited.shape)
+        return Summary(awaited.dtype, count, awaited.repeats, lows, highs, norms, awaited.nan_as_zero, checksums)
+
+    def _numbers(self, addresses: list[Address]) -> NDArray[np.float64]:
+        return np.array([number for address in addresses for number in self._received(address).tolist()], np.float64)
+
+    def _received(self, address: Address) -> Tensor:
+        return torch.frombuffer(self._transfer.received(address), dtype=address.dtype)
 
 
-def _scan(chunk: Tensor, wide: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Return counts and a hash, then the extremes and the sums. Sums are scaled so that they cannot overflow."""
-    values = _real(chunk, wide)
-    finite = values.isfinite()
-    low, high = torch.where(finite, values, math.inf).min(), torch.where(finite, values, -math.inf).max()
-    unit = torch.maximum(-low, high).clamp(min=torch.finfo(wide).tiny)
-    scaled = torch.where(finite, values / unit, 0.0)
-    mean = scaled.sum() / finite.sum().clamp(min=1)
-    deviation = torch.where(finite, scaled - mean, 0.0).square().sum()
-    sums = torch.stack([low, high, unit, mean, scaled.abs().sum(), deviation])
-
-    bits = as_integers(torch.view_as_real(chunk).reshape(-1) if chunk.is_complex() else chunk).to(torch.int64)
-    mixed = (bits + torch.arange(len(bits), device=chunk.device) * _MIX) * _MIX
-    mixed = (mixed ^ (mixed >> 29)) * _MIX
-    tests = (values.isnan(), values == math.inf, values == -math.inf, values == 0, (values < 0) & finite)
-    counts = torch.stack([*(test.sum() for test in tests), (mixed ^ (mixed >> 32)).sum()])
-    return counts, as_integers(sums).to(torch.int64)
+def _is_inexact(tensor: Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-def _combine(sizes: NDArray[np.int64], sums: NDArray[np.float64]) -> tuple[float, ...]:
-    """Return the min, max, mean, abs_mean, std and l2 of all chunks together."""
-    if not len(sizes):
-        return (math.nan,) * len(record.VALUES)
-    lows, highs, units, means, magnitudes, deviations = sums.T
-    count, unit = int(sizes.sum()), float(units.max())
-    shares = units / unit
-    mean = float((means * shares * sizes).sum()) / count
-    deviation = float((deviations * shares**2 + sizes * (means * shares - mean) ** 2).sum())
-    spread = (math.sqrt(deviation / count), math.sqrt(deviation + count * mean**2))
-    scaled = (mean, float((magnitudes * shares).sum()) / count, *spread)
-    return float(lows.min()) + 0.0, float(highs.max()) + 0.0, *(moment * unit for moment in scaled)
-
-
-def _exponents(dtype: torch.dtype) -> tuple[int, int]:
-    """Return the range of floor(log2(abs(x)))."""
-    if not (dtype.is_floating_point or dtype.is_complex):
-        return 0, 64
-    info = torch.finfo(dtype)
-    return math.frexp(info.tiny * info.eps)[1] - 1, math.frexp(info.max)[1]
-
-
-def _sample(count: int, device: torch.device) -> Tensor:
-    """Make the positions of `histogram.sample` on the device. That function may leave out the last of them."""
-    stride = -(-count // histogram.SAMPLE_SIZE)
-    runs = -(-count // stride)
-    runs -= not len(histogram.sample(count, (runs - 1) * stride, count))
-    numbers = torch.arange(runs, device=device)
-    return numbers * stride + ((numbers * histogram.GOLDEN & 0xFFFFFFFF) * stride >> 32)
-
-
-def _histogram(values: Tensor, lowest: int, highest: int) -> Tensor:
-    """Count the bins without `bincount`, which would wait for the device."""
-    finite, width = values.isfinite(), highest - lowest + 1
-    values = torch.where(finite, values, 0.0)
-    places = values.sign().to(torch.int64) * (torch.frexp(values).exponent - lowest).clamp(1, width) + width
-    bins = torch.zeros(2 * width + 1, dtype=torch.int64, device=values.device)
-    return bins.index_add_(0, places, finite.to(torch.int64))
+def _norms(tensors: list[Tensor]) -> list[Tensor]:
+    dtype = summing_type(tensors[0].dtype)
+    if len(tensors) == 1:
+        return [torch.linalg.vector_norm(tensors[0], dtype=dtype)]
+    return list(torch._foreach_norm(tensors, 2, dtype=dtype))

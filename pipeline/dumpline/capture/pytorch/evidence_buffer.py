@@ -1,17 +1,23 @@
 """Hold the tensors that may turn out to be evidence, and save those that do."""
 
-import numpy as np
+import math
+
 import torch
 from torch import Tensor
 
 from dumpline import kernel
 from dumpline.capture.evidence import is_birth
-from dumpline.capture.pytorch.tensors import as_numpy, extent, local
+from dumpline.capture.pytorch.streams import is_capturing
+from dumpline.capture.pytorch.tensors import as_numpy, extent, local, unexpanded
 from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor
 from dumpline.capture.value_files import ValueFiles
+from dumpline.formats.recorded.steps import SOME, UNKNOWN
 from dumpline.kernel.arrays import chunks_of
 from dumpline.kernel.record import COUNTS, unpack
 from dumpline.model.tensors import NEG_INF
+
+MAX_STORAGE_RATIO = 4
+"""A view of a storage that is over this many times its size would take the room of too many other tensors."""
 
 
 class EvidenceBuffer:
@@ -24,23 +30,34 @@ class EvidenceBuffer:
         """`masks` names the calls whose -Inf was harmless at an earlier step."""
         self._budget, self._room, self._masks = budget, budget, masks
         self._held: dict[RecordedTensor, Tensor] = {}
+        self._storages: dict[int, torch.UntypedStorage] = {}
+        """These are the job's own storages that are being kept alive, by id."""
         self._mild: list[RecordedTensor] = []
         self._batch: list[RecordedTensor] = []
         self.suspects: set[str] = set()
 
     def hold(self, value: RecordedTensor, tensor: Tensor | None, *, copy: bool = False) -> bool:
-        if tensor is None or value in self._held or not self._budget:
+        """Keep a tensor alive, or a copy of it. Without `copy`, it keeps its whole storage alive, which must fit."""
+        if tensor is None or value in self._held or not self._budget or is_capturing(tensor.device):
             return False
-        size = tensor.numel() * tensor.itemsize
-        if size > self._room:
+        size, storage = tensor.nbytes, tensor.untyped_storage()
+        if not copy and id(storage) not in self._storages:
+            size = max(size, storage.nbytes())
+        if size > min(self._room, MAX_STORAGE_RATIO * tensor.nbytes):
             return False
         self._room -= size
-        self._held[value] = tensor.detach().clone() if copy else tensor.detach()
+        if copy:
+            tensor = unexpanded(tensor.detach()).clone().expand(tensor.shape)
+        else:
+            self._storages[id(storage)] = storage
+        self._held[value] = tensor.detach()
         return True
 
     def hold_batch(self, value: RecordedTensor, tensor: Tensor) -> None:
+        """A batch that is a slice of a whole data set is copied out of it."""
         self._batch.append(value)
-        self.hold(value, local(tensor))
+        if not self.hold(value, plain := local(tensor)):
+            self.hold(value, plain, copy=True)
 
     def examine(self, value: RecordedTensor, inputs: list[RecordedTensor], outputs: list[RecordedTensor]) -> None:
         """Hold a call's tensors if it made the non-finite `value`. A backward call adds its forward outputs."""
@@ -70,6 +87,8 @@ class EvidenceBuffer:
             tensor = self._held.get(value)
             if tensor is None or value.measurement is None or value.measurement.stored or not _has_memory(tensor):
                 continue
+            if not value.measurement.packed:  # a graph's capture has kept it on its device
+                continue
             array = as_numpy(tensor)
             measurement = Measurement(kernel.measure_array(array))
             if array.shape == value.shape and _agree(measurement, value.measurement):
@@ -78,6 +97,7 @@ class EvidenceBuffer:
 
     def release(self) -> None:
         self._held.clear()
+        self._storages.clear()
 
 
 def _still_there(value: RecordedTensor) -> Tensor | None:
@@ -94,8 +114,12 @@ def _has_memory(tensor: Tensor) -> bool:
 
 
 def _agree(fresh: Measurement, old: Measurement) -> bool:
-    """Compare by statistics, since an accelerator's measurement has another kind of fingerprint."""
+    """Compare by the statistics that the old one has, since an accelerator's has fewer, and another fingerprint."""
     new, known = unpack(fresh.packed)[0], unpack(old.packed)[0]
-    sums = [[head[name] for name in ("abs_mean", "l2")] for head in (new, known)]
-    exact = [[head[name] for name in (*COUNTS, "min", "max")] for head in (new, known)]
-    return np.array_equal(exact[0], exact[1], equal_nan=True) and np.allclose(sums[0], sums[1], 1e-5, 0, equal_nan=True)
+    counts = (known[name] in (new[name], UNKNOWN, SOME if new[name] else 0) for name in COUNTS)
+    tolerances = {"min": 0.0, "max": 0.0, "abs_mean": 1e-5, "l2": 1e-3}
+    values = (
+        math.isnan(known[name]) or math.isclose(new[name], known[name], rel_tol=tolerance)
+        for name, tolerance in tolerances.items()
+    )
+    return all(counts) and all(values)

@@ -206,7 +206,7 @@ class Job:
     def _guard(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
         if self._live:
             try:
-                with torch._C._DisableTorchDispatch():
+                with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
                     function(*arguments, **options)
             except Exception as error:
                 self._fail(error)

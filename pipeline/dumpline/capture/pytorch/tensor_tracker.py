@@ -1,5 +1,6 @@
 """Identify tensors by storage, offset and strides, so that views are measured once."""
 
+import os
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from dumpline import kernel
 from dumpline.capture.pytorch.collectives import Collective
-from dumpline.capture.pytorch.device import Awaited, Transfer
+from dumpline.capture.pytorch.device import DeviceMeasurer
 from dumpline.capture.pytorch.in_flight import InFlight
-from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, byte_range, extent, local, memory_of
+from dumpline.capture.pytorch.streams import is_capturing
+from dumpline.capture.pytorch.tensors import DTYPES, as_numpy, byte_range, extent, first_bad_row, local, memory_of
 from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor, StepRecord
 from dumpline.capture.value_files import ValueFiles
 from dumpline.kernel.arrays import chunks_of
@@ -21,6 +23,7 @@ KERNEL_READS_HOST = True
 """If this is False, tensors on the host are measured as those on an accelerator are."""
 COPIED_BYTES = 16 << 20
 """A larger tensor with gaps in its memory is measured a piece at a time."""
+_CAPTURED = "lacks statistics, because a device graph was being captured. Its replays are not recorded either"
 
 Geometry = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
 """This is a tensor's offset, shape, strides and dtype."""
@@ -57,9 +60,10 @@ class TensorTracker:
         self._in_flight = in_flight
         self._blocks: dict[int, Block] = {}
         self._stored: dict[tuple[bytes, str], tuple[int, str] | None] = {}
-        self._transfer = Transfer()
-        self._awaited: list[tuple[Measurement, Awaited]] = []
-        self._numbers: list[tuple[Callable[[int], None], Any]] = []
+        self._device = DeviceMeasurer(fingerprints_all=os.environ.get("DUMPLINE_FINGERPRINTS") == "all")
+        self._batches: list[RecordedTensor] = []
+        """These inputs are on an accelerator, so it is not yet known whether they have a bad row."""
+        self.grouped = self._device.grouped
         self.on_device: Callable[[RecordedTensor, Tensor], object] = lambda value, tensor: None
 
     def locate(self, tensor: Tensor, *, written: bool = False) -> Location | None:
@@ -68,7 +72,7 @@ class TensorTracker:
             return None
         try:
             storage = plain.untyped_storage()
-        except RuntimeError:  # it stands for others, as under vmap
+        except RuntimeError:  # it stands for others
             return None
         version = tensor._version if self._by_version and not tensor.is_inference() else 0
         block = self._blocks.get(id(storage))
@@ -146,29 +150,18 @@ class TensorTracker:
         plain, measurement = local(tensor), value.measurement
         if plain is None or not measurement or not plain.is_floating_point() or not (plain.dim() and plain.numel()):
             return
-        if measurement.packed and not measurement.kinds:
-            return
-
-        def note(row: int) -> None:
-            if measurement.kinds:
-                value.details = (value.details or {}) | {"first_bad_row": row}
-
-        rows = plain.detach().reshape(len(plain), -1)
-        rows = rows.float() if rows.element_size() == 1 else rows
-        # NaN is told before Inf, and Inf before the -Inf of a mask.
-        row = (rows.isnan().any(1) * 4 + (rows == torch.inf).any(1) * 2).maximum(rows.isinf().any(1).long()).argmax()
-        if measurement.packed:
-            note(int(row))
-        else:
-            self._numbers.append((note, self._transfer.send(row.reshape(1))))
+        if not measurement.packed:
+            self._batches.append(value)
+        elif measurement.kinds:
+            value.details = (value.details or {}) | {"first_bad_row": first_bad_row(plain)}
 
     def fetch(self) -> None:
         """Complete the measurements that were taken on accelerators."""
-        self._transfer.fetch()
-        for measurement, awaited in self._awaited:
-            measurement.packed = awaited.packed()
-        for note, address in self._numbers:
-            note(int(self._transfer.received(address)[0]))
+        if not self._device.fetch():
+            self._record.problems[_CAPTURED] = None
+        for value in self._batches:
+            if value.measurement and value.kinds and (row := self._device.first_bad_row(value.measurement)) is not None:
+                value.details = (value.details or {}) | {"first_bad_row": row}
 
     def release(self) -> None:
         for block in self._blocks.values():
@@ -192,6 +185,10 @@ class TensorTracker:
         (span, dense), width = extent(shape, strides), dtype.itemsize
         if span and (offset + span) * width > plain.untyped_storage().nbytes():
             return  # its memory has been given back, as FSDP does between uses
+        on_device = not (plain.is_cpu and KERNEL_READS_HOST)
+        if on_device and is_capturing(plain.device):
+            self._record.problems[_CAPTURED] = None
+            return
         if self._in_flight.by_storage and (write := self._in_flight.find(plain)):
             write.callbacks.append(partial(self._measure, value, plain, location))
             return
@@ -205,8 +202,9 @@ class TensorTracker:
             measurement = block.measurements[key] = Measurement(ordered=not permuted)
             if permuted and (same := block.measurements.get((offset, span, dtype, True))) and same.packed:
                 measurement.packed = same.packed
-            elif not (plain.is_cpu and KERNEL_READS_HOST) and self._values is None:
-                self._awaited.append((measurement, self._transfer.measure(plain)))
+            elif on_device and self._values is None:
+                compared = value.call.role == "weight" or value.call.kind == "collective"
+                self._device.measure(measurement, plain, compared=compared, batch=value.call.role == "input")
             else:
                 self._read(measurement, value, plain, span * width if flat or permuted else None)
         value.measurement = measurement
@@ -215,7 +213,9 @@ class TensorTracker:
 
     def _read(self, measurement: Measurement, value: RecordedTensor, plain: Tensor, size: int | None) -> None:
         """`size` is that of the memory which holds all elements and nothing else."""
-        if not plain.is_cpu or (size is None and plain.numel() * plain.itemsize <= COPIED_BYTES):
+        if not plain.is_cpu and plain.nbytes > COPIED_BYTES and 0 in plain.stride():
+            size = None  # `as_numpy` copies an expanded tensor at its own size
+        elif not plain.is_cpu or (size is None and plain.nbytes <= COPIED_BYTES):
             plain = plain.detach().resolve_conj().resolve_neg().contiguous().cpu()
             size = plain.numel() * plain.itemsize
         if size is None:

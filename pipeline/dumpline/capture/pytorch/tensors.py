@@ -3,14 +3,15 @@
 import ctypes
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from dumpline.errors import UnsupportedDtype
 from dumpline.kernel.dtypes import ITEMSIZE, elements
@@ -19,6 +20,7 @@ DTYPES = {getattr(torch, name): name for name in ITEMSIZE if hasattr(torch, name
 MAX_NESTING = 4
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN = (Tensor, torch.nn.Parameter)
+Owner = TypeVar("Owner")
 
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(0)).toreadonly().cast("B")
 """This is the address space. A slice of it reaches a tensor's bytes many times faster than `Tensor.numpy` does."""
@@ -48,7 +50,12 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def local(tensor: Tensor) -> Tensor | None:
-    """Return this rank's elements as a strided tensor: a DTensor's shard, or a sparse or nested tensor's values."""
+    """Return this rank's elements as a strided tensor: a DTensor's shard, or a sparse or nested tensor's values.
+
+    Under `vmap` they are those of all samples together.
+    """
+    if is_functorch_wrapped_tensor(tensor):
+        return None if torch._is_functional_tensor(tensor) else local(get_unwrapped(tensor))
     if type(tensor) not in _PLAIN:
         if hasattr(tensor, "trigger_wait"):  # a collective's result, whose memory `InFlight` keeps track of
             return local(tensor.elem)
@@ -78,14 +85,42 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
     plain = local(inner.trigger_wait() if hasattr(inner, "trigger_wait") else tensor)
     if plain is None or plain.dtype not in DTYPES or plain.is_meta:
         raise UnsupportedDtype(f"Can't measure a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}.")
-    plain = plain.detach().cpu().resolve_conj().resolve_neg()
-    array: NDArray[Any] = plain.numpy() if plain.is_complex() else as_integers(plain).numpy()
+    with torch._C._DisableFuncTorch():  # under `grad`, each result would be wrapped again
+        plain = unexpanded(plain.detach()).cpu().resolve_conj().resolve_neg().expand(plain.shape)
+        array: NDArray[Any] = plain.numpy() if plain.is_complex() else as_integers(plain).numpy()
     return array.view(np.dtype(elements(DTYPES[plain.dtype], b"").dtype))
 
 
 def as_integers(tensor: Tensor) -> Tensor:
     """View the same bits as integers."""
     return tensor.view(_INTEGERS[tensor.element_size()])
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """Return a view in which each expanded dimension has a size of one."""
+    strides = tensor.stride()
+    if 0 not in strides:
+        return tensor
+    shape = [size if stride else min(size, 1) for size, stride in zip(tensor.shape, strides, strict=True)]
+    return tensor.as_strided(shape, strides)
+
+
+def kinds_apart(pairs: Iterable[tuple[Owner, Tensor]]) -> Iterable[tuple[list[Owner], list[Tensor]]]:
+    """Split tensors and their owners by device and dtype, since a grouped call is only fast on one of each."""
+    kinds: dict[object, tuple[list[Owner], list[Tensor]]] = {}
+    for owner, tensor in pairs:
+        owners, tensors = kinds.setdefault((tensor.device, tensor.dtype), ([], []))
+        owners.append(owner)
+        tensors.append(tensor)
+    return kinds.values()
+
+
+def first_bad_row(batch: Tensor) -> int:
+    """Return the first row with NaN, else with Inf, else with the -Inf of a mask. This waits for the device."""
+    rows = unexpanded(batch.detach())
+    rows = rows.reshape(len(rows), -1)
+    rows = rows.float() if rows.itemsize == 1 else rows
+    return int((rows.isnan().any(1) * 4 + (rows == torch.inf).any(1) * 2).maximum(rows.isinf().any(1).long()).argmax())
 
 
 @lru_cache(maxsize=4_096)
@@ -110,4 +145,4 @@ def has_nan_or_inf(tensor: Tensor) -> bool:
     plain = None if getattr(tensor, "completed", True) is False else local(tensor)  # a collective may be writing it
     if plain is None or not (plain.is_cpu and plain.is_floating_point() and plain.itemsize > 1 and plain.numel()):
         return False
-    return not plain.detach().max() < torch.inf
+    return not unexpanded(plain.detach()).max() < torch.inf

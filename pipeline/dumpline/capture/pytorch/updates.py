@@ -8,7 +8,8 @@ from torch import Tensor
 from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.step_context import StepContext, with_type
-from dumpline.capture.pytorch.tensors import local
+from dumpline.capture.pytorch.streams import is_capturing
+from dumpline.capture.pytorch.tensors import kinds_apart, local
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
 from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.formats.recorded.layout import SETTINGS
@@ -42,7 +43,8 @@ class Update:
         self._calls: dict[Weight, RecordedNode] = {}
         self._collectives: tuple[str, ...] = ()
         """These are the types of the optimizer's collectives that have no node."""
-        self._before: dict[Weight, Tensor] = {}
+        self._changes: dict[Weight, Tensor] = {}
+        """These are the old weights negated, until `finish` adds the new ones."""
         trained = (local(weight.parameter) for weight in groups if weight.parameter.grad is not None)
         # An odd spacing doesn't fall in step with rows whose length is a power of two.
         self._every = (
@@ -51,7 +53,7 @@ class Update:
 
     def take(self, gradients: dict[Weight, RecordedTensor]) -> None:
         """Take the gradients that the update reads. This is called again if the optimizer asks for newer ones."""
-        label = type(self.optimizer).__name__
+        label, copied = type(self.optimizer).__name__, []
         for weight, gradient in gradients.items():
             if weight in self._calls:
                 self._calls[weight].inputs[1] = gradient
@@ -63,8 +65,10 @@ class Update:
             call.read(self._sources.edge_to(weight), "written")
             call.read(gradient)
             self._calls[weight] = call
-            if call.wanted and (plain := local(weight.parameter)) is not None:
-                self._before[weight] = self._sampled(plain.detach()).clone()
+            if call.wanted and (plain := local(weight.parameter)) is not None and not is_capturing(plain.device):
+                copied.append((weight, self._sampled(plain)))
+        for weights, tensors in kinds_apart(copied):
+            self._changes.update(zip(weights, torch._foreach_neg(tensors), strict=True))
 
     def note_collective(self, collective: Collective, weights: list[Weight]) -> None:
         """The optimizer runs a collective, as DTensor makes it do for the partial gradients of `weights`."""
@@ -86,20 +90,28 @@ class Update:
         collective.conclude = conclude
 
     def finish(self, *, with_state: bool) -> None:
+        updated = ((weight, local(weight.parameter)) for weight in self._changes)
+        sampled = [(weight, self._sampled(plain)) for weight, plain in updated if plain is not None]
+        changes = {weight: self._changes.pop(weight) for weight, _ in sampled}
+        for weights, tensors in kinds_apart(sampled):
+            torch._foreach_add_([changes[weight] for weight in weights], tensors)
+        with self._context.tracker.grouped():
+            self._add_outputs(changes, with_state)
+
+    def _add_outputs(self, changes: dict[Weight, Tensor], with_state: bool) -> None:
         context, tracker = self._context, self._context.tracker
         for weight, call in self._calls.items():
-            source, plain = self._sources.call(weight), local(weight.parameter)
+            source = self._sources.call(weight)
             source.shown = tracker.value(source, 0, weight.parameter, written=True, measured=source.wanted)
             if with_state:
                 self._add_state(weight, call)
             if self._collectives:
                 call.attributes["collectives"] = self._collectives
             context.record.place(call)
-            if (before := self._before.pop(weight, None)) is None or plain is None:
+            if weight not in changes:
                 call.give(source.shown.dtype, source.shown.shape)
                 continue
-            difference = torch.sub(self._sampled(plain.detach()), before, out=before)
-            change, group = tracker.output(call, difference), self._groups[weight]
+            change, group = tracker.output(call, changes.pop(weight)), self._groups[weight]
             given = group | dict(zip(("beta1", "beta2"), group.get("betas") or (), strict=False))
             change.details = {key: given[key] for key in SETTINGS if isinstance(given.get(key), int | float)}
             if self._every > 1:
@@ -107,7 +119,7 @@ class Update:
             context.examine(call)
 
     def _sampled(self, tensor: Tensor) -> Tensor:
-        return tensor if self._every == 1 else tensor.reshape(-1)[:: self._every]
+        return tensor.detach() if self._every == 1 else tensor.detach().reshape(-1)[:: self._every]
 
     def _add_state(self, weight: Weight, call: RecordedNode) -> None:
         context, entry = self._context, weight.entry

@@ -85,8 +85,9 @@ class WeightGradients:
                 reduced[weight] = "ReduceScatter" if is_divided else "AllReduce"
         for weight in reduced:  # all at first, because gradients can share a storage
             self._context.tracker.locate(weight.parameter.grad, written=True)
-        for weight, op_type in reduced.items():
-            self._reduced(weight, op_type, weight.reduction_group)
+        with self._context.tracker.grouped():
+            for weight, op_type in reduced.items():
+                self._reduced(weight, op_type, weight.reduction_group)
         if self._touched:
             self._due.clear()
         self._touched.clear()
@@ -172,16 +173,17 @@ class WeightGradients:
             mixed = self._mix([*(self.latest[weight] for weight in fresh if weight in changed), *self.received])
             if self._unplaced:
                 mixed.call.attributes["collectives"] = self._unplaced
-        for weight in fresh:
-            known = found[weight]
-            if known and known.call.position >= 0 and (sees_writes or known.call.kind == "collective"):
-                self.latest[weight] = known
-            call = self._following(weight, "Gradient", "bookkeeping", micro_batch=0)
-            if weight in changed:
-                call.read(mixed, "inferred")
-            value = self.latest[weight] = context.tracker.output(call, weight.parameter.grad)
-            value.details = {"synchronised": self._was_synchronised(weight)}
-            context.examine(context.record.place(call))
+        with context.tracker.grouped():
+            for weight in fresh:
+                known = found[weight]
+                if known and known.call.position >= 0 and (sees_writes or known.call.kind == "collective"):
+                    self.latest[weight] = known
+                call = self._following(weight, "Gradient", "bookkeeping", micro_batch=0)
+                if weight in changed:
+                    call.read(mixed, "inferred")
+                value = self.latest[weight] = context.tracker.output(call, weight.parameter.grad)
+                value.details = {"synchronised": self._was_synchronised(weight)}
+                context.examine(context.record.place(call))
         self._finished.update(fresh)
         return {weight: self.latest[weight] for weight in weights}
 

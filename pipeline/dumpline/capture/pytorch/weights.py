@@ -191,6 +191,8 @@ class Sources:
 
     def show_endings(self) -> None:
         """Measure the weights that no update has measured."""
-        for weight, call in self.calls.items():
-            if call.wanted and call.shown is None:
-                call.shown = self._context.tracker.value(call, 0, weight.parameter, measured=True, known=False)
+        tracker = self._context.tracker
+        with tracker.grouped():
+            for weight, call in self.calls.items():
+                if call.wanted and call.shown is None:
+                    call.shown = tracker.value(call, 0, weight.parameter, measured=True, known=False)

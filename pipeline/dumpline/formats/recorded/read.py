@@ -18,7 +18,7 @@ from dumpline.formats.placement import Placement, ReadRange
 from dumpline.formats.plain.containers import place_in_safetensors
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.graphs import parse_graph
-from dumpline.formats.recorded.steps import Step, decode_step
+from dumpline.formats.recorded.steps import UNKNOWN, Step, decode_step
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import Graph
 from dumpline.kernel.record import COUNTS, VALUES
@@ -136,13 +136,15 @@ def _statistics(step: Step, paths: list[str | None]) -> dict[str, Any]:
     kinds, measured, files = arrays["rows"][:, 3:].T
     counts, values = arrays["counts"][measured], arrays["statistics"][measured]
     fingerprints = arrays["fingerprints"][measured]
-    columns: dict[str, Any] = {name: counts[:, at] for at, name in enumerate(COUNTS)}
-    columns |= {f"has_{name[:-6]}": columns[name] > 0 for name in COUNTS[1:4]}
+    columns: dict[str, Any] = {name: pa.array(counts[:, at], mask=counts[:, at] < 0) for at, name in enumerate(COUNTS)}
+    for at, name in enumerate(COUNTS[1:4], 1):
+        columns[f"has_{name[:-6]}"] = pa.array(counts[:, at] != 0, mask=counts[:, at] == UNKNOWN)
     columns |= {name: pa.array(values[:, at], mask=~np.isfinite(values[:, at])) for at, name in enumerate(VALUES)}
     columns["fingerprint"] = pa.array(fingerprints, mask=fingerprints == 0)
     offsets = np.append(0, arrays["histogram_ends"]).astype(np.int32)
+    with_histogram = pa.array(measured, mask=counts[:, COUNTS.index("zero_count")] < 0)
     for name in ("histogram_bins", "histogram_counts"):
-        columns[name] = pa.ListArray.from_arrays(offsets, arrays[name]).take(measured)
+        columns[name] = pa.ListArray.from_arrays(offsets, arrays[name]).take(with_histogram)
     columns["dtype"] = pa.array([dtype for dtype, _ in document.types], pa.string()).take(kinds)
     columns["shape"] = pa.array([shape for _, shape in document.types], pa.list_(pa.int64())).take(kinds)
     columns["path"] = pa.array([None, *paths], pa.string()).take(files + 1)

@@ -13,6 +13,12 @@ from dumpline.formats.recorded.layout import StepDocument
 from dumpline.kernel.record import COUNTS, VALUES
 from dumpline.model.codec import decode, digest, encode
 
+UNKNOWN, SOME = -1, -2
+"""These stand for a count that was not taken, and for one that is only known to be above zero.
+
+A measurement that did not count its zeros has no histogram either.
+"""
+
 _ARRAYS = {
     "counts": ("int64", len(COUNTS)),
     "statistics": ("float64", len(VALUES)),
@@ -80,6 +86,8 @@ def _fits(step: Step) -> bool:
     limits = [(0, 2), (0, 2**31), (0, len(document.types)), (0, count), (-1, len(document.files))]
     return bool(
         all(len(arrays[name]) == count for name in ("statistics", "fingerprints", "histogram_ends"))
+        and (arrays["counts"] >= SOME).all()
+        and (arrays["counts"][:, 0] >= 0).all()
         and ends[-1] == len(arrays["histogram_bins"]) == len(arrays["histogram_counts"])
         and (np.diff(ends) >= 0).all()
         and (np.diff(ends) <= 4_200).all()  # a bin for each sign and exponent of float64
