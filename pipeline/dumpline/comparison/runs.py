@@ -59,7 +59,7 @@ class _Comparing:
         self._drifts: dict[int, Drift] = {}
         self._alignments: dict[Hashable, list[tuple[CallId, CallId]]] = {}
         self._largest = -1.0
-        self._by_statistics = self._noise = 0
+        self._by_statistics = self._noise = self._without_mean = 0
         self.ranks: set[int] = set()
         self.steps: set[int] = set()
         self.pairs = self.identical = 0
@@ -79,6 +79,7 @@ class _Comparing:
             self.pairs += a.table.num_rows
             self.identical += a.table.num_rows
             self._by_statistics += a.table["fingerprint"].null_count
+            self._without_mean += _count_without_mean(a.table)
             self._drifts.setdefault(ours.rank, Drift()).steps += 1
             return None
         walk = self._walk(a, b, searching=True)
@@ -109,6 +110,10 @@ class _Comparing:
                 f"{self._by_statistics:,} pairs were compared by their statistics alone, "
                 "which can miss a change in a few elements or in their order"
             )
+        if self._without_mean:
+            yield (
+                f"{self._without_mean:,} of those are unchecked in their mean and spread, which a run did not record"
+            )
         if self._noise:
             yield f"{self._noise:,} pairs differ only by rounding noise, or by what an optimizer made of it"
 
@@ -135,8 +140,12 @@ class _Comparing:
         self.pairs += len(walk.pairs)
         self.identical += sum(pair.agreement == "identical" for pair in walk.pairs)
         self._noise += sum(pair.agreement == "noise" for pair in walk.pairs)
-        self._by_statistics += sum(
-            pair.distance.basis == "statistics" and not pair.distance.mismatch for pair in walk.pairs
+        by_statistics = [
+            pair for pair in walk.pairs if pair.distance.basis == "statistics" and not pair.distance.mismatch
+        ]
+        self._by_statistics += len(by_statistics)
+        self._without_mean += sum(
+            any(row["mean"] is None and row["max"] is not None for row in (pair.a, pair.b)) for pair in by_statistics
         )
         shares = []
         for number, side in enumerate((a, b)):
@@ -163,6 +172,12 @@ def _are_identical(ours: pa.Table, theirs: pa.Table) -> bool:
     if not ours["fingerprint"].null_count:
         return True
     return not ours["max"].null_count and bool(ours.select(_STATISTICS).equals(theirs.select(_STATISTICS)))
+
+
+def _count_without_mean(table: pa.Table) -> int:
+    """Count the rows that have a finite value, but neither a fingerprint nor a mean."""
+    hashed, has_mean, has_max = (table[name].is_valid().to_numpy() for name in ("fingerprint", "mean", "max"))
+    return int((has_max & ~hashed & ~has_mean).sum())
 
 
 def _table(walk: Walk, entry: RankStep) -> pa.Table:
