@@ -16,6 +16,7 @@ NAMES = (
     "queries",
     "serving",
     "recorder",
+    "device",
     "msprobe",
     "zoo",
     "architectures",

@@ -33,6 +33,14 @@ def sample_for_msprobe():
 PAIRS = [(way, case) for case in CASES for way in case.ways if way in RECORDED] + sample_for_msprobe()
 
 
+def sample_for_the_device():
+    chosen = {}
+    for case in CASES:
+        if "module" in case.ways:
+            chosen.setdefault(case.row, case)
+    return list(chosen.values())
+
+
 @pytest.fixture(scope="module")
 def dumps(tmp_path_factory, request):
     """Of the selected tests only, so that `-k` is quick."""
@@ -53,6 +61,22 @@ def verdict_of(dump, store):
 @pytest.mark.parametrize(("way", "case"), PAIRS, ids=[f"{case.id}-{way}" for way, case in PAIRS])
 def test_a_pytorch_program_gets_the_right_verdict(dumps, tmp_path, way, case):
     assert mistake(case.answer_for(dumps, way), verdict_of(case.folder(dumps, way), tmp_path)) == ""
+
+
+@pytest.fixture(scope="module")
+def device_dumps(tmp_path_factory, request):
+    """No tensor counts as small, so every one has only what an accelerator's reductions give."""
+    selected = [getattr(item, "callspec", None) for item in request.session.items if item.module is request.module]
+    cases = [spec.params["on_device"] for spec in selected if spec and "on_device" in spec.params]
+    folder = tmp_path_factory.mktemp("device_zoo")
+    jobs.dump(folder, [("module", case) for case in cases], small_bytes=0)
+    return folder
+
+
+@pytest.mark.parametrize("on_device", sample_for_the_device(), ids=lambda case: case.id)
+def test_a_program_gets_the_right_verdict_through_the_device_path(device_dumps, tmp_path, on_device):
+    verdict = dumpline.analyze(on_device.folder(device_dumps, "module"), store=tmp_path, concurrency=1).verdict
+    assert mistake(on_device.answer_for(device_dumps, "module"), verdict) == ""
 
 
 @pytest.mark.parametrize(("program", "way"), sorted(CANNOT_SHOW))

@@ -19,6 +19,7 @@ import torch
 from torch import distributed
 
 import dumpline
+from dumpline.capture.pytorch import device, tensor_tracker
 from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases
 from tests.frameworks.zoo.hostile_names import rename_classes
 
@@ -68,11 +69,15 @@ class Job:
             debugger.step()
 
 
-def dump(folder, pairs, renamed=False):
-    """Each pair is a way and a case. msprobe patches PyTorch as it loads, so its jobs get a process of their own."""
+def dump(folder, pairs, renamed=False, small_bytes=None):
+    """Each pair is a way and a case. msprobe patches PyTorch as it loads, so its jobs get a process of their own.
+
+    With `small_bytes`, tensors are measured as on an accelerator, and all larger ones are reduced there.
+    """
     groups = [[f"{way}:{case.id}" for way, case in pairs if way in ways] for ways in (RECORDED, PROBED)]
     command = [sys.executable, "-m", "tests.frameworks.zoo.jobs", folder]
-    options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "env": os.environ | {"ZOO_RENAMED": "1" * renamed}}
+    variables = {"ZOO_RENAMED": "1" * renamed, "ZOO_SMALL_BYTES": "" if small_bytes is None else str(small_bytes)}
+    options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "env": os.environ | variables}
     running = [subprocess.Popen([*command, *each], **options) for each in groups if each]
     if any([each.wait() for each in running]):  # noqa: C419 - all must be waited for
         raise RuntimeError("A program of the zoo failed")
@@ -119,6 +124,8 @@ def main(folder, *names):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", "Full backward hook")
+    if small_bytes := os.environ.get("ZOO_SMALL_BYTES"):
+        tensor_tracker.KERNEL_READS_HOST, device.SMALL_BYTES = False, int(small_bytes)
     pairs = [name.split(":") for name in names]
     if any(way in PROBED for way, _ in pairs):
         import msprobe.pytorch  # noqa: F401
