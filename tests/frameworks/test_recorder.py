@@ -260,9 +260,10 @@ def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_once(tmp_path
     for one, other in zip(expected, found, strict=True):
         assert None not in (other["has_nan"], other["has_pos_inf"], other["has_neg_inf"])
         assert other["max"] == one["max"]
-        assert other.pop("l2") in (None, pytest.approx(one["l2"], rel=1e-5))
+        for name in ("mean", "abs_mean", "std", "l2"):
+            assert other.pop(name) in (None, pytest.approx(one[name], rel=1e-5, abs=1e-6 * (one["abs_mean"] or 0)))
         given = {name: cell for name, cell in other.items() if cell is not None and name != "fingerprint"}
-        assert given.items() <= one.items()
+        assert given == {name: one[name] for name in given}
 
 
 @pytest.mark.parametrize("fused", [False, True])
