@@ -14,6 +14,7 @@ def harmed(record: StepRecord) -> list[RecordedNode]:
         or (
             call.kind == "bookkeeping"
             and call.op_type == RUNNING_STATISTICS
+            and "detail" not in call.attributes
             and any(output.kinds for output in call.outputs)
         )
         or (call.role == "optimizer" and not non_finite.isdisjoint(source.call for source in call.inputs))

@@ -45,6 +45,7 @@ class Recorder:
 
     A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
     `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
+    Unless `rerun` is False, it finds the operator and line of the first harmful NaN or Inf at any level.
     Once it has started, no failure of its own reaches the job: it warns once, and the recording shows the gap.
     """
 
@@ -56,6 +57,7 @@ class Recorder:
         path: str | os.PathLike[str] | None = None,
         config: DumpConfig | str | os.PathLike[str] | None = None,
         level: Literal["module", "operator"] = "module",
+        rerun: bool = True,
         first_step: int = 0,
         rank: int | None = None,
         ranks: int | None = None,
@@ -79,7 +81,7 @@ class Recorder:
         self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, level)
         if model is not None or optimizer is not None:
-            self._job = self._job_of(model, optimizer, level, evidence_bytes)
+            self._job = self._job_of(model, optimizer, level, evidence_bytes, rerun)
             self._call_stacks, status.framework = self._job.call_stacks, self._job.framework
 
         self._root = Path(path).expanduser().absolute()
@@ -110,7 +112,7 @@ class Recorder:
             raise BadArgument("This recorder has been closed. Make another, with first_step to carry on from it.")
         if self._state == "new":
             self._state = "started"
-            status, resumes = self._folder.status, bool(self._job and self._job.has_optimizer_state)
+            status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
             status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
             try:
                 self._folder.open()
@@ -151,10 +153,10 @@ class Recorder:
         record.logged.append(value)
 
     def step(self) -> None:
-        """Ends a step. Call it only where no optimizer of the recorder's does."""
-        self.start()._end()
-        self._step += 1
-        self._begin()
+        """Ends a step. Call it only where no optimizer that the recorder was given does."""
+        if job := self.start()._job:
+            job.optimizers.note_explicit_step()
+        self._next_step()
 
     def close(self) -> None:
         """Writes the step that was under way, takes the hooks off, and waits for the last steps to be shipped."""
@@ -174,13 +176,20 @@ class Recorder:
         if self._shipper:
             self._shipper.close()
 
-    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int) -> "Job":
+    def _next_step(self) -> None:
+        self._end()
+        self._step += 1
+        self._begin()
+
+    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool) -> "Job":
         if "torch" not in sys.modules:
             raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
         from dumpline.capture.pytorch.job import Job, JobOptions
 
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
-        return Job(model, optimizers, JobOptions(level, self._config, evidence_bytes, self.step, self._warn))
+        return Job(
+            model, optimizers, JobOptions(level, self._config, evidence_bytes, rerun, self._next_step, self._warn)
+        )
 
     def _consult_marks(self, marks: set[bool | None]) -> None:
         if self._obeys_marks:
@@ -207,7 +216,7 @@ class Recorder:
 
     def _end(self) -> None:
         record, self._record, status = self._record, None, self._folder.status
-        if self._job and self._job.resumed and status.origin and status.origin.afresh:
+        if self._job and self._job.optimizers.resumed and status.origin and status.origin.afresh:
             status.origin = replace(status.origin, afresh=False)  # the state was loaded after the recorder started
             self._folder.save_status()
         if not record:

@@ -115,6 +115,10 @@ class StepRecord:
         self._counts: dict[tuple[str, int], int] = {}
         self._made = 0
 
+    def apart(self) -> "StepRecord":
+        """Make an empty record of the same step, with the same selection."""
+        return StepRecord(self.step, self._wants)
+
     def draft(
         self,
         stem: str,
@@ -169,6 +173,13 @@ class StepRecord:
         call.position = len(self.calls)
         self.calls.append(call)
         return call
+
+    def adopt(self, call: RecordedNode) -> RecordedNode:
+        """Place a node that was made outside this record, and number it among those of its stem."""
+        stem = call.name if call.source else call.name.rpartition("-op")[0]
+        number = self._counts[stem, call.micro_batch] = self._counts.get((stem, call.micro_batch), -1) + 1
+        call.name = f"{stem}-op{number}" if not call.source else f"{stem}({number + 1})" if number else stem
+        return self.place(call)
 
     def drop_loose_ends(self) -> None:
         """After a failure, a call may read from one that never got its place."""

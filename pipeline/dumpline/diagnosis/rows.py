@@ -114,11 +114,10 @@ def _facts(rows: Rows) -> list[Facts]:
 
 
 def _computed_floats(rows: Rows) -> Flags:
-    """Without uninitialised memory and running statistics."""
+    """Without uninitialised memory, running statistics, and what only repeats the step's work in more detail."""
     floats: Flags = np.fromiter(map(is_float, rows.table["dtype"].to_pylist()), bool, rows.table.num_rows)
-    return (
-        floats & ~rows.having("allocates") & ~rows.where(lambda facts: facts.running_statistic and not facts.is_tensor)
-    )
+    apart = rows.where(lambda facts: bool(facts.detail) or (facts.running_statistic and not facts.is_tensor))
+    return floats & ~rows.having("allocates") & ~apart
 
 
 def _weights(rows: Rows) -> Positions:

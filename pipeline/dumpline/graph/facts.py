@@ -21,6 +21,14 @@ class Placement:
 
 
 @dataclass(frozen=True, slots=True)
+class Rerun:
+    abandoned: str = ""
+    """Why it was not completed. Empty if it was, and came out finite."""
+    lacked: tuple[str, ...] = ()
+    """What the job had, and the rerun had not."""
+
+
+@dataclass(frozen=True, slots=True)
 class Facts:
     kind: Kind
     operator: Operator = NO_OPERATOR
@@ -59,6 +67,13 @@ class Facts:
     """For a gradient or an update, the name of its weight."""
     final_gradient: bool = False
     """True for a weight's gradient as the optimizer gets it, which may be unscaled and clipped."""
+
+    detail: str = ""
+    """`rerun` or `loop` for a node that only shows what happened inside others, and is no further work of the step."""
+    part_of: tuple[str, ...] = ()
+    """For such a node, the nodes of the same micro-batch whose non-finite values it may explain."""
+    rerun: Rerun | None = None
+    """How it went when the node was run again, unless that showed the operator at fault."""
 
     @property
     def is_tensor(self) -> bool:

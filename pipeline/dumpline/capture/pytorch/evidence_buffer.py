@@ -78,12 +78,12 @@ class EvidenceBuffer:
             elif not mild and involved in self._mild:
                 self._mild.remove(involved)
 
-    def keep(self, offenders: list[RecordedNode], values: ValueFiles) -> None:
+    def keep(self, offenders: list[RecordedNode], values: ValueFiles, *, with_batch: bool = True) -> None:
         """Writes what is held of those calls and of the batch, unless it has changed since it was measured."""
         for call in offenders:
             call.quiet = len(call.inputs)  # so that each input that a verdict lists can be looked up
         chosen = [value for call in offenders for value in (*call.outputs, *call.inputs)]
-        for value in dict.fromkeys([*chosen, *self._batch]):
+        for value in dict.fromkeys([*chosen, *self._batch * with_batch]):
             tensor = self._held.get(value)
             if tensor is None or value.measurement is None or value.measurement.stored or not _has_memory(tensor):
                 continue

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._dynamo import OptimizedModule
 from torch.nn import Module
 
-from dumpline.capture.pytorch.module_tree import ModuleEntry
+from dumpline.capture.pytorch.module_tree import ModuleEntry, innermost
+from dumpline.capture.pytorch.patches import Patch
 
 Listener = Callable[..., None]
 
@@ -57,14 +59,45 @@ def _without(table: dict[int, Any], ids: set[int], protocol: int) -> tuple[Any, 
     return OrderedDict, (), None, None, iter([(key, hook) for key, hook in table.items() if key not in ids])
 
 
+class _CompiledCall:
+    """Stands where `Module.compile` has put the compiled function, since the module's hooks run inside that."""
+
+    def __init__(self, entry: ModuleEntry, before: Listener, after: Listener) -> None:
+        self._entry, self._before, self._after = entry, before, after
+        self._compiled = entry.module._compiled_call_impl
+        entry.module._compiled_call_impl = self
+        entry.compiled.append(self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self._compiled(*args, **kwargs)
+        self._before(self._entry, self, sys._getframe(), args, kwargs)
+        output = None
+        try:
+            output = self._compiled(*args, **kwargs)
+        finally:
+            self._after(self._entry, self, sys._getframe(), args, kwargs, output)
+        return output
+
+    def remove(self) -> None:
+        self._entry.compiled.remove(self)
+        if self._entry.module._compiled_call_impl is self:
+            self._entry.module._compiled_call_impl = self._compiled
+
+
 class ModuleHooks:
     def __init__(self, root: ModuleEntry, before: Listener, after: Listener) -> None:
         self._before, self._after = before, after
+        self._entries = {id(entry.module): entry for entry in root.walk()}
         self._handles: dict[ModuleEntry, list[Any]] = {}
         self._fusing = [inner for inner in root.walk() if isinstance(inner.module, torch.nn.TransformerEncoderLayer)]
         for entry in root.walk():
             self._add(entry)
         self.spare_fused_layers()
+
+    def watch_compiler(self) -> list[Patch]:
+        """Until the patches are removed, modules that the job compiles later, or calls compiled, are hooked too."""
+        return [Patch(OptimizedModule, "__call__", self._call_compiled), Patch(Module, "compile", self._compile)]
 
     def spare_fused_layers(self) -> None:
         """In evaluation, PyTorch's encoder layer takes a fused path with other rounding, unless it has hooks."""
@@ -79,14 +112,33 @@ class ModuleHooks:
 
     def _add(self, entry: ModuleEntry) -> None:
         handles = self._handles.setdefault(entry, [])
-        for module in [] if handles else [*entry.compiled, entry.module]:
-            if not isinstance(module, torch.jit.ScriptModule):
-                # Innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module.
-                before, after = Hook(self._before, entry), Hook(self._after, entry)
-                first = module.register_forward_pre_hook(before, with_kwargs=True)
-                last = module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True)
-                handles += (first, last, _LeftOutOfCopies(module, {first.id, last.id}))
+        if handles:
+            return
+        for module in (*entry.compiled, entry.module):
+            if isinstance(module, Module) and not isinstance(module, torch.jit.ScriptModule):
+                self._hook(entry, module)
+        if vars(entry.module).get("_compiled_call_impl"):
+            handles.append(_CompiledCall(entry, self._before, self._after))
+
+    def _hook(self, entry: ModuleEntry, module: Module) -> None:
+        """Hook innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module."""
+        before, after = Hook(self._before, entry), Hook(self._after, entry)
+        first = module.register_forward_pre_hook(before, with_kwargs=True)
+        last = module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True)
+        self._handles[entry] += (first, last, _LeftOutOfCopies(module, {first.id, last.id}))
+
+    def _call_compiled(self, original: Callable[..., Any], wrapper: Module, *args: Any, **kwargs: Any) -> Any:
+        entry = self._entries.get(id(innermost(wrapper)))
+        if entry in self._handles and wrapper not in entry.compiled:
+            entry.compiled.append(wrapper)
+            self._hook(entry, wrapper)
+        return original(wrapper, *args, **kwargs)
+
+    def _compile(self, original: Callable[..., Any], module: Module, *args: Any, **kwargs: Any) -> None:
+        original(module, *args, **kwargs)
+        if (entry := self._entries.get(id(module))) in self._handles:
+            self._handles[entry].append(_CompiledCall(entry, self._before, self._after))
 
     def _take(self, entry: ModuleEntry) -> None:
-        for handle in self._handles.pop(entry, ()):
+        for handle in reversed(self._handles.pop(entry, [])):
             handle.remove()

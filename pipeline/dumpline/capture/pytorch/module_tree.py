@@ -31,8 +31,8 @@ class ModuleEntry:
     """This is the module's name in a state dict. It is empty for the model itself."""
     scope: str
     children: list["ModuleEntry"] = field(default_factory=list)
-    compiled: list[Module] = field(default_factory=list)
-    """These are the wrappers that `torch.compile` put round the module."""
+    compiled: list[Any] = field(default_factory=list)
+    """These are the wrappers that `torch.compile` put round the module, or round its call."""
     wrappers: list[Module] = field(default_factory=list)
     """These are all of the module's wrappers, outermost first."""
 
@@ -110,6 +110,10 @@ def entry_of(module: Module, path: str = "", scope: str = "", seen: set[Module] 
             names = entry.qualified(name), f"{entry.scope}/{name}"
             entry.children.append(entry_of(child, *names, seen))
     return entry
+
+
+def innermost(module: Module) -> Module:
+    return list(_unwrapped(module))[-1]
 
 
 def _unwrapped(module: Module) -> Iterator[Module]:

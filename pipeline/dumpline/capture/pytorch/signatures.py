@@ -35,7 +35,7 @@ class Signature(NamedTuple):
 def signature_of(operator: Any) -> Signature | None:
     if (schema := getattr(operator, "_schema", None)) is None:
         label = str(getattr(operator, "__name__", "operator"))
-        return Signature(label, _camel(label), {}, (), frozenset(), frozenset(), False, False, False)
+        return Signature(label, camel(label), {}, (), frozenset(), frozenset(), False, False, False)
     space, _, label = schema.name.partition("::")
     names = tuple(argument.name for argument in schema.arguments)
     written = {argument.name for argument in schema.arguments if argument.alias_info and argument.alias_info.is_write}
@@ -49,7 +49,7 @@ def signature_of(operator: Any) -> Signature | None:
         view, written = True, set()
     if _OVERWRITES.fullmatch(label) or _SHAPED_LIKE.fullmatch(label):
         unread.add(names[0])
-    op_type, unsettled = _camel(label), bool(_UNINITIALISED.fullmatch(label))
+    op_type, unsettled = camel(label), bool(_UNINITIALISED.fullmatch(label))
     attributes = {"operator": str(operator)}
     foreach = "_foreach_" in label
     return Signature(label, op_type, attributes, names, frozenset(written), frozenset(unread), view, unsettled, foreach)
@@ -60,6 +60,6 @@ def plain_signature(op_type: str, kind: Kind, attributes: dict[str, Any]) -> Sig
     return Signature(op_type, op_type, attributes, (), frozenset(), frozenset(), False, False, False, kind)
 
 
-def _camel(label: str) -> str:
+def camel(label: str) -> str:
     words = re.sub(r"^_foreach|_backward(?:_data)?", lambda match: "_grad" * ("back" in match[0]), label).split("_")
     return "".join(word[:1].upper() + word[1:] for word in words)

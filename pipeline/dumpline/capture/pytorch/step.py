@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dumpline.capture import evidence
 from dumpline.capture.pytorch.collectives import Collective
+from dumpline.capture.pytorch.held_calls import HeldCalls
 from dumpline.capture.pytorch.module_level import ModuleLevel
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.no_grad import NO_GRAD, NoGradCalls
@@ -18,7 +20,7 @@ from dumpline.capture.pytorch.tensors import has_nan_or_inf, named_tensors, tens
 from dumpline.capture.pytorch.updates import Update, weights_of
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Inventory, Sources, Weight
-from dumpline.capture.step_record import RecordedTensor
+from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.kernel.record import unpack
 from dumpline.model.tensors import NEG_INF, RUNNING_STATISTICS, is_float
 
@@ -26,7 +28,10 @@ _NO_MODULES = (
     "Some recorded steps saw no module run, and hold only the loss, the weights and their gradients. "
     "Give the recorder the model that is called, and what torch.compile returned for it"
 )
-_COMPILED = "A compiled module was recorded as one call. To see inside it, use torch.compiler.set_stance('force_eager')"
+_COMPILED = (
+    "A compiled module was recorded as one call. To see inside it at every step, use "
+    "torch.compiler.set_stance('force_eager')"
+)
 
 
 class Step:
@@ -34,7 +39,9 @@ class Step:
         self, context: StepContext, inventory: Inventory, level: str, guard: Guard, no_grad: NoGradCalls | None
     ) -> None:
         """With no optimizer there is no `no_grad`, and every call is recorded."""
-        self.context, self._no_grad = context, no_grad
+        self.context, self._no_grad, self.root = context, no_grad, inventory.root
+        self.held: HeldCalls | None = None
+        """If this is set, the model's calls are held so that they can be run again."""
         self._sources = Sources(context, inventory)
         self.gradients = WeightGradients(context, self._sources)
         kind = ModuleLevel if level == "module" else OperatorLevel
@@ -44,7 +51,7 @@ class Step:
         """True once the model or backward has run."""
         self._called: set[ModuleEntry] = set()
         self._outputs: list[RecordedTensor] = []
-        self._scaled = self._has_loss = self._updating = False
+        self._scaled = self._has_scaler = self._has_loss = self._updating = False
         self._update: Update | None = None
         self._scales: list[tuple[RecordedTensor, list[RecordedTensor], bool]] = []
 
@@ -81,6 +88,8 @@ class Step:
                     self.level.value_of(tensor, parent, visit.stack)
                 elif not made and not self._sources.inventory.find(tensor):
                     context.model_input(name + visit.suffix, visit.stack, entry.mark, tensor)
+            if self.held:
+                visit.held = self.held.hold(entry, args, kwargs, visit.stack, context.record.micro_batch)
         visit.buffers = self._sources.buffers(entry)
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
 
@@ -104,6 +113,8 @@ class Step:
             if module is not entry.module:
                 self.context.record.caveats[_COMPILED] = None
             outputs = self.level.leave(visit, visits[-1], tensors_in(output))
+        if self.held and visit.held:
+            self.held.watch(visit.held, tensors_in(output))
         if len(visits) == 1:
             self._outputs += [] if visit.suffix else outputs
             if not self.level.sees_writes and any(is_float(output.dtype) for output in outputs):
@@ -134,6 +145,7 @@ class Step:
             else:  # a pipeline's stage, whose gradient comes from the next
                 self.level.value_of(tensor, context.visits[0], stack).call.result = True
         self._scaled = scaled
+        self._has_scaler |= scaled
 
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
         if isinstance(self.level, OperatorLevel):
@@ -173,6 +185,11 @@ class Step:
             gradients.reduce_in_place(collective, reduced)
         else:
             self.level.note_collective(collective)
+
+    def harmed_so_far(self, *, scaled: bool) -> list[RecordedNode]:
+        """Return the calls that have left a non-finite loss, result or, unless a scaler looks after them, gradient."""
+        gradients = () if scaled or self._has_scaler else self.gradients.latest.values()
+        return [*evidence.harmed(self.context.record), *(value.call for value in gradients if value.kinds)]
 
     def is_evaluating(self) -> bool:
         return self._no_grad is not None and _is_under_no_grad()

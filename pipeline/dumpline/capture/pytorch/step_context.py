@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -47,6 +48,8 @@ class Visit:
     """These are the values that the module's children have returned."""
     stage: int | None = None
     """If the module is the root of a pipeline stage, this is the stage's index."""
+    held: Any = None
+    """This is what an outermost call can be run again from."""
     collectives: tuple[str, ...] = ()
     """These are the types of the collectives that the module's code ran, and that have no node."""
 

@@ -83,7 +83,9 @@ class _Pass(GraphPass):
         # A module's argument that only its children read is no input of its own code.
         call.inputs = [given for given in call.inputs if (node, given.slot) not in self.graph.controls]
         for value in call.outputs:
-            if call.facts.running_statistic:
+            if call.facts.detail and '"returned"' in call.attributes:
+                value.fate = "result"
+            elif call.facts.running_statistic:
                 value.fate = "state"
             elif value.written_at is not None and value.row is None:
                 # The step's end shows a later update's work, but this one's output is its own change.

@@ -2,7 +2,8 @@
 
 from typing import Any, get_args
 
-from dumpline.graph.facts import Facts, Kind, Placement
+from dumpline.formats.recorded.layout import DID_NOT_REPEAT
+from dumpline.graph.facts import Facts, Kind, Placement, Rerun
 from dumpline.graph.model import OPERATOR, Graph
 from dumpline.model.operators import NO_OPERATOR, Operator, Trait, torch_operator
 from dumpline.model.tensors import RUNNING_STATISTICS
@@ -41,6 +42,7 @@ def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
             frozen=stated.get("frozen") is True,
             buffer=stated.get("buffer") is True,
             placement=placement,
+            detail=str(stated.get("detail", "")),
         )
     kind: Kind = stated["kind"] if stated.get("kind") in get_args(Kind) else _kind_in_version_1(op_type, role, stated)
     in_loop = stated.get("loop") is True if states_kinds else graph.names[node].startswith("loop/")
@@ -57,7 +59,16 @@ def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
         placement=placement,
         weight=str(stated.get("weight", "")),
         final_gradient=kind == "bookkeeping" and op_type == "Gradient",
+        detail=str(stated.get("detail", "")),
+        part_of=_names(stated.get("part_of")),
+        rerun=_rerun(stated),
     )
+
+
+def _rerun(stated: dict[str, Any]) -> Rerun | None:
+    if not (outcome := str(stated.get("rerun", ""))):
+        return None
+    return Rerun(lacked=_names(stated.get("rerun_lacked"))) if outcome == DID_NOT_REPEAT else Rerun(outcome)
 
 
 def _kind_in_version_1(op_type: str, role: str, stated: dict[str, Any]) -> Kind:

@@ -24,6 +24,9 @@ STEPS_PER_SHELF = 1_000
 REMOVED = "removed to keep the recording within max_bytes"
 """The reason of a gap that was made on purpose."""
 
+DID_NOT_REPEAT = "it came out finite"
+"""One value of the attribute `rerun`. It is empty if the fault repeated, and otherwise says why the rerun failed."""
+
 SETTINGS = ("lr", "eps", "weight_decay", "momentum", "beta1", "beta2")
 """The optimizer's, in an update's details."""
 MAX_ROWS = 1_000_000

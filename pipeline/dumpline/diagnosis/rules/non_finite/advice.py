@@ -2,6 +2,7 @@
 
 from dumpline.diagnosis.rules.non_finite.origins import Origin
 from dumpline.diagnosis.rules.non_finite.reasons import Reason, is_unrecorded_cast
+from dumpline.graph.facts import Rerun
 from dumpline.graph.step import Call, StepGraph, details_of
 
 NEXT_STEP = "Dump step {} too. If the weights are then finite, a loss scaler skipped this update and no harm was done"
@@ -34,6 +35,12 @@ def advice_for(origin: Origin, reason: Reason | None) -> str | None:
     if origin.how == "masked":
         return "Leave one position of each row unmasked, or mask with the dtype's lowest finite value"
     return _NARROW if origin.how == "gap" and is_unrecorded_cast(value) else None
+
+
+def for_transient(rerun: Rerun) -> str:
+    """For a fault that a rerun did not repeat."""
+    first = f"Look first at {' and '.join(rerun.lacked)}, then" if rerun.lacked else "Look"
+    return f"{first} at state that the call itself changes. If there is none, suspect the hardware or a race"
 
 
 def to_settle(origin: Origin, graph: StepGraph, step: int, previous: int | None) -> str | None:

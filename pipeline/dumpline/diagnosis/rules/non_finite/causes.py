@@ -1,11 +1,13 @@
 """The causes of one rank's non-finite values at one step."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dumpline.diagnosis.evidence import MAX_NAMES, source_of, to_json
 from dumpline.diagnosis.reader import StepView
-from dumpline.diagnosis.rules.non_finite.advice import advice_for, to_settle
+from dumpline.diagnosis.rules.non_finite.advice import advice_for, for_transient, to_settle
 from dumpline.diagnosis.rules.non_finite.chain import chain_of
+from dumpline.diagnosis.rules.non_finite.details import Details
 from dumpline.diagnosis.rules.non_finite.evidence import Evidence, Spread, evidence_of
 from dumpline.diagnosis.rules.non_finite.loss_scaling import Scaling, scaling_in
 from dumpline.diagnosis.rules.non_finite.origins import Origin
@@ -43,21 +45,25 @@ class Cause:
     """True if this overflow is normal under dynamic loss scaling."""
     curable: bool = False
     """True if a lower loss scale could prevent it."""
+    mistake: tuple[str, ...] = ()
+    """Equal for the calls of one line in one scope that no reason tells apart. Empty if the line is unknown."""
     passed: list[str] = field(default_factory=list)
     """How its last activations look, so that another rank's input can be known for one of them."""
 
 
 def causes_in(view: StepView, previous: StepView | None) -> list[Cause]:
     graph = view.graph_after(previous) if previous else view.graph
-    origins = trace(graph, {row["node"] for row in previous.rows.dicts if non_finite_in(row)} if previous else ())
+    standing = {row["node"] for row in previous.rows.dicts if non_finite_in(row)} if previous else set()
+    details = Details(trace(graph, standing))
+    origins = details.own
     in_gradients = _in_gradients(origins, view)
     scaling = scaling_in(graph) if in_gradients and not any(origin.weights for origin in in_gradients) else None
     for origin in in_gradients if scaling else ():
         origin.harm = origin.harm or "unseen"
-    writer = _Writer(view, graph, previous.step if previous else None)
+    writer = _Writer(view, graph, details, previous.step if previous else None)
     causes = {group[0]: writer.cause(name, group) for name, group in _grouped(origins)}
     return [
-        _scaled(cause, origin, scaling) if scaling and origin in in_gradients else cause
+        _scaled(cause, details.exact(origin), scaling) if scaling and origin in in_gradients else cause
         for origin, cause in _without_emptied(causes).items()
     ]
 
@@ -140,57 +146,66 @@ def _id(origin: Origin) -> str:
 class _Writer:
     """Puts one step's origins into findings."""
 
-    def __init__(self, view: StepView, graph: StepGraph, previous: int | None) -> None:
-        self._view, self._graph, self._previous = view, graph, previous
+    def __init__(self, view: StepView, graph: StepGraph, details: Details, previous: int | None) -> None:
+        self._view, self._graph, self._details, self._previous = view, graph, details, previous
 
     def cause(self, name: str, origins: list[Origin]) -> Cause:
-        origin = origins[0]
-        value, call, reason = origin.value, origin.own_call, reason_of(origin)
-        why = reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(value) else ""
+        """Causes are told apart and ordered by the step's own nodes, since only some steps and ranks have details."""
+        own = origins[0]
+        origin, value, call = self._details.exact(own), own.value, own.own_call
         no_grad = origin.how == "input" and "no_grad" in details_of(value.row)
         certain = origin.certain and not (
             origin.how == "gap" or no_grad or origin.has_unseen_past or origin.may_be_received
         )
-        only_neg_inf = origin.non_finite == NEG_INF and not origin.worsened and origin.how != "masked"
+        only_neg_inf = own.non_finite == NEG_INF and not own.worsened and own.how != "masked"
+        line, scope = source_of(own.call.stack) if own.call else None, _node_of(own).rpartition("-op")[0]
         return Cause(
             name,
-            self._finding(origins, certain, why),
+            self._finding(origins, certain),
             (PHASES[call.role] if call else 3 * value.computed, value.row["order"] if value.row else 0),
-            may_be_mask=only_neg_inf and (origin.harm == "unseen" or not origin.certain),
+            may_be_mask=only_neg_inf and (own.harm == "unseen" or not own.certain),
             second_hand=origin.how in ("received", "state") or no_grad,
             certain=certain,
             lasting=any(origin.weights for origin in origins) and not only_neg_inf,
-            why=why,
-            passed=list(map(_look, self._last_activations(origin))),
+            why=_why(origin),
+            mistake=(line, scope, _why(own)) if line and scope else (),
+            passed=list(map(_look, self._last_activations(own))),
         )
 
-    def _finding(self, origins: list[Origin], certain: bool, why: str) -> Finding:
-        origin, view = origins[0], self._view
-        others = list(dict.fromkeys(other.value.name for other in origins if other.value.name != origin.value.name))
+    def _finding(self, origins: list[Origin], certain: bool) -> Finding:
+        own, view = origins[0], self._view
+        origin = self._details.exact(own)
+        why = _why(origin)
+        others = list(dict.fromkeys(other.value.name for other in origins if other.value.name != own.value.name))
         evidence = evidence_of(origin, self._graph, certain and not _rests_on_a_name(origin, why), why, others)
-        source = source_of(origin.call.stack) if origin.call else None
-        place = view.rank, view.step, origin.own_call.node if origin.own_call else origin.value.name, source
+        place = view.rank, view.step, _node_of(origin), source_of(origin.call.stack) if origin.call else None
         if not origin.harm:
             absorbed_by = {"absorbed_by": origin.absorbed_by.node if origin.absorbed_by else None}
             return Finding("non_finite", "note", *place, note_of(origin, len(others)), to_json(evidence) | absorbed_by)
+        if origin is not own:
+            coarse = evidence_of(own, self._graph, certain, why, others)
+            evidence = replace(evidence, within=_node_of(own), weight=coarse.weight, micro_batch=coarse.micro_batch)
         summary = summary_of(origin, self._graph.coverage, view.step, self._previous, evidence.micro_batch)
         if origin.harm == "integers":
             summary += ". It was then turned into integers, which hide it"
-        return Finding("non_finite", "fault", *place, summary, to_json(self._of_fault(evidence, origins)))
+        evidence = self._of_fault(evidence, origins)
+        return Finding("non_finite", "fault", *place, *_with_rerun(summary, evidence, origin))
 
     def _of_fault(self, evidence: Evidence, origins: list[Origin]) -> Evidence:
-        origin, graph = origins[0], self._graph
+        own, graph, rows = origins[0], self._graph, self._view.rows
+        origin = self._details.exact(own)
         state = {name: role for one in origins for name, role in one.weights.items()}
-        operators = {call.node for one in origins for call in one.calls if call.kind != "file"}
+        operators = {
+            call.node for one in origins for call in one.calls if call.kind != "file" and not call.facts.detail
+        }
+        tensors = int(((rows.non_finite > 0) & ~rows.where(lambda facts: bool(facts.detail))).sum())
         return replace(
             evidence,
             advice=advice_for(origin, reason_of(origin)),
             to_settle=to_settle(origin, graph, self._view.step, self._previous),
-            spread=Spread(
-                int((self._view.rows.non_finite > 0).sum()), len(operators), [*state.values()].count("weight")
-            ),
+            spread=Spread(tensors, len(operators), [*state.values()].count("weight")),
             weights=list(state)[:MAX_NAMES],
-            chain=chain_of(origin, graph),
+            chain=chain_of(own, graph, None if origin is own else origin),
         )
 
     def _last_activations(self, origin: Origin) -> list[Value]:
@@ -198,6 +213,29 @@ class _Writer:
             return [origin.value] if origin.harm else []
         calls = [call for call in self._graph.calls if call in origin.calls and call.role == "activation"]
         return [value for call in calls[-MAX_PASSED:] for value in call.outputs if value.non_finite]
+
+
+def _node_of(origin: Origin) -> str:
+    return origin.own_call.node if origin.own_call else origin.value.name
+
+
+def _why(origin: Origin) -> str:
+    reason = reason_of(origin)
+    return reason.why if reason else "cast" if origin.how == "gap" and is_unrecorded_cast(origin.value) else ""
+
+
+def _with_rerun(summary: str, evidence: Evidence, origin: Origin) -> tuple[str, Any]:
+    """The summary and the evidence, with what came of running the call again."""
+    facts = origin.own_call.facts if origin.own_call else None
+    if facts and facts.detail == "rerun":
+        evidence = replace(evidence, rerun="repeated")
+    elif facts and facts.rerun and facts.rerun.abandoned:
+        evidence = replace(evidence, rerun=f"abandoned, because {facts.rerun.abandoned}")
+    elif facts and facts.rerun:
+        lacked = f", but without {' and '.join(facts.rerun.lacked)}" if facts.rerun.lacked else ""
+        summary += f". The fault did not repeat when the call was run again on the same inputs and weights{lacked}"
+        evidence = replace(evidence, rerun="did not repeat", advice=for_transient(facts.rerun), to_settle=None)
+    return summary, to_json(evidence)
 
 
 def _rests_on_a_name(origin: Origin, why: str) -> bool:

@@ -23,16 +23,17 @@ class Link:
     occurrence: int | None = None
 
 
-def chain_of(origin: Origin, graph: StepGraph) -> list[Link]:
+def chain_of(origin: Origin, graph: StepGraph, exact: Origin | None) -> list[Link]:
     """The shortest way through non-finite tensors to the loss, else to a weight, else to the last of them.
 
-    Where the dump has no edge, execution order stands in for one. A long chain keeps its ends.
+    Where the dump has no edge, execution order stands in for one. A long chain keeps its ends. `exact` is the operator
+    inside the origin's call, if that is known.
     """
     before: dict[Value, Value | None] = {origin.value: None}
     depths, latest = {origin.value: 0}, origin.value
     makers: dict[Value, Call] = {}
     for call in graph.calls:
-        if call in origin.calls or origin.value in call.outputs:
+        if (call in origin.calls and not call.facts.detail) or origin.value in call.outputs:
             read = [one for value in call.read for one in (value, value.follows) if one in depths]
             source = min(read, key=depths.__getitem__, default=latest)
             for value in (value for value in call.outputs if value.non_finite):
@@ -43,6 +44,8 @@ def chain_of(origin: Origin, graph: StepGraph) -> list[Link]:
     while (earlier := before[way[-1]]) is not None:
         way.append(earlier)
     links = [_link(value, makers.get(value)) for value in reversed(way)]
+    if exact:
+        links.insert(0, replace(_link(exact.value, exact.call), end=None))
     if (omitted := len(links) - MAX_LINKS) > 0:
         del links[MAX_LINKS // 2 : MAX_LINKS // 2 + omitted]
         links[MAX_LINKS // 2] = replace(links[MAX_LINKS // 2], omitted=omitted)

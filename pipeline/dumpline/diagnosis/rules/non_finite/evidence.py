@@ -29,6 +29,8 @@ class Evidence:
     advice: str | None = None
     to_settle: str | None = None
     operator: str | None = None
+    within: str | None = None
+    rerun: str | None = None
     first_reader: str | None = None
     inputs: list[Statistics] | None = None
     mask: str | None = None

@@ -175,7 +175,7 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
         firm = [reach.cause for reach in self.faults.values() if not reach.cause.may_be_mask]
         if not firm:
             return None
-        if same := next((other for other in firm if _is_same_mistake(cause, other)), None):
+        if same := next((other for other in firm if cause.mistake and cause.mistake == other.mistake), None):
             return same.id
         if cause.why == "overflow" and (ongoing := self._ongoing_overflow(cause)):
             return ongoing
@@ -198,12 +198,6 @@ def _was_sent(cause: Cause, causes: list[Cause]) -> bool:
         return False
     others = (other for other in causes if other.finding.rank != cause.finding.rank)
     return any(cause.passed[0] in other.passed and other.finding.evidence["origin"] != "input" for other in others)
-
-
-def _is_same_mistake(cause: Cause, other: Cause) -> bool:
-    """True if they are calls of one line in one scope, and no reason tells them apart."""
-    one, two = ((this.finding.source, this.finding.node.rpartition("-op")[0], this.why) for this in (cause, other))
-    return all(one[:2]) and one == two
 
 
 def _precedes(cause: Cause, other: Cause) -> bool:

@@ -1,0 +1,100 @@
+"""Find the operator and line behind a step's harmful non-finite values, before an update spoils the weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dumpline.capture import details, evidence
+from dumpline.capture.pytorch.held_calls import HeldCall
+from dumpline.capture.pytorch.loop_calls import LoopCalls
+from dumpline.capture.pytorch.rerun import Outcome, rerun
+from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.step_context import StepContext
+from dumpline.capture.step_record import RecordedNode
+from dumpline.capture.value_files import ValueFiles
+from dumpline.formats.recorded.layout import DID_NOT_REPEAT
+
+MAX_RERUNS = 3
+"""A recorder runs calls again in at most this many steps."""
+MAX_CALLS = 16
+"""At most this many calls of one step are run again."""
+
+
+class CloserLook:
+    def __init__(self, new_context: Callable[[], StepContext]) -> None:
+        """`new_context` makes a context whose record is apart from the step's."""
+        self._new_context, self._reruns = new_context, 0
+
+    @property
+    def may_rerun(self) -> bool:
+        return self._reruns < MAX_RERUNS
+
+    def find_suspects(self, step: Step, *, scaled: bool) -> list[RecordedNode]:
+        """Return the modules' nodes in which harm began. Under a loss scaler, only harm to the loss counts."""
+        step.end_backward()
+        step.context.tracker.fetch()
+        found = evidence.offenders(step.harmed_so_far(scaled=scaled))
+        in_model = (call for call in found if call.kind == "module" and "loop" not in call.attributes)
+        return [call for call in in_model if "rerun" not in call.attributes]
+
+    def rerun(self, step: Step, suspects: list[RecordedNode], values: ValueFiles) -> None:
+        """Each suspect gets the attribute `rerun`, which says how it went unless the fault repeated."""
+        self._reruns += 1
+        assert step.held
+        for suspect in suspects:
+            suspect.attributes["rerun"] = "its arguments were no longer held"
+        pairs = [(call, [one for one in suspects if _is_in(one, call)]) for call in step.held.calls]
+        settled: set[RecordedNode] = set()
+        for call, inside in [pair for pair in pairs if pair[1]][:MAX_CALLS]:
+            context = self._new_context()
+            try:
+                outcome = rerun(call, step.root, context)
+                births = [birth for birth in evidence.offenders(outcome.ends) if not birth.source]
+                if births:
+                    self._add(step, context, outcome, births, inside, values)
+            finally:
+                context.evidence_buffer.release()
+                context.tracker.release()
+            for suspect in (suspect for suspect in inside if suspect not in settled):
+                suspect.attributes |= _attributes(suspect, outcome, births)
+                if suspect.attributes["rerun"] != DID_NOT_REPEAT:  # which holds only if it is so for every call
+                    settled.add(suspect)
+
+    def add_followed(self, step: Step, loop: LoopCalls, offenders: list[RecordedNode], values: ValueFiles) -> None:
+        outside = [
+            call for call in offenders if call.role == "input" or call.kind == "update" or "loop" in call.attributes
+        ]
+        if outside and loop.calls:
+            loop.context.tracker.fetch()
+            added = details.add_followed(step.context.record, loop.calls, loop.forwards, outside)
+            births = [call for call in added if any(evidence.is_birth(value, call.inputs) for value in call.outputs)]
+            loop.context.evidence_buffer.keep(births, values)
+
+    def _add(
+        self,
+        step: Step,
+        context: StepContext,
+        outcome: Outcome,
+        births: list[RecordedNode],
+        suspects: list[RecordedNode],
+        values: ValueFiles,
+    ) -> None:
+        for end in outcome.ends:
+            end.attributes["returned"] = True
+        context.evidence_buffer.keep(births, values, with_batch=False)
+        idle = {end for end in outcome.ends if not end.outputs[0].kinds}
+        details.add_rerun(step.context.record, [call for call in context.record.calls if call not in idle], suspects)
+
+
+def _is_in(suspect: RecordedNode, call: HeldCall) -> bool:
+    scope = suspect.scope.removeprefix("Gradients/" * (suspect.role == "gradient")) + "/"
+    return suspect.micro_batch == call.micro_batch and scope.startswith(call.entry.scope + "/")
+
+
+def _attributes(suspect: RecordedNode, outcome: Outcome, births: list[RecordedNode]) -> dict[str, Any]:
+    if outcome.abandoned:
+        return {"rerun": outcome.abandoned}
+    if any(suspect.name in birth.attributes.get("part_of", ()) for birth in births):
+        return {"rerun": ""}
+    if suspect.role == "gradient" and not outcome.has_backward:
+        return {"rerun": "the gradients of its outputs were not held"}
+    return {"rerun": DID_NOT_REPEAT, "rerun_lacked": outcome.differences}

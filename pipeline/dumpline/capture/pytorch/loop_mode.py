@@ -1,0 +1,81 @@
+"""See the calls of PyTorch that the training loop makes, and stay out of code that would notice."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo import eval_frame
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
+from torch.utils._device import DeviceContext
+
+from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
+
+Watcher = Callable[[Any, Any, dict[str, Any]], Any]
+"""A watcher is given a function with its arguments and keywords, and calls it."""
+
+
+class LoopMode(TorchFunctionMode):  # type: ignore[misc]
+    """A function mode works above the dispatcher, so every operator takes the same path as it would without.
+
+    Two things do ask whether one is active: `torch.compile`, and the fused path of PyTorch's attention layers. The mode
+    leaves before either looks.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._watcher: Watcher | None = None
+        self._patches: list[Patch] = []
+        self._busy, self._owner = False, os.getpid()
+
+    def show_to(self, watcher: Watcher | None) -> None:
+        """It lies below the job's own modes, so that it can come and go while those are active."""
+        if watcher and not self._patches and _is_in_compiled_function():
+            watcher = None
+        self._watcher = watcher
+        if self._busy or bool(watcher) == bool(self._patches):
+            return
+        modes = [_pop_mode() for _ in _get_current_function_mode_stack()][::-1]
+        modes = [mode for mode in modes if mode is not self]
+        if watcher:
+            modes.insert(int(bool(modes) and isinstance(modes[0], DeviceContext)), self)
+            self._patches.append(Patch(eval_frame, "_callback_from_stance", self._before_compiled))
+            self._patches.append(Patch(torch.backends.mha, "get_fastpath_enabled", self._before_attention))
+        while self._patches and not watcher:
+            self._patches.pop().remove()
+        for mode in modes:
+            _push_mode(mode)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._busy = True
+        try:
+            if self._watcher is None or os.getpid() != self._owner:  # a data loader's fork inherits the mode
+                return function(*args, **kwargs or {})
+            return self._watcher(function, args, kwargs or {})
+        finally:
+            self._busy = False
+
+    def _before_compiled(self, original: Callable[..., Any], callback: Any) -> Any:
+        if callback is not None:
+            self._leave()
+        return original(callback)
+
+    def _before_attention(self, original: Callable[[], bool]) -> bool:
+        self._leave()
+        return original()
+
+    def _leave(self) -> None:
+        if self in _get_current_function_mode_stack():  # another thread's stack doesn't have it
+            self.show_to(None)
+
+
+hide_from_compiler(LoopMode.show_to, LoopMode._before_compiled)
+
+
+def _is_in_compiled_function() -> bool:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_name == "compile_wrapper" and frame.f_code.co_filename == eval_frame.__file__:
+            return True
+    return False
