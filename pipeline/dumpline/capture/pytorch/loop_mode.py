@@ -39,7 +39,8 @@ class LoopMode(TorchFunctionMode):  # type: ignore[misc]
         modes = [_pop_mode() for _ in _get_current_function_mode_stack()][::-1]
         modes = [mode for mode in modes if mode is not self]
         if watcher:
-            modes.insert(int(bool(modes) and isinstance(modes[0], DeviceContext)), self)
+            has_default_device = bool(modes) and isinstance(modes[0], DeviceContext) and hasattr(modes[0], "old_device")
+            modes.insert(int(has_default_device), self)  # which must stay lowest
             self._patches.append(Patch(eval_frame, "_callback_from_stance", self._before_compiled))
             self._patches.append(Patch(torch.backends.mha, "get_fastpath_enabled", self._before_attention))
         while self._patches and not watcher:
