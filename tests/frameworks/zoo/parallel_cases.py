@@ -1,5 +1,6 @@
 """Programs that use PyTorch's own kinds of parallelism: DTensor, FSDP2 on a mesh, and pipeline schedules."""
 
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,10 +8,11 @@ import torch
 from torch import distributed, nn
 from torch.distributed import pipelining
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, SequenceParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 from tests.frameworks.zoo.cases import RECORDED, Answer, Case
 
@@ -108,6 +110,52 @@ def hybrid(job):
     return Share(net, [net], job.rank)
 
 
+def accumulating(job, net, model, before_last=nullcontext):
+    """A step has two micro-batches, and only the first can fail."""
+
+    def learn(x, y):
+        with before_last():
+            nn.functional.mse_loss(model(x[:2]).float(), y[:2]).backward()
+        net.block.gate.fault = ""
+        nn.functional.mse_loss(model(x[2:]).float(), y[2:]).backward()
+
+    return Share(model, [net], job.rank, learn)
+
+
+def accumulating_fsdp2(job, shape=(2,), switch=None, **options):
+    """`switch` is the method that turns a reduction off until the last micro-batch."""
+    mesh, net = init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard")[-len(shape) :]), Net()
+    for module in (net.block, net):
+        fully_shard(module, mesh=mesh, **options)
+
+    @contextmanager
+    def switched_off():
+        switch(net, False)
+        yield
+        switch(net, True)
+
+    return accumulating(job, net, net, switched_off if switch else nullcontext)
+
+
+def accumulating_fsdp1(job, use_orig_params, no_sync=False):
+    net = Net()
+    model = FullyShardedDataParallel(net, device_id=torch.device("cpu"), use_orig_params=use_orig_params)
+    return accumulating(job, net, model, model.no_sync if no_sync else nullcontext)
+
+
+class Checkpointed(Net):
+    """The last gradients that DDP waits for are made in a nested backward pass."""
+
+    def forward(self, x):
+        return self.head(checkpoint(lambda x: self.block(self.stem(x)), x.requires_grad_(), use_reentrant=True))
+
+
+def reentrant_checkpoint(job):
+    net = Checkpointed()
+    model = DistributedDataParallel(net)
+    return Share(model, [net], job.rank, lambda x, y: nn.functional.mse_loss(model(x), y).backward())
+
+
 def pipeline(job, schedule=pipelining.Schedule1F1B, per_rank=1, given=lambda stages: stages[0].submod, indices=None):
     stages, count = [], per_rank * job.ranks
     for index in indices(job.rank) if indices else range(job.rank, count, job.ranks):
@@ -169,7 +217,20 @@ def cases_of(name, layout, ranks, rank=1, clip=False):
     ]
 
 
+def backward_case(name, layout, ranks=2, rank=1):
+    return next(case for case in cases_of(name, layout, ranks, rank) if case.row == "F2")
+
+
+MIXED = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+SYNC, ALL_REDUCE = FSDPModule.set_requires_gradient_sync, FSDPModule.set_requires_all_reduce
 CASES = [
+    *cases_of("accumulated-fsdp2", accumulating_fsdp2, 2),
+    backward_case("accumulated-fsdp2-no-sync", partial(accumulating_fsdp2, switch=SYNC)),
+    backward_case("accumulated-fsdp2-mixed", partial(accumulating_fsdp2, switch=SYNC, mp_policy=MIXED)),
+    backward_case("accumulated-hsdp", partial(accumulating_fsdp2, shape=(2, 2), switch=ALL_REDUCE), 4, rank=2),
+    backward_case("accumulated-fsdp1-flat", partial(accumulating_fsdp1, use_orig_params=False)),
+    backward_case("accumulated-fsdp1-no-sync", partial(accumulating_fsdp1, use_orig_params=True, no_sync=True)),
+    backward_case("ddp-reentrant", reentrant_checkpoint),
     Case("Q5", "nan-metric", logs_metrics, Answer("healthy"), 2, RECORDED),
     *cases_of("mesh-tensor", tensor_parallel, 2),
     *cases_of("mesh-sequence", sequence_parallel, 2),

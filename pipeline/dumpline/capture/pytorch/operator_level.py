@@ -115,6 +115,8 @@ class OperatorLevel:
         self.under_way: list[_Begun] = []
         """This is the operator that is running. One on DTensors can run collectives before it computes anything."""
         self._in_compiled_backward: tuple[str, ...] = ()
+        self._running: dict[int, tuple[int, int]] = {}
+        """For each depth of nested backward passes, this identifies the autograd node that last ran an operator."""
 
     def enter(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> None:
         assert visit.entry
@@ -122,7 +124,8 @@ class OperatorLevel:
             if tensor is weight.parameter:
                 continue
             known = self._tracker.find(tensor)
-            if tensor.grad_fn is not None and (not known or known.call.source):  # a view of FSDP's flat parameter
+            is_given = weight.under_fsdp or not known or known.call.source
+            if tensor.grad_fn is not None and is_given:  # a view of FSDP's flat parameter
                 hooked = tensor.grad_fn.metadata.setdefault("dumpline_arrivals", set())
                 if weight not in hooked:
                     hooked.add(weight)
@@ -224,6 +227,7 @@ class OperatorLevel:
 
     def end_backward(self) -> None:
         self._repeats = _Forwards()
+        self._running.clear()
 
     def loss_of(self, tensor: Tensor, stack: int) -> RecordedNode:
         context = self._context
@@ -386,8 +390,12 @@ class OperatorLevel:
         context, node = self._context, torch._C._current_autograd_node()
         if node is None or (hasattr(node, "variable") and not self._was_received(node.variable)):
             return None
-        nested = len(context.backward_frames) > 1
-        found = (nested and self._repeats.find(node)) or self._forwards.find(node)
+        depth = len(context.backward_frames)
+        self._running[depth] = id(node), node._sequence_nr()
+        # A nested pass's final callbacks, in which DDP unpacks its buckets, run under the node that began that pass.
+        if self._running[depth] == self._running.get(depth - 1) and signature.kind != "collective":
+            return None
+        found = (depth > 1 and self._repeats.find(node)) or self._forwards.find(node)
         forward, visit = found or (None, context.visits[0])
         micro_batch, inner = forward.micro_batch if forward else context.record.micro_batch, context.visits[-1]
         stop = inner.frame if inner.entry else context.backward_frames[-1] if context.backward_frames else None

@@ -31,6 +31,8 @@ class WeightGradients:
         self._by_storage: dict[int, list[Weight]] = {}
         self._unreduced: set[Weight] = set()
         """These weights have a gradient that FSDP has not reduced yet."""
+        self._set_aside: dict[Weight, list[RecordedTensor]] = {}
+        """FSDP keeps these earlier gradients apart from the one that is accumulating, and adds them as it reduces."""
         self._wrapper_reduced = False
         self._mixture: RecordedTensor | None = None
         self._mixed: set[RecordedTensor] = set()
@@ -59,6 +61,8 @@ class WeightGradients:
 
     def accumulate(self, weight: Weight, gradient: Tensor) -> RecordedNode:
         """Return a node for this rank's own sum, before any all-reduce. The caller places it."""
+        if weight.under_fsdp and weight in self.latest and not _lies_in(self.latest[weight], gradient):
+            self._set_aside.setdefault(weight, []).append(self.latest.pop(weight))
         call = self._following(weight, "AccumulateGrad", "bookkeeping")
         self.latest[weight] = self._context.tracker.output(call, gradient, written=weight in self.latest)
         self._context.examine(call)
@@ -177,6 +181,7 @@ class WeightGradients:
             if known and known.call.position >= 0 and (sees_writes or known.call.kind == "collective"):
                 self.latest[weight] = known
             call = self._following(weight, "Gradient", "bookkeeping", micro_batch=0)
+            call.inputs += self._set_aside.pop(weight, ())
             if weight in changed:
                 call.read(mixed, "inferred")
             value = self.latest[weight] = context.tracker.output(call, weight.parameter.grad)
@@ -213,6 +218,7 @@ class WeightGradients:
 
     def _reduced(self, weight: Weight, op_type: str, group: str) -> None:
         call = self._following(weight, op_type, "collective")
+        call.inputs += self._set_aside.pop(weight, ())
         call.attributes["group"] = group
         self.latest[weight] = self._context.tracker.output(call, weight.parameter.grad)
         self._context.record.place(call)
@@ -241,6 +247,12 @@ class WeightGradients:
 def _storage(tensor: Tensor) -> int:
     plain = local(tensor)
     return 0 if plain is None else int(plain.untyped_storage().data_ptr())
+
+
+def _lies_in(value: RecordedTensor, tensor: Tensor) -> bool:
+    """True if the value was recorded in this tensor's storage."""
+    plain = local(tensor)
+    return plain is not None and value.where is not None and value.where[0].storage() is plain.untyped_storage()
 
 
 def _holds(whole: Tensor, part: Tensor | None) -> bool:
