@@ -389,6 +389,13 @@ CASES = [
         replace(SCALED, functions=(forward_overflow,), struck=(1,), scale=2.0**8),
         Answer("healthy", words="skipped"),
     ),
+    Case(
+        "Q2",
+        "again-at-the-end",
+        replace(SCALED, functions=(forward_overflow,), struck=(1, 4), steps=5, scale=2.0**8),
+        Answer("healthy", words="2 updates up to step 4 .* resumed in between, and the dump ends on the last of"),
+        ways=RECORDED,
+    ),
     Case("Q2", "still-falling", replace(SCALED, scale=2.0**30, steps=5), Answer("healthy", words="skipped")),
     *(
         Case(row, each.__name__.replace("_", "-"), Training((each, None), (), steps=2), HEALTHY)

@@ -102,7 +102,9 @@ class SkippedSteps:
             text = f"{skipped.count:,} updates up to step {skipped.last_step} were skipped, as a loss scaler does"
         if self.streak and skipped is not self.earlier:
             text = text if skipped.scaling.skipped else text.replace(" skipped", " taken to be skipped")
-            text += ". The dump ends before any recovery"
+            last = f"last {self.streak.count:,}" if self.streak.count > 1 else "last"
+            resumed = f". Updates resumed in between, and the dump ends on the {last} of those skipped"
+            text += resumed if self.earlier else ". The dump ends before any recovery"
         evidence = {name: value for name, value in finding.evidence.items() if name not in ("advice", "to_settle")}
         evidence |= _told(skipped) | {"absorbed_by": None}
         return replace(finding, severity="note", summary=_joined(finding.summary, text), evidence=evidence)
