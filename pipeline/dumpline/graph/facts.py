@@ -18,6 +18,8 @@ class Placement:
     sharded: bool = False
     replicas: Group | None = None
     """The ranks that hold equal copies."""
+    exempt: bool = False
+    """True if the job exempts it from data parallelism, so that each rank may hold its own."""
 
 
 @dataclass(frozen=True, slots=True)

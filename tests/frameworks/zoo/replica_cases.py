@@ -6,8 +6,10 @@ from functools import partial
 import torch
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.nn.functional import all_to_all_single
 from torch.distributed.tensor import Replicate, distribute_module
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.swa_utils import AveragedModel
 
 from tests.frameworks.zoo.cases import RECORDED, Answer, Case
 
@@ -126,6 +128,68 @@ class TensorParallel:
         train(job, model, own_data=False, before_update=average if self.only_head else None)
 
 
+def warming_up(model):
+    """The first update changes nothing."""
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
+    return {"optimizer": optimizer, "after_update": lambda weights: optimizer.param_groups[0].update(lr=0.1)}
+
+
+class ShardedGain(nn.Module):
+    """Most weights are copies. The two that it holds itself are shards that begin equal."""
+
+    def __init__(self, rank):
+        super().__init__()
+        self.stem, self.head = layers(), layers()
+        self.gain, self.decay = nn.Parameter(torch.ones(WIDTH)), nn.Parameter(torch.linspace(-1, 0, WIDTH))
+        torch.manual_seed(5 + rank)
+        self.up, self.down = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH, bias=False)
+
+    def forward(self, x):
+        hidden = self.up(Sum.apply(self.stem(x), False)) * self.gain * self.decay.exp()
+        return self.head(Sum.apply(self.down(hidden), True))
+
+
+def sharded_gain(job, warm_up=False):
+    model = ShardedGain(job.rank)
+    train(job, model, own_data=False, **(warming_up(model) if warm_up else {}))
+
+
+class Experts(nn.Module):
+    """Each rank has one expert. They all begin equal."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.expert = layers(), nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH))
+
+    def forward(self, x):
+        x = self.stem(x)
+        x = self.expert(all_to_all_single(torch.empty_like(x), x))
+        return all_to_all_single(torch.empty_like(x), x)
+
+
+def expert_parallel(job, warm_up=False, clipped_on=None):
+    model = Experts()
+    ignored = [name for name, _ in model.expert.named_parameters("expert")]
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
+    options = warming_up(model) if warm_up else {}
+    train(job, DistributedDataParallel(model), before_update=clip_on(job, clipped_on), **options)
+
+
+def average_kept_on_one_rank(job, frozen=False):
+    """A frozen one has been updated before the first recorded step."""
+    model = DistributedDataParallel(layers())
+    kept = AveragedModel(layers()).requires_grad_(not frozen)
+
+    def update(weights=()):
+        if job.rank == 0:
+            kept.update_parameters(model.module)
+
+    if frozen:
+        update()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    train(job, nn.ModuleList([model, kept]), call=model, optimizer=optimizer, after_update=update)
+
+
 def parted(node, words="", rank=1):
     return Answer("fault", "divergence", rank, 0, node, words=words)
 
@@ -137,6 +201,13 @@ CASES = [
     Case("F8", "replicated-dtensors", replicated_dtensors_with_own_data, parted(r"0\.weight"), 2, RECORDED),
     Case("F8", "frozen-own-seed", partial(frozen_part, own_seed=True), parted(r"0\.weight", "frozen"), 2, RECORDED),
     Case("F8", "partial-gradient", TensorParallel(sums_gradients=False), parted(r"^norm\."), 2, RECORDED),
+    Case("F8", "clipped-beside-experts", partial(expert_parallel, clipped_on=1), parted(r"stem\."), 2, RECORDED),
+    Case("Q5", "sharded-gain", sharded_gain, HEALTHY, 2, RECORDED),
+    Case("Q5", "sharded-gain-warm-up", partial(sharded_gain, warm_up=True), HEALTHY, 2, RECORDED),
+    Case("Q5", "ignored-experts", expert_parallel, HEALTHY, 2, RECORDED),
+    Case("Q5", "ignored-experts-warm-up", partial(expert_parallel, warm_up=True), HEALTHY, 2, RECORDED),
+    Case("Q5", "kept-average", average_kept_on_one_rank, HEALTHY, 2, RECORDED),
+    Case("Q5", "kept-average-frozen", partial(average_kept_on_one_rank, frozen=True), HEALTHY, 2, RECORDED),
     Case("Q5", "frozen-one-seed", partial(frozen_part, own_seed=False), HEALTHY, 2, RECORDED),
     Case("Q5", "optimizer-sharded-by-hand", optimizer_sharded_by_hand, HEALTHY, 2, RECORDED),
     Case("Q5", "shards-that-begin-equal", TensorParallel(), HEALTHY, 2, RECORDED),

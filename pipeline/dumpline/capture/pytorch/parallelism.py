@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, distributed
@@ -13,13 +13,15 @@ from dumpline.capture.pytorch.collectives import group_name
 
 
 class Declaration(NamedTuple):
-    """This is what one wrapper says about a parameter that it manages."""
+    """This is what one wrapper says about a parameter."""
 
     replicas: tuple[int, ...]
     """These ranks hold equal copies of this rank's elements."""
     shards: tuple[int, ...] = ()
     """The wrapper divides the parameter among these ranks."""
     ddp: bool = False
+    ignored: bool = False
+    """True if the job has told the wrapper to leave the parameter alone."""
 
 
 def is_distributed() -> bool:
@@ -41,11 +43,12 @@ def find_wrappers(known: Iterable[Module]) -> list[Module]:
 
 
 def declarations_of(wrapper: Any) -> Iterator[tuple[Tensor, Declaration]]:
-    """Yield each parameter that the wrapper manages. One whose constructor failed manages none."""
+    """Yield each parameter that the wrapper manages or is told to ignore. One whose constructor failed has none."""
     if isinstance(wrapper, DistributedDataParallel):
         if "_module_parameters" in vars(wrapper):
             declaration = Declaration(_ranks_of(wrapper.process_group), ddp=True)
             yield from ((parameter, declaration) for parameter in ddp_parameters(wrapper))
+            yield from ((parameter, Declaration((), ignored=True)) for parameter in _ignored_parameters(wrapper))
     elif hasattr(type(wrapper), "_get_fsdp_state"):
         for group in wrapper._get_fsdp_state()._fsdp_param_groups:
             for managed in group.fsdp_params:
@@ -62,9 +65,18 @@ def ddp_parameters(wrapper: Any) -> list[Tensor]:
     return [*wrapper._module_parameters, *wrapper._delay_all_reduce_params]
 
 
-def layout_attributes(parameter: Tensor, declarations: Iterable[Declaration]) -> dict[str, Any]:
-    """Return `replicas`, `mesh` and `placements`, where they apply."""
-    attributes: dict[str, Any] = {}
+def _ignored_parameters(wrapper: Any) -> list[Tensor]:
+    """DDP lists the parameters whose reduction it only delays among those that it ignores."""
+    managed = set(map(id, ddp_parameters(wrapper)))
+    listed = (
+        parameter for name, parameter in wrapper.module.named_parameters() if name in wrapper.parameters_to_ignore
+    )
+    return [parameter for parameter in listed if id(parameter) not in managed]
+
+
+def layout_attributes(parameter: Tensor, declarations: Sequence[Declaration]) -> dict[str, Any]:
+    """Return `ddp_ignored`, `replicas`, `mesh` and `placements`, where they apply."""
+    attributes: dict[str, Any] = {"ddp_ignored": True} if any(said.ignored for said in declarations) else {}
     if len(ranks := _united([_replicas_in_mesh(parameter), *(said.replicas for said in declarations)])) > 1:
         attributes["replicas"] = group_name(ranks)
     if (mesh := getattr(parameter, "device_mesh", None)) is not None:

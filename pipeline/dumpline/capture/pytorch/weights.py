@@ -37,7 +37,7 @@ class Weight:
 
     @property
     def under_fsdp(self) -> bool:
-        return any(not declaration.ddp for declaration in self.declarations)
+        return any(not (declaration.ddp or declaration.ignored) for declaration in self.declarations)
 
     def read_layout(self) -> None:
         self.sharded = _is_sharded(self.parameter)

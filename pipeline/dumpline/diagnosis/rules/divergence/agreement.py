@@ -78,6 +78,7 @@ class Agreement:
         self.ranks = ranks_of(table)
         self._partitions = {"": dict.fromkeys(self.ranks, 0)}
         self._apart: dict[Ranks, bool] = {}
+        self._sharded: dict[Ranks, bool] = {}
 
     def facts(self, row: Row) -> Facts:
         return self._rank_rows.facts.get(row["tensor"], _UNKNOWN)
@@ -141,6 +142,17 @@ class Agreement:
             self._apart[ranks] = 2 * sum(self.is_equal(row, ranks) for row in weights) < len(weights)
         return self._apart[ranks]
 
+    def hold_shards(self, ranks: Ranks) -> bool:
+        """True if these ranks exchange activations, and read different values of some weight."""
+        if ranks not in self._sharded:
+            read = (row for row in self.rows.values() if row["side"] == "input" and self.is_varied_weight(row))
+            self._sharded[ranks] = self.exchanges_activations and any(len(self.pieces(row, ranks)) > 1 for row in read)
+        return self._sharded[ranks]
+
+    def may_differ(self, weight: Facts) -> bool:
+        """True if the job exempts a weight from data parallelism, and it is frozen or may be a shard or an expert."""
+        return weight.placement.exempt and (weight.frozen or self.exchanges_activations)
+
     def is_varied_weight(self, row: Row) -> bool:
         is_varied = row["role"] == "weight" and is_float(row["dtype"]) and not row["flat"] and bool(row["count"])
         return is_varied and not self.facts(row).running_statistic
@@ -160,6 +172,12 @@ class Agreement:
         """True if the job exchanges values, and nothing but gradients."""
         has_hidden = any(self.facts(row).collectives for row in self.rows.values() if row["role"] == "activation")
         return bool(self.collectives) and all(of_gradient for _, of_gradient in self.collectives) and not has_hidden
+
+    @cached_property
+    def exchanges_activations(self) -> bool:
+        """True if a forward pass sends more than single numbers between ranks."""
+        activations = ((row, self.facts(row)) for row in self.rows.values() if row["role"] == "activation")
+        return any(facts.collectives or (facts.kind == "collective" and row["count"] > 1) for row, facts in activations)
 
     @cached_property
     def _layers(self) -> dict[str, list[Row]]:

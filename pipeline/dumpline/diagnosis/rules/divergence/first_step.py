@@ -61,12 +61,16 @@ class _Search:
         together = self._peers()
         for peers in together + [ranks for ranks in self._meant_as_peers() if ranks not in together]:
             unequal = [tensor for tensor, row in self._weights.items() if len(self.step.pieces(row, peers)) > 1]
-            unequal = [tensor for tensor in unequal if not self.step.facts(self._weights[tensor]).running_statistic]
+            unequal = [tensor for tensor in unequal if not self._may_differ(tensor)]
             trained = [tensor for tensor in unequal if self._is_trained(tensor, peers[0])]
             if trained:
                 yield self._lasting(self._parted(trained, peers) or self._drifted(trained, peers))
             else:
                 yield self._frozen_apart(unequal, peers)
+
+    def _may_differ(self, tensor: str) -> bool:
+        facts = self.step.facts(self._weights[tensor])
+        return facts.running_statistic or self.step.may_differ(facts)
 
     def _declared(self) -> list[_Unequal]:
         found = []
@@ -74,7 +78,7 @@ class _Search:
             for ranks in self.rank_rows.declared_replicas(tensor, self.step.ranks) if row["groups"] else ():
                 if len(pieces := self.step.pieces(row, ranks)) > 1:
                     read = self._reads(ranks[0]).get(tensor)
-                    began_equal = read and not row["sharded"] and self.step.is_equal(read[1], tuple(ranks))
+                    began_equal = read and not row["sharded"] and self.step.is_equal(read, tuple(ranks))
                     found.append(
                         _Unequal(tensor, pieces, _BEGAN_EQUAL if began_equal else "the job declares it a replica")
                     )
@@ -85,8 +89,8 @@ class _Search:
 
         def lasts(unequal: _Unequal) -> bool:
             read = self._reads(unequal.pieces[0][0]).get(unequal.tensor)
-            is_shown = read and read[1]["tensor"] in self._next.rows and not self._weights[unequal.tensor]["sharded"]
-            row = self._next.rows[read[1]["tensor"] if read and is_shown else unequal.tensor]
+            is_shown = read and read["tensor"] in self._next.rows and not self._weights[unequal.tensor]["sharded"]
+            row = self._next.rows[read["tensor"] if read and is_shown else unequal.tensor]
             return not self._next.is_equal(row, tuple(rank for piece in unequal.pieces for rank in piece))
 
         return list(filter(lasts, found))
@@ -125,13 +129,14 @@ class _Search:
             self._weights[tensor] for tensor in unequal if tensor in reads and not self._weights[tensor]["sharded"]
         ):
             tensor = row["tensor"]
-            layer = [reads[other["tensor"]][1] for other in self.step.layer(row) if other["tensor"] in reads]
+            layer = [reads[other["tensor"]] for other in self.step.layer(row) if other["tensor"] in reads]
             for ranks in meet(peers, list(map(self.step.partition, layer))):
                 if len(pieces := self.step.pieces(row, ranks)) < 2:
                     continue
-                if not self.step.trained_apart(tuple(ranks)) or self._is_data_parallel(tensor, ranks):
+                may_be_shard = self.step.trained_apart(tuple(ranks)) or self.step.hold_shards(tuple(ranks))
+                if not may_be_shard or self._is_data_parallel(tensor, ranks):
                     found.append(_Unequal(tensor, pieces, _BEGAN_EQUAL))
-                elif self._computes_alike(reads[tensor][0], peers[0], ranks):
+                elif self._computes_alike(tensor, peers[0], ranks):
                     past = f"{_BEGAN_EQUAL}, and its layer gave the same output on these ranks"
                     found.append(_Unequal(tensor, pieces, past, certain=False))
         return found
@@ -152,7 +157,7 @@ class _Search:
 
     def _frozen_apart(self, unequal: list[str], peers: list[int]) -> list[_Unequal]:
         """Frozen weights that the model reads. Ranks that exchange only gradients hold no shards of them."""
-        rows = [self._weights[tensor] for tensor in unequal if self._is_read(tensor, peers[0])]
+        rows = [self._weights[tensor] for tensor in unequal if self._is_read_by_all(tensor, peers)]
         frozen = [row for row in rows if self.step.facts(row).frozen and not row["sharded"]]
         past = "it is frozen, and all trainable weights are equal, so each rank may have made it from its own seed"
         found = [_Unequal(row["tensor"], self.step.pieces(row, peers), past) for row in frozen]
@@ -168,10 +173,20 @@ class _Search:
             return said.get(self._call(tensor, ranks[0]).node) is False
         return self.step.reduces_only_gradients
 
-    def _computes_alike(self, reader: Call, rank: int, ranks: list[int]) -> bool:
-        """True if a weight's reader gave equal values, which a shard's would not unless they were all zeros."""
-        outputs = [self.step.rows[self.rank_rows.id_of(rank, row)] for row in reader.rows if row["side"] == "output"]
-        return bool(outputs) and not outputs[0]["flat"] and self.step.is_equal(outputs[0], tuple(ranks))
+    def _computes_alike(self, tensor: str, rank: int, ranks: list[int]) -> bool:
+        """True if a weight's users took and gave equal values, which a shard's would not unless they gave zeros."""
+        users = [call for call in _users(self._graph(rank), self._call(tensor, rank)) if call.rows]
+        for user in users:
+            rows = [self.step.rows[self.rank_rows.id_of(rank, row)] for row in user.rows]
+            output = next((row for row in rows if row["side"] == "output"), None)
+            inputs = (row for row in rows if row["side"] == "input")
+            if (
+                not output
+                or output["flat"]
+                or not all(self.step.is_equal(row, tuple(ranks)) for row in (output, *inputs))
+            ):
+                return False
+        return bool(users)
 
     def _is_close(self, unequal: _Unequal) -> bool:
         ranks = [piece[0] for piece in unequal.pieces[:SAMPLED_RANKS] if piece[0] in self._next_rows.entries]
@@ -188,6 +203,10 @@ class _Search:
         graph, row = self._graph(rank), self.rank_rows.row(rank, tensor)
         return not row or row["node"] in graph.updates or not any(update.wired for update in graph.updates.values())
 
+    def _is_read_by_all(self, tensor: str, ranks: list[int]) -> bool:
+        pieces = self.step.pieces(self._weights[tensor], ranks)
+        return all(self._is_read(tensor, piece[0]) for piece in pieces[:SAMPLED_RANKS])
+
     def _is_read(self, tensor: str, rank: int) -> bool:
         row = self.rank_rows.row(rank, tensor)
         return bool(row and self._graph(rank).call_of(row) in self._graph(rank).readers)
@@ -200,15 +219,24 @@ class _Search:
         assert row
         return self._graph(rank).call_of(row)
 
-    def _first_reads(self, rank: int) -> dict[str, tuple[Call, Row]]:
-        """For each weight, its first reader in the forward pass, and the agreement of what that read."""
-        reads: dict[str, tuple[Call, Row]] = {}
+    def _first_reads(self, rank: int) -> dict[str, Row]:
+        """For each weight, the agreement of what the forward pass first read of it."""
+        reads: dict[str, Row] = {}
         for call in (call for call in self._graph(rank).dumped if call.role == "activation" and call.wired):
             for given in call.arguments.values():
                 if given.record and given.record["role"] == "weight" and given.origin and given.origin.facts.is_tensor:
                     weight, read = (self.rank_rows.id_of(rank, row) for row in (given.origin.rows[0], given.record))
-                    reads.setdefault(weight, (call, self.step.rows[read]))
+                    reads.setdefault(weight, self.step.rows[read])
         return reads
+
+
+def _users(graph: StepGraph, source: Call) -> Iterator[Call]:
+    """The forward calls that combine a weight with something else, perhaps once it has been cast or transposed."""
+    for call in dict.fromkeys(graph.readers.get(source, ())):
+        if call.role == "activation" and all(given.value.call is source for given in call.arguments.values()):
+            yield from _users(graph, call)
+        elif call.role == "activation":
+            yield call
 
 
 def _has_one_odd(pieces: list[list[int]]) -> bool:

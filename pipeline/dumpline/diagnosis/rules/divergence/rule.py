@@ -28,8 +28,8 @@ class Divergence(Rule[None, Suspect, Finding | None]):
 
     **Why it matters.** The ranks now train different models, and a checkpoint holds only one of them.
 
-    **Stays silent** for activations under data parallelism, for shards, for running statistics, and for a step that the
-    job cut short.
+    **Stays silent** for activations under data parallelism, for shards, for experts that DDP is told to ignore,
+    for running statistics, for weights that are neither read nor trained, and for a step that the job cut short.
 
     **Try** to find what the odd ranks do that the others don't. If they do nothing else, suspect their hardware.
 
@@ -38,7 +38,7 @@ class Divergence(Rule[None, Suspect, Finding | None]):
 
     name = "divergence"
     kinds = ("divergence",)
-    version = 1
+    version = 2
 
     window: list[Closed] = field(default_factory=list)
     first: ComparedStep | None = None

@@ -1,7 +1,7 @@
 """Which tensors have ceased to be equal across ranks, having been so by design."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from dumpline.diagnosis.rules.divergence.agreement import Agreement, RankRows, Ranks, meet
@@ -16,6 +16,8 @@ class Split:
     rest: list[int]
     lockstep: bool
     """True if these ranks had agreed on everything."""
+    declared: bool = False
+    """True if the job declares that they hold copies of it."""
 
 
 def splits(earlier: list[Agreement], now: Agreement, rank_rows: RankRows) -> Iterator[Split]:
@@ -40,7 +42,7 @@ class _Search:
         declared = self._rank_rows.declared_replicas(tensor, self._now.ranks) if tensor in self._now.weights else []
         for ranks in (ranks for replicas in declared for ranks in meet(replicas, [self._last.partition(history[-1])])):
             if len(pieces := self._now.pieces(row, ranks)) > 1:
-                yield self._split(tensor, pieces)
+                yield replace(self._split(tensor, pieces), declared=True)
         # Shards that begin as all ones, or all zeros, are equal by chance.
         if row["sharded"] and len({past["signature"] for past in history if not past["flat"]}) < 2:
             return
@@ -72,11 +74,12 @@ class _Search:
         ranks = (*split.rest, *split.odd)
         if _is_frozen(row, history, has_majority=len(split.rest) > len(split.odd)):
             return True
-        if self._is_barely_trained(row, history) and self._last.trained_apart(ranks):
+        hold_shards = self._last.hold_shards(ranks)
+        if self._is_barely_trained(row, history) and (hold_shards or self._last.trained_apart(ranks)):
             return False
         if self._is_replicated(row, history, ranks):
             return True
-        return self._leaves_its_first_value(row, history, ranks) and self._train_together(ranks)
+        return not hold_shards and self._leaves_its_first_value(row, history, ranks) and self._train_together(ranks)
 
     def _are_synchronised(self, ranks: Ranks) -> bool:
         """True if they average their gradients, or if most weights are equal and some has changed alike on all."""
