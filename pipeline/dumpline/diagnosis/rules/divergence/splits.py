@@ -8,6 +8,9 @@ from dumpline.diagnosis.rules.divergence.agreement import Agreement, RankRows, R
 from dumpline.model.rows import Row
 from dumpline.model.tensors import STATE_ROLES, is_float
 
+FEW_ELEMENTS = 16
+"""The gradients of shards this small may have the same signs by chance."""
+
 
 @dataclass(frozen=True, slots=True)
 class Split:
@@ -75,7 +78,8 @@ class _Search:
         if _is_frozen(row, history, has_majority=len(split.rest) > len(split.odd)):
             return True
         hold_shards = self._last.hold_shards(ranks)
-        if self._is_barely_trained(row, history) and (hold_shards or self._last.trained_apart(ranks)):
+        is_small_shard = hold_shards and row["count"] <= FEW_ELEMENTS and len(split.rest) <= len(split.odd)
+        if self._is_barely_trained(row, history) and (is_small_shard or self._last.trained_apart(ranks)):
             return False
         if self._is_replicated(row, history, ranks):
             return True
