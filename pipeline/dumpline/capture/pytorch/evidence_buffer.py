@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dumpline import kernel
 from dumpline.capture.evidence import is_birth
+from dumpline.capture.pytorch.call_arguments import CallArguments
 from dumpline.capture.pytorch.streams import is_capturing
 from dumpline.capture.pytorch.tensors import as_numpy, extent, local, unexpanded
 from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor
@@ -34,6 +35,7 @@ class EvidenceBuffer:
         """These are the job's own storages that are being kept alive, by id."""
         self._mild: list[RecordedTensor] = []
         self._batch: list[RecordedTensor] = []
+        self._arguments: dict[RecordedNode, CallArguments] = {}
         self.suspects: set[str] = set()
 
     def hold(self, value: RecordedTensor, tensor: Tensor | None, *, copy: bool = False) -> bool:
@@ -59,6 +61,33 @@ class EvidenceBuffer:
         if not self.hold(value, plain := local(tensor)):
             self.hold(value, plain, copy=True)
 
+    def may_offend(self, call: RecordedNode) -> bool:
+        """True if the call made a non-finite value or, on an accelerator, may have and has an input that is held."""
+        for value in call.outputs:
+            if value.kinds and is_birth(value, call.inputs):
+                return True
+            if value.measurement and not value.measurement.packed:
+                return any(source in self._held for source in call.inputs)
+        return False
+
+    def note_arguments(self, arguments: CallArguments) -> None:
+        """An autograd node can only be made again from its forward call's inputs, so those that live are held."""
+        self._arguments[arguments.call] = arguments
+        for value in arguments.forward.inputs if arguments.forward else ():
+            self.hold(value, _still_there(value), copy=True)
+
+    def copy_of(self, tensor: Tensor) -> Tensor | None:
+        """Copy a tensor that is about to be overwritten, if there is room to hold it."""
+        plain = local(tensor)
+        return None if plain is None or plain.nbytes > self._room else plain.detach().clone()
+
+    def hold_overwritten(self, value: RecordedTensor, copy: Tensor) -> None:
+        """The copy takes the place of the job's own tensor, if that is being kept alive."""
+        if value in self._held:
+            self._held[value] = copy
+        else:
+            self.hold(value, copy)
+
     def examine(self, value: RecordedTensor, inputs: list[RecordedTensor], outputs: list[RecordedTensor]) -> None:
         """Hold a call's tensors if it made the non-finite `value`. A backward call adds its forward outputs."""
         mild = value.kinds == NEG_INF
@@ -80,9 +109,13 @@ class EvidenceBuffer:
 
     def keep(self, offenders: list[RecordedNode], values: ValueFiles, *, with_batch: bool = True) -> None:
         """Writes what is held of those calls and of the batch, unless it has changed since it was measured."""
+        forward_inputs: list[RecordedTensor] = []
         for call in offenders:
             call.quiet = len(call.inputs)  # so that each input that a verdict lists can be looked up
-        chosen = [value for call in offenders for value in (*call.outputs, *call.inputs)]
+            if arguments := self._arguments.get(call):
+                _attach(arguments)
+                forward_inputs += arguments.forward.inputs if arguments.forward else ()
+        chosen = [*(value for call in offenders for value in (*call.outputs, *call.inputs)), *forward_inputs]
         for value in dict.fromkeys([*chosen, *self._batch * with_batch]):
             tensor = self._held.get(value)
             if tensor is None or value.measurement is None or value.measurement.stored or not _has_memory(tensor):
@@ -98,6 +131,17 @@ class EvidenceBuffer:
     def release(self) -> None:
         self._held.clear()
         self._storages.clear()
+        self._arguments.clear()
+
+
+def _attach(arguments: CallArguments) -> None:
+    """Put the arguments in the details of the call's first non-finite output."""
+    for noted in filter(None, (arguments, arguments.forward)):
+        # The loop's calls are joined by statistics, so an edge may lead to another view of what the call was given.
+        for slot, (own, joined) in enumerate(zip(noted.inputs, noted.call.inputs, strict=False)):
+            own.call, own.slot, noted.call.inputs[slot] = joined.call, joined.slot, own
+    if value := next((value for value in arguments.call.outputs if value.kinds), None):
+        value.details = (value.details or {}) | {"call": arguments.document()}
 
 
 def _still_there(value: RecordedTensor) -> Tensor | None:

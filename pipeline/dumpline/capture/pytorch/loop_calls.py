@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.call_stacks import NOWHERE
+from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.signatures import camel
 from dumpline.capture.pytorch.step_context import Guard, StepContext
 from dumpline.capture.pytorch.tensors import tensors_in
@@ -38,6 +39,12 @@ class _Kind(NamedTuple):
     label: str
     in_place: bool
     foreach: bool
+
+
+class _Call(NamedTuple):
+    function: Any
+    args: Any
+    kwargs: dict[str, Any]
 
 
 @lru_cache(maxsize=4_096)
@@ -77,7 +84,9 @@ class LoopCalls:
         number = torch.autograd._get_sequence_nr()
         result = function(*args, **kwargs)
         if written or isinstance(result, Tensor | tuple | list):
-            self._guard(self._note, kind, [*args, *kwargs.values()], args[0] if written else result, written, number)
+            self._guard(
+                self._note, kind, _Call(function, args, kwargs), args[0] if written else result, written, number
+            )
         return result
 
     def _measure_before(self, target: Any, written: dict[int, RecordedTensor]) -> None:
@@ -85,21 +94,32 @@ class LoopCalls:
             if tensor.is_floating_point():
                 written[id(tensor)] = self._measured(self._nobody, tensor)
 
-    def _note(
-        self, kind: _Kind, arguments: list[Any], result: Any, written: dict[int, RecordedTensor], number: int
-    ) -> None:
+    def _note(self, kind: _Kind, made_by: _Call, result: Any, written: dict[int, RecordedTensor], number: int) -> None:
         if not kind.foreach:
-            self._note_call(kind.label, arguments, tensors_in(result), written, number)
+            self._note_call(kind.label, made_by, tensors_in(result), written, number)
             return
         for at, tensor in enumerate(result):
-            own = [one[at] if isinstance(one, list | tuple) else one for one in arguments]
-            self._note_call(kind.label, own, [tensor], written, number)
+            args = [item_of(argument, at) for argument in made_by.args]
+            kwargs = {name: item_of(argument, at) for name, argument in made_by.kwargs.items()}
+            self._note_call(kind.label, _Call(made_by.function, args, kwargs), [tensor], written, number, foreach=True)
 
     def _note_call(
-        self, label: str, arguments: list[Any], made: list[Tensor], written: dict[int, RecordedTensor], number: int
+        self,
+        label: str,
+        made_by: _Call,
+        returned: list[Tensor],
+        written: dict[int, RecordedTensor],
+        number: int,
+        *,
+        foreach: bool = False,
     ) -> None:
+        arguments = [*made_by.args, *made_by.kwargs.values()]
+        if foreach:
+            arguments = [one[0] if type(one) is list else one for one in arguments]
         given = tensors_in(arguments)
-        made = [one for one in made if one.is_floating_point() and (written or not any(one is same for same in given))]
+        made = [
+            one for one in returned if one.is_floating_point() and (written or not any(one is same for same in given))
+        ]
         # Numbers that are not finite, and tensors made from nothing, are data.
         numbers = [one for one in arguments if type(one) in (int, float)]
         if not made or not given or not all(math.isfinite(one) for one in numbers if type(one) is float):
@@ -116,20 +136,29 @@ class LoopCalls:
         if numbers:
             call.outputs[0].details = {"scalars": numbers[:MAX_SCALARS]}
         self._keep(call)
-        if has_backward:
-            self._watch_backward(call, made, number)
+        may_offend = self.context.evidence_buffer.may_offend(call)
+        if may_offend or has_backward:
+            noted = _arguments_of(call, made_by, given).locate(made, returned)
+            if may_offend:
+                self.context.evidence_buffer.note_arguments(noted)
+            if has_backward:
+                self._watch_backward(noted, made, number)
 
-    def _watch_backward(self, forward: RecordedNode, made: list[Tensor], number: int) -> None:
-        waiting, seen = [tensor.grad_fn for tensor in made], {None}
+    def _watch_backward(self, forward: CallArguments, made: list[Tensor], number: int) -> None:
+        """A node is known again by its name, and by its turn among those of that name in this walk."""
+        waiting, seen, turns = [tensor.grad_fn for tensor in made], {None}, dict[str, int]()
         while waiting:
             if (node := waiting.pop()) not in seen and not hasattr(node, "variable") and node._sequence_nr() >= number:
                 seen.add(node)
-                node.register_hook(partial(self._guard, self._note_backward, forward, node.name()))
+                name = node.name()
+                turns[name] = turns.get(name, -1) + 1
+                node.register_hook(partial(self._guard, self._note_backward, forward, name, turns[name]))
                 waiting += [earlier for earlier, _ in node.next_functions]
 
-    def _note_backward(self, forward: RecordedNode, name: str, made: Any, given: Any) -> None:
+    def _note_backward(self, noted: CallArguments, name: str, turn: int, made: Any, given: Any) -> None:
         if not self.context.record.open or self._room <= 0:
             return
+        forward = noted.call
         label = f"{forward.name}/{name.rpartition(':')[2]}"
         call = RecordedNode(label, f"{forward.op_type}Grad", "gradient", "", 0, forward.stack, True)
         call.outputs = [self._measured(call, tensor, at) for at, tensor in enumerate(tensors_in(made))]
@@ -138,6 +167,10 @@ class LoopCalls:
             call.attributes["operator"] = forward.attributes["operator"]
             self.forwards[call] = forward
             self._keep(call)
+            if self.context.evidence_buffer.may_offend(call):
+                arguments = CallArguments(call, (name, turn), given, {}, tensors_in(given))
+                arguments.forward = noted
+                self.context.evidence_buffer.note_arguments(arguments.locate(tensors_in(made), tensors_in(made)))
 
     def _keep(self, call: RecordedNode) -> None:
         if _may_be_non_finite(call):
@@ -147,6 +180,15 @@ class LoopCalls:
     def _measured(self, call: RecordedNode, tensor: Tensor, slot: int = 0, *, written: bool = False) -> RecordedTensor:
         self._room -= 1
         return self.context.tracker.value(call, slot, tensor, written=written, measured=True, known=False)
+
+
+def _arguments_of(call: RecordedNode, made_by: _Call, given: list[Tensor]) -> CallArguments:
+    read = [None, *given[1:]] if call.name == "copy" else given  # what its target held doesn't matter
+    arguments = CallArguments(call, *made_by, read)
+    device = arguments.device
+    if torch._C._is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
+        arguments.autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    return arguments
 
 
 def _may_be_non_finite(call: RecordedNode) -> bool:

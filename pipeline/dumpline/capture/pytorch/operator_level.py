@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from dumpline.capture.call_stacks import NOWHERE
+from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.originals import Originals
 from dumpline.capture.pytorch.signatures import Signature, plain_signature, signature_of
@@ -64,7 +65,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 level.under_way = []
         if level and begun:
             try:
-                level.after(begun, result)
+                level.after(begun, operator, args, kwargs, result)
             except Exception as error:
                 self._fail(error)
         return result
@@ -81,8 +82,11 @@ def _call_fused(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 class _Begun(NamedTuple):
     signature: Signature
     call: RecordedNode | None
+    read: list[Tensor]
     written: list[Tensor]
     scalars: list[float]
+    overwritten: dict[RecordedTensor, Tensor]
+    """In a rerun, these are copies of the inputs that the call writes to."""
 
 
 class _Forwards:
@@ -276,10 +280,11 @@ class OperatorLevel:
             for at in range(len(args[0]))
         ]
         begins = [self._begin(signature, item) for item in items]
-        return [begun or _Begun(signature, None, [], []) for begun in begins]
+        return [begun or _Begun(signature, None, [], [], [], {}) for begun in begins]
 
-    def after(self, begins: list[_Begun], result: Any) -> None:
-        for at, (signature, call, written, scalars) in enumerate(begins):
+    def after(self, begins: list[_Begun], operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        for at, begun in enumerate(begins):
+            signature, call, _, written, scalars, _ = begun
             if call is None:
                 continue
             returned = tensors_in(result[at] if signature.foreach and result else result)
@@ -303,7 +308,16 @@ class OperatorLevel:
                     call.outputs[0].details = {"scalars": scalars}
                 if signature.label == "_to_copy" and call.inputs[0].dtype != call.outputs[0].dtype:
                     call.op_type = "Cast"
+                if self._context.evidence_buffer.may_offend(call):
+                    given = [item_of(argument, at) for argument in args] if signature.foreach else args
+                    self._note_arguments(begun, CallArguments(call, operator, given, kwargs, begun.read), returned)
                 self._context.examine(call)
+
+    def _note_arguments(self, begun: _Begun, arguments: CallArguments, returned: list[Tensor]) -> None:
+        made = [tensor for tensor in returned if not any(tensor is target for target in begun.written)]
+        self._context.evidence_buffer.note_arguments(arguments.locate([*begun.written, *made], returned))
+        for value, copy in begun.overwritten.items():
+            self._context.evidence_buffer.hold_overwritten(value, copy)
 
     def _begin(self, signature: Signature, arguments: list[tuple[str, Any]]) -> _Begun | None:
         read, written, scalars = [], [], []
@@ -320,7 +334,21 @@ class OperatorLevel:
         call.inputs = [
             self._read(tensor, visit, call, lightly=signature.view or signature.unsettled) for tensor in read
         ]
-        return _Begun(signature, call, written, scalars[:MAX_SCALARS])
+        overwritten = self._copy_targets(call, read, written) if written and self._is_rerun else {}
+        return _Begun(signature, call, read, written, scalars[:MAX_SCALARS], overwritten)
+
+    @property
+    def _is_rerun(self) -> bool:
+        """Only a rerun gives the loop's visit a frame."""
+        return self._context.visits[0].frame is not None
+
+    def _copy_targets(
+        self, call: RecordedNode, read: list[Tensor], written: list[Tensor]
+    ) -> dict[RecordedTensor, Tensor]:
+        targets, copy_of = set(map(id, written)), self._context.evidence_buffer.copy_of
+        pairs = zip(call.inputs, read, strict=True)
+        copies = {value: copy_of(tensor) for value, tensor in pairs if id(tensor) in targets}
+        return {value: copy for value, copy in copies.items() if copy is not None}
 
     def _read(self, tensor: Tensor, visit: Visit, call: RecordedNode, *, lightly: bool = False) -> RecordedTensor:
         value = self.value_of(tensor, visit, call.stack)
