@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from dumpline.errors import (
     BadArgument,
+    CannotReplay,
     DumplineError,
     DumpNotFound,
     NodeNotFound,
@@ -31,11 +32,13 @@ if TYPE_CHECKING:
     from dumpline.kernel.summary import Stats, stats
     from dumpline.model.verdict import Finding, Problem, Verdict
     from dumpline.query.values import Value
+    from dumpline.replay.answer import Replay
 
 __version__ = "0.2.0"
 
 __all__ = [
     "BadArgument",
+    "CannotReplay",
     "Comparison",
     "Delivery",
     "DumpConfig",
@@ -46,6 +49,7 @@ __all__ = [
     "NodeNotFound",
     "Problem",
     "Recorder",
+    "Replay",
     "Run",
     "RunNotFound",
     "Stats",
@@ -87,6 +91,7 @@ _HOMES = {
     "kernel.summary": ("Stats", "stats"),
     "model.verdict": ("Finding", "Problem", "Verdict"),
     "query.values": ("Value",),
+    "replay.answer": ("Replay",),
 }
 
 

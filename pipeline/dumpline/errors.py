@@ -37,6 +37,10 @@ class ValuesUnavailable(DumplineError):
     """A tensor's file is gone, has changed or cannot be read, or the dump holds only its statistics."""
 
 
+class CannotReplay(DumplineError):
+    """A run has no faulty call that can be run again, or PyTorch is not there to run it."""
+
+
 class StoreError(DumplineError):
     """The store is damaged, or was written by a newer release."""
 

@@ -21,6 +21,7 @@ from dumpline.config.review import Remark
 from dumpline.graph import diff, records, view
 from dumpline.housekeeping.pruning import Pruning
 from dumpline.query import difference, forecast, hits, nodes, passes, tables, values, verdicts
+from dumpline.replay.answer import Output
 from dumpline.results.hits import UNCHECKED
 from dumpline.results.tiles import ROLLUP
 from dumpline.server.app import bare_app
@@ -37,6 +38,7 @@ ANSWERS = {
     "verify()": housekeeping.Verification,
     "Comparison.first": answer.Departure,
     "Comparison.unmatched[]": answer.Unmatched,
+    "Replay.own": Output,
     "Run.graph()": view.GraphView,
     "Run.graph().node()": records.Node,
     "Run.graph().node().inputs[]": records.Edge,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dumpline.query.nodes import NodeReport
     from dumpline.query.passes import Passes
     from dumpline.query.values import Value
+    from dumpline.replay.answer import Replay
 
 T = TypeVar("T")
 
@@ -147,6 +148,19 @@ class Run:
         from dumpline.query.value_lookup import value_of
 
         return self.attempt(attempt)._read(lambda snapshot: value_of(snapshot, tensor, step, rank, occurrence))
+
+    def replay(self, *, output: Location | None = None, attempt: int | None = None) -> "Replay":
+        """Runs the first non-finite fault's call again, in its own type and in float64. Raises CannotReplay.
+
+        `output` names a new `.py` file for a script that needs only PyTorch. Its tensors go beside it, in a `.pt` file.
+        """
+        from dumpline.replay.files import free_files
+        from dumpline.replay.lookup import fault_of
+        from dumpline.replay.replaying import replay_finding
+
+        files, run = None if output is None else free_files(output), self.attempt(attempt)
+        finding = fault_of(run.verdict)
+        return run._read(lambda snapshot: replay_finding(snapshot, finding, files))
 
     def graph(self, *, rank: int | None = None) -> "GraphView":
         """A rank's graphs; by default, the lowest rank's. Raises NodeNotFound if the dump has none."""

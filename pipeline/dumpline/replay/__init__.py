@@ -1,0 +1,1 @@
+"""Runs a recording's faulty call again, and writes a script that does."""
