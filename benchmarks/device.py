@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import dumpline
 from benchmarks import recorder_job
 from benchmarks.measuring import Row, at_most, note
-from dumpline.capture.pytorch import tensor_tracker
+from dumpline.capture.pytorch import private, tensor_tracker
 from dumpline.capture.pytorch.device import DeviceMeasurer
 from dumpline.capture.pytorch.tensors import tensors_in, unexpanded
 from dumpline.capture.step_record import Measurement
@@ -62,7 +62,7 @@ class Work(TorchDispatchMode):
             finally:
                 depth -= 1
 
-        with patch.object(torch._C, "_DisableTorchDispatch", counting):
+        with patch.object(private, "DisableTorchDispatch", counting):
             yield
 
 

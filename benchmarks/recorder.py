@@ -24,6 +24,10 @@ def run() -> Iterator[Row]:
     msprobe = shutil.which("msprobe", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     if not msprobe:
         note("msprobe is not on PATH, and is left out: pip install torch==2.13.0 mindstudio-probe==26.2.0")
+    light = _ratios(sys.executable, "light")
+    yield at_most("The light level, over 1,000 steps", light["light"], 1.03)
+    note(f"A light step takes {light['bytes']:,.0f} bytes")
+    note(f"detect_anomaly costs {_ratios(sys.executable, 'anomaly')['anomaly']:.2f}x")
     ours = _ratios(sys.executable, "dumpline", *MODES)
     for mode, (what, target) in MODES.items():
         if msprobe and mode != "unselected":

@@ -4,6 +4,8 @@ It imports only the tool that it is given, since msprobe has an environment of i
 """
 
 import json
+import multiprocessing
+import os
 import shutil
 import statistics
 import sys
@@ -15,6 +17,7 @@ from torch import nn
 
 WIDTH, LAYERS, HEADS, WORDS, BATCH, LENGTH = 256, 3, 4, 512, 4, 128
 ROUNDS, STEPS = 16, 3
+LIGHT_STEPS = 1_000
 
 
 class Block(nn.Module):
@@ -78,6 +81,42 @@ def with_dumpline(model, optimizer, folder, modes):
     return statistics.median(plain), {mode: statistics.median(each) for mode, each in ratios.items()}
 
 
+def with_light(model, optimizer, folder, modes):
+    """All of a recorded job's time, its detailed steps included, against a plain fork that takes turns with it."""
+    import dumpline
+
+    ours, theirs = multiprocessing.Pipe()
+    train(model, optimizer)
+    if not (child := os.fork()):
+        while theirs.recv():
+            began = time.process_time()
+            train(model, optimizer)
+            theirs.send(time.process_time() - began)
+        os._exit(0)
+    recorder, plain = dumpline.Recorder(model, optimizer, path=folder, level="light"), 0.0
+    began = time.process_time()
+    with recorder:
+        for _ in range(LIGHT_STEPS):
+            train(model, optimizer)
+            ours.send(True)
+            plain += ours.recv()
+    recorded = time.process_time() - began
+    ours.send(False)
+    os.waitpid(child, 0)
+    windows = sum(file.stat().st_size for file in folder.glob("rank_0/window_*"))
+    light_steps = LIGHT_STEPS - len(list(folder.glob("rank_0/steps_*/step_*")))
+    return plain / LIGHT_STEPS, {"light": recorded / plain, "bytes": windows / light_steps}
+
+
+def with_anomaly_detection(model, optimizer, folder, modes):
+    ratios = []
+    for _ in range(ROUNDS):
+        plain = timed(lambda: train(model, optimizer))
+        with torch.autograd.set_detect_anomaly(True):
+            ratios.append(timed(lambda: train(model, optimizer)) / plain)
+    return plain, {"anomaly": statistics.median(ratios)}
+
+
 def with_msprobe(model, optimizer, folder, modes):
     """It changes PyTorch for good, so the plain steps come first."""
     [mode] = modes
@@ -101,7 +140,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(1)
     model = Transformer()
-    measure = with_dumpline if tool == "dumpline" else with_msprobe
-    plain, ratios = measure(model, torch.optim.AdamW(model.parameters()), Path(folder), modes)
+    tools = {"dumpline": with_dumpline, "light": with_light, "anomaly": with_anomaly_detection, "msprobe": with_msprobe}
+    plain, ratios = tools[tool](model, torch.optim.AdamW(model.parameters()), Path(folder), modes)
     parameters = sum(each.numel() for each in model.parameters())
     print(json.dumps({"parameters": parameters, "plain": plain, "ratios": ratios}))

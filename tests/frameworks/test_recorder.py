@@ -123,7 +123,7 @@ def test_a_residual_connection_is_an_edge_at_the_module_level(path):
 )
 def test_a_fault_is_named_with_its_line_and_its_tensors_are_kept(path, analyze, level, fault, node, text):
     model = seeded()
-    train(model, path, before=strike(model, fault), level=level)
+    train(model, path, before=strike(model, fault), level=level, rerun=False)
     run = analyze()
     [finding] = faults(run)
     assert (finding.step, finding.node, finding.source) == (1, node, line_of(Gate, text))
@@ -248,14 +248,14 @@ def test_training_is_bit_identical_and_healthy(path, analyze, options, dtype):
 
 @pytest.mark.parametrize("small_bytes", [0, device.SMALL_BYTES])
 @levels
-def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_once(tmp_path, level, small_bytes, monkeypatch):
+def test_the_accelerator_path_agrees_with_the_kernel_and_transfers_twice(tmp_path, level, small_bytes, monkeypatch):
     losses = speak(tmp_path / "kernel", torch.bfloat16, level=level)
     monkeypatch.setattr(tensor_tracker, "KERNEL_READS_HOST", False)
     monkeypatch.setattr(device, "SMALL_BYTES", small_bytes)
     transfers, to_host = [], torch.Tensor.cpu
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: transfers.append(1) or to_host(tensor))
     assert speak(tmp_path / "device", torch.bfloat16, level=level) == losses
-    assert len(transfers) == 3
+    assert len(transfers) == 2 * 3
     expected, found = (Recording(tmp_path / name).steps[2] for name in ("kernel", "device"))
     for one, other in zip(expected, found, strict=True):
         assert None not in (other["has_nan"], other["has_pos_inf"], other["has_neg_inf"])
@@ -336,7 +336,7 @@ def test_the_overflow_preset_keeps_only_what_is_not_finite(path, analyze):
     found = Recording(path)
     assert found.nodes(0) == {"loop/Loss-op0"}
     assert "first/Linear-op0" not in found.nodes(1)
-    assert [(each.step, each.node) for each in faults(analyze())] == [(1, "block.gate/Gate-op0")]
+    assert [(each.step, each.node) for each in faults(analyze())] == [(1, "block.gate/log-op0")]
 
 
 class Doubled(torch.optim.SGD):
@@ -461,3 +461,11 @@ def test_what_is_not_a_model_or_an_optimizer_is_refused(path):
         dumpline.Recorder([seeded(), "head"], path=path)
     with pytest.raises(BadArgument, match="Optimizer, not a str"):
         dumpline.Recorder(seeded(), str(path), path=path)
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("2.8.0+cu128", True), ("2.9.0a0+git1", False), ("2.10.0", False)])
+def test_a_pytorch_that_is_too_old_is_refused_by_name(path, monkeypatch, version, is_refused):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    refusal = pytest.raises(dumpline.DumplineError, match=r"needs PyTorch 2\.9 or later, and this is 2\.8\.0")
+    with refusal if is_refused else contextlib.nullcontext():
+        assert len(train(seeded(), path, steps=1)) == 1

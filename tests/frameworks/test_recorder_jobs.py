@@ -205,7 +205,7 @@ def test_an_exception_keeps_the_step_that_it_cut_short(tmp_path):
     with pytest.raises(AssertionError), dumpline.Recorder(model, path=tmp_path / "job"):
         assert model(torch.randn(6, 4)).isfinite().all()
     run = analyze(tmp_path / "job")
-    assert [each.node for each in faults(run)] == ["block.gate/Gate-op0"]
+    assert [each.node for each in faults(run)] == ["block.gate/log-op0"]
     assert [each.reason for each in run.verdict.problems] == ["is cut short: the job raised AssertionError"]
 
 

@@ -69,7 +69,7 @@ def test_an_update_before_the_fault_is_not_blamed_for_how_the_step_left_the_weig
     [finding] = faults(run)
     assert finding.node.startswith("Gradients/critic.2/")
     assert (finding.step, finding.evidence["occurrence"], finding.evidence["certain"]) == (1, 1, True)
-    assert finding.summary.startswith("GateBackward produced" if level == "module" else "Div produced")
+    assert finding.summary.startswith("Div produced")
     links = [finding.evidence["tensor"], *finding.evidence["inputs"], *finding.evidence["chain"]]
     assert not [each["node"] for each in links if "@" in (each["node"] or "")]
     for slot in range(2):  # the gradient, and what the forward call read
@@ -100,8 +100,8 @@ def test_nan_that_is_born_under_no_grad_is_named_there(tmp_path, level, blend):
     gan = Gan()
     gan.blend = blend
     [finding] = faults(gan.train(tmp_path, level, strike(gan.maker[2], "forward")))
-    node, text = ("Gate", "def forward") if level == "module" else ("log", "torch.log")
-    assert (finding.step, finding.node, finding.source) == (1, f"maker.2/{node}_no_grad-op0", line_of(Gate, text))
+    node = "maker.2/log-op0" if level == "module" else "maker.2/log_no_grad-op0"
+    assert (finding.step, finding.node, finding.source) == (1, node, line_of(Gate, "torch.log"))
     assert finding.evidence["occurrence"] == 1
 
 

@@ -22,9 +22,7 @@ class Lookahead(torch.optim.Optimizer):
 
 
 def updates_in(recording):
-    return [
-        sorted({row["op_type"] for row in rows if row["role"] == "optimizer"}) for rows in recording.steps.values()
-    ]
+    return [sorted({row["op_type"] for row in rows if row["role"] == "optimizer"}) for rows in recording.steps.values()]
 
 
 GIVEN = {
@@ -89,5 +87,5 @@ def test_an_optimizer_of_other_weights_does_not_stand_in_for_the_given_one(tmp_p
 
 
 def test_an_optimizer_with_no_hooks_and_none_inside_is_refused_at_once(tmp_path):
-    with pytest.raises(BadArgument, match="not a Lookahead that never ran Optimizer.__init__"):
+    with pytest.raises(BadArgument, match="not a Lookahead that never ran Optimizer"):
         dumpline.Recorder(seeded(), Lookahead(None), path=tmp_path)

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import dumpline
+from dumpline.capture.pytorch import device, tensor_tracker
 from tests.frameworks.recorded import LEVELS, Gate, Net, batch, faults, learn, line_of, seeded, train
 
 LOG, ROOT = line_of(Gate, "torch.log"), line_of(Gate, "torch.sqrt")
@@ -53,6 +54,27 @@ def test_the_default_level_names_the_operator_and_its_line(tmp_path, fault, reen
     assert found.evidence["tensor"]["dtype"] == ("bfloat16" if autocast else "float32")
 
 
+@pytest.mark.parametrize("fault", OPERATORS)
+@pytest.mark.parametrize("level", ["light", "module"])
+def test_the_accelerator_path_names_the_operator_too(tmp_path, monkeypatch, fault, level):
+    monkeypatch.setattr(tensor_tracker, "KERNEL_READS_HOST", False)
+    monkeypatch.setattr(device, "SMALL_BYTES", 0)
+    model = seeded()
+    train(model, tmp_path / "dump", 6, fault_at(model, fault, at=4), level=level)
+    assert_exact(fault_of(tmp_path), fault, step=4)
+
+
+def test_a_gradient_that_leaves_only_negative_infinity_in_a_weight_has_its_line(tmp_path):
+    model = nn.Linear(1, 1, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump"):
+        output = model(torch.ones(1))
+        (output - output.detach()).sqrt().backward()
+        optimizer.step()
+    assert model.weight.item() == -torch.inf
+    assert fault_of(tmp_path).node == "Gradients/loop/sqrt/SqrtBackward0-op0"
+
+
 def test_the_rerun_draws_the_same_dropout_and_keeps_the_inputs_and_the_batch(tmp_path):
     model, seen, features = seeded(), [], []
     model.block.gate.register_forward_pre_hook(lambda module, args: seen.append(args[0].detach().clone()))
@@ -61,8 +83,8 @@ def test_the_rerun_draws_the_same_dropout_and_keeps_the_inputs_and_the_batch(tmp
     run = dumpline.analyze(tmp_path / "dump", store=tmp_path / "store", concurrency=1)
     [found] = faults(run)
     assert len(seen) == 4 and (seen[2] == 0).any()
-    assert np.array_equal(run.value(found.node, step=1, side="input"), seen[2])
-    assert np.array_equal(run.value("Input/features", step=1), features[1])
+    assert np.array_equal(run.value(f"{found.node}:input:0", step=1).read(), seen[2])
+    assert np.array_equal(run.value("Input/features", step=1).read(), features[1])
     assert found.evidence["within"] == "block.gate/Gate-op0"
     assert [link["node"] for link in found.evidence["chain"]][:2] == [found.node, "block.gate/Gate-op0"]
 

@@ -21,7 +21,7 @@ def test_torchrun_s_restart_on_other_hosts_is_one_run_s_second_attempt(tmp_path)
     (listed,) = dumpline.runs(store=tmp_path / "store")
     run = dumpline.open_run(listed.run, store=tmp_path / "store")
     assert (run.verdict.status, reach(run)) == ("healthy", [([0, 1], 0, 3, 2), ([0, 1], 2, 5, None)])
-    assert (told(run), run.verdict.findings[0].node) == ([("warning", 0, 1, 3)], "1/Log-op0")
+    assert (told(run), run.verdict.findings[0].node) == ([("warning", 0, 1, 3)], "1/log-op0")
     assert run.value("1/Log-op0", step=3, attempt=0).non_finite().count > 0
     tokens = [json.loads(each.read_text())["origin"]["token"] for each in tmp_path.glob("host_*/**/recording.json")]
     assert sorted(map(tokens.count, filter(None, tokens))) == [2] * 4

@@ -4,6 +4,7 @@ Under msprobe, only the first case of each row runs here, at one level, and thos
 `benchmarks/zoo.py` runs them all.
 """
 
+import re
 from itertools import cycle, product
 
 import pytest
@@ -31,6 +32,9 @@ def sample_for_msprobe():
 
 
 PAIRS = [(way, case) for case in CASES for way in case.ways if way in RECORDED] + sample_for_msprobe()
+BEYOND_LIGHT = re.compile(r"F(8|9|10|11|12)-|F3-(running|target)|F1-(ignored|two)|F14-backward")
+"""Only a detailed step shows these faults, or their operator."""
+PAIRS += [("light", case) for case in CASES if "module" in case.ways and not BEYOND_LIGHT.match(case.id)]
 
 
 def sample_for_the_device():

@@ -103,6 +103,12 @@ class Run:
 
         return self.attempt(attempt)._read(lambda snapshot: history_of(snapshot, node, rank, scope, rollup, points))
 
+    def curves(self, *, attempt: int | None = None) -> "pa.Table":
+        """The loss, the gradient norm before clipping, the learning rate and the times of each rank's step."""
+        from dumpline.query.curves import curves_of
+
+        return self.attempt(attempt)._read(curves_of)
+
     def hits(
         self,
         *,

@@ -32,8 +32,8 @@ def add_rerun(record: StepRecord, calls: list[RecordedNode], offenders: list[Rec
 
 
 def _contains(module: RecordedNode, operator: RecordedNode) -> bool:
-    outer, inner = (_forward_scope(call) + "/" for call in (module, operator))
-    return module.micro_batch == operator.micro_batch and inner.startswith(outer)
+    outer, inner = module.attributes.get("somewhere_in") or _forward_scope(module), _forward_scope(operator)
+    return module.micro_batch == operator.micro_batch and f"{inner}/".startswith(f"{outer}/")
 
 
 def _forward_scope(call: RecordedNode) -> str:
@@ -96,7 +96,7 @@ def _add_call(
             continue
         source = RecordedNode(f"{scope}/argument", "Parameter", "constant", scope, call.micro_batch, call.stack, True)
         source.source, source.outputs, source.shown, source.attributes["detail"] = True, [value], value, "loop"
-        value.call = record.adopt(source)
+        value.call, value.slot = record.adopt(source), 0
     if forward:
         call.attributes["forward"] = forward.name
     call.name, call.scope, call.kind, call.attributes["detail"] = f"{scope}/{call.name}-op0", scope, "operator", "loop"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import Gap, Status
+from dumpline.formats.recorded.windows import frames_in
 from dumpline.model.codec import decode, encode
 from dumpline.model.spans import to_numbers, to_spans
 
@@ -81,11 +82,18 @@ def _read(folder: Path) -> EarlierStart:
             with_values += [int(match[1])] if match.re is layout.VALUES_FILE else []
         elif path.name.startswith(".step_") and path.name.endswith(".tmp"):
             path.unlink()
-    start = EarlierStart(folder, None, steps=sorted(steps))
+    windows, light = list[tuple[int, Files]](), list[int]()
+    for path in (path for path in folder.glob("window_*") if layout.WINDOW_FILE.fullmatch(path.name)):
+        data = path.read_bytes()
+        light += [frame.step for frame in frames_in(data)[0]]
+        windows.append((light[-1] if light else 0, {path: len(data)}))
+    start = EarlierStart(folder, None, steps=sorted({*steps, *light}))
     with contextlib.suppress(OSError, ValueError):
         start.fixed_bytes = len(text := (folder / layout.STATUS).read_bytes())
         start.status = decode(Status, text)
-        start.status.steps = to_spans({*to_numbers(start.status.steps), *steps})  # if it was killed, it lists too few
+        start.status.steps = to_spans(
+            {*to_numbers(start.status.steps), *start.steps}
+        )  # if it was killed, it lists too few
         if text.endswith(b" "):  # the padding served only while it ran
             replace_file(folder / layout.STATUS, text.rstrip())
             start.fixed_bytes = len(text.rstrip())
@@ -93,8 +101,8 @@ def _read(folder: Path) -> EarlierStart:
     # Where the status names no fault because it cannot, the evidence is known by its values.
     fault = start.status.fault if start.status and start.status.origin else min(with_values, default=None)
     for step in [earlier for earlier in start.steps if fault is not None and earlier <= fault][-2:]:
-        start.evidence |= steps.pop(step)
-    start.ordinary = [files for _, files in sorted(steps.items())]
+        start.evidence |= steps.pop(step, {})
+    start.ordinary = [files for _, files in sorted([*steps.items(), *windows], key=lambda pair: pair[0])]
     graphs = {path: path.stat().st_size for path in folder.glob("graph_*.json")}
     if start.evidence:
         start.evidence |= graphs

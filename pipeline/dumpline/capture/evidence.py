@@ -18,7 +18,14 @@ def harmed(record: StepRecord) -> list[RecordedNode]:
             and any(output.kinds for output in call.outputs)
         )
         or (call.role == "optimizer" and not non_finite.isdisjoint(source.call for source in call.inputs))
+        or (call.kind == "update" and _has_sunk(call))
     ]
+
+
+def _has_sunk(update: RecordedNode) -> bool:
+    """True if a gradient that was not finite has left -Inf in a weight, where that is no mask."""
+    weight = update.inputs[0].call.shown if update.inputs else None
+    return bool(weight and weight.kinds and update.inputs[1].kinds)
 
 
 def is_birth(value: RecordedTensor, inputs: list[RecordedTensor]) -> bool:

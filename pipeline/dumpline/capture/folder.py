@@ -11,7 +11,7 @@ from dumpline.capture.earlier_starts import EarlierStart, Files, earlier_starts,
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import REMOVED, Gap, Status
 from dumpline.model.codec import encode
-from dumpline.model.spans import extend
+from dumpline.model.spans import Spans, extend, united
 
 STATUS_BYTES = 16 << 10
 """The status is padded to this size, so that it can be rewritten on a full disk."""
@@ -29,7 +29,7 @@ class RankFolder:
     """
 
     def __init__(self, path: Path, status: Status, max_bytes: int) -> None:
-        self.rank_path, self.status, self._max_bytes = path, status, max_bytes
+        self.rank_path, self.status, self.max_bytes = path, status, max_bytes
         self.path = path
         """This is the folder that this start writes to."""
         self._earlier: deque[tuple[EarlierStart, Files]] = deque()
@@ -37,8 +37,8 @@ class RankFolder:
         self._evidence: deque[tuple[EarlierStart, Files]] = deque()
         self._used, self._unsaved, self._warned = STATUS_BYTES, 0, False
         self._shelf: Path | None = None
-        self.graphs = 0
-        """This is the number of the next graph."""
+        self.graphs = int(status.level == "light")
+        """This is the number of the next graph. A light recording keeps the first for its windows."""
 
     def open(self) -> None:
         """What earlier starts have left stays where it is, and counts toward the budget."""
@@ -61,10 +61,10 @@ class RankFolder:
 
     def claim(self, size: int) -> None:
         """Raises OSError if the budget has no room."""
-        if self._used + size > self._max_bytes:
-            if not self._can_free(self._used + size - self._max_bytes):
-                raise OSError(errno.EDQUOT, f"the recording has reached max_bytes, which is {self._max_bytes:,}")
-            while self._used + size > self._max_bytes:
+        if self._used + size > self.max_bytes:
+            if not self._can_free(self._used + size - self.max_bytes):
+                raise OSError(errno.EDQUOT, f"the recording has reached max_bytes, which is {self.max_bytes:,}")
+            while self._used + size > self.max_bytes:
                 self._remove_oldest()
         self._used += size
 
@@ -86,6 +86,21 @@ class RankFolder:
         if is_first_fault := for_good and self.status.fault is None:
             self.status.fault = step
         if is_first_fault or self._unsaved >= STATUS_STEPS:
+            self.save_status()
+
+    def note_window(self, steps: Spans, files: Files) -> None:
+        self.status.steps = united([*self.status.steps, *steps])
+        self._steps.append((steps[-1][1], files))
+
+    def note_gaps(self, lost: Spans, reason: str) -> None:
+        gaps = self.status.gaps
+        self.status.steps = united([*self.status.steps, *lost])
+        for first, last in lost:
+            if len(gaps) >= MAX_GAPS or (gaps and (gaps[-1].last + 1, gaps[-1].reason) == (first, reason)):
+                gaps[-1].last = last
+            else:
+                gaps.append(Gap(first, last, reason))
+        if lost:
             self.save_status()
 
     def note_lost(self, step: int, reason: str) -> None:
@@ -130,14 +145,14 @@ class RankFolder:
         for path, size in files.items():
             path.unlink(missing_ok=True)
             self._used -= size
-        for shelf in {path.parent for path in files} - {self._shelf, self.rank_path}:
+        for shelf in {path.parent for path in files} - {self._shelf, self.rank_path, self.path}:
             with contextlib.suppress(OSError):  # it still holds something
                 shelf.rmdir()
 
     def _note_removal(self, step: int) -> None:
         self._unsaved += 1
         if (gaps := self.status.gaps) and gaps[0].reason == REMOVED:
-            gaps[0].last = step
+            gaps[0].last = max(gaps[0].last, step)
         else:
-            gaps.insert(0, Gap(step, step, REMOVED))
+            gaps.insert(0, Gap(self.status.steps[0][0], step, REMOVED))
             self.save_status()

@@ -16,10 +16,12 @@ import numpy as np
 from dumpline import kernel
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.folder import RankFolder
+from dumpline.capture.light_output import LightOutput
 from dumpline.capture.origins import origin_of
+from dumpline.capture.output import Output
+from dumpline.capture.schedule import Schedule
 from dumpline.capture.shipping import Shipper, Target
 from dumpline.capture.step_record import MAX_CALLS, Measurement, RecordedNode, StepRecord
-from dumpline.capture.value_files import ValueFiles
 from dumpline.capture.writing import StepWriter
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig, as_config
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from dumpline.capture.pytorch.job import Job
 
 MAX_NAME = 1_000
+OLDEST_TORCH = "2.9"
+"""PyTorch's version compares with this by its numbers. Before it, a dispatch mode turns off `torch.compile`."""
+Level = Literal["light", "module", "operator"]
 
 log = logging.getLogger("dumpline")
 
@@ -41,7 +46,8 @@ log = logging.getLogger("dumpline")
 class Recorder:
     """Records a PyTorch model's training, and any array given to `log`, for `analyze`, `push` and `watch`.
 
-    `model` is a module, or a list of this rank's pipeline stages or of their modules.
+    `model` is a module, or a list of this rank's pipeline stages or of their modules. `level` is by default
+    `DUMPLINE_LEVEL`, or else "module".
 
     A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
     `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
@@ -56,7 +62,7 @@ class Recorder:
         *,
         path: str | os.PathLike[str] | None = None,
         config: DumpConfig | str | os.PathLike[str] | None = None,
-        level: Literal["module", "operator"] = "module",
+        level: Level | None = None,
         rerun: bool = True,
         first_step: int = 0,
         rank: int | None = None,
@@ -71,22 +77,24 @@ class Recorder:
         self._choice = Choice(self._config)
         if not (path := path or self._config.common_dump_settings.path):
             raise BadArgument("Give the recorder a path, or a config that has one.")
-        if level not in ("module", "operator"):
-            raise BadArgument(f"level must be 'module' or 'operator', not {level!r}.")
+        chosen = _level_of(level, self._choice)
         for name, number in ("first_step", first_step), ("max_bytes", max_bytes), ("evidence_bytes", evidence_bytes):
             if not 0 <= number < 10**15:
                 raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
         rank, self._declared_ranks = _rank_and_size(rank, ranks)
         ranks = self._declared_ranks or rank + 1
         self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
-        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, level)
+        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen)
         if model is not None or optimizer is not None:
-            self._job = self._job_of(model, optimizer, level, evidence_bytes, rerun)
+            self._job = self._job_of(model, optimizer, chosen, evidence_bytes, rerun)
             self._call_stacks, status.framework = self._job.call_stacks, self._job.framework
 
         self._root = Path(path).expanduser().absolute()
         self._folder = RankFolder(self._root / f"rank_{rank}", status, max_bytes)
-        self._writer = StepWriter(self._folder, self._choice, self._call_stacks)
+        writing = self._folder, StepWriter(self._folder, self._choice, self._call_stacks), self._warn
+        self._schedule = Schedule() if chosen == "light" else None
+        light_nodes = self._job.light_nodes() if self._job and self._schedule else []
+        self._output = LightOutput(*writing, light_nodes) if self._schedule else Output(*writing)
         self._shipper: Shipper | None = None
         self._target = (
             Target(run or None, os.fspath(store) if store else None, broker, ranks) if run or store or broker else None
@@ -94,7 +102,7 @@ class Recorder:
         self._listed = lru_cache(maxsize=MAX_CALLS)(self._choice.selects_node) if self._choice.listed_kernels else None
         self._marked_only, self._obeys_marks = self._choice.marked_only, config is None or self._choice.marked_only
         self._record: StepRecord | None = None
-        self._values = ValueFiles(self._folder, self._step)
+        self._values = self._output.values(self._step)
         self._logged: dict[str, int] = {}
         self._state, self._owner, self._warned = "new", os.getpid(), False
 
@@ -114,10 +122,7 @@ class Recorder:
             self._state = "started"
             status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
             status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
-            try:
-                self._folder.open()
-            except OSError as error:
-                self._warn(f"{self._folder.path} cannot be written: {error.strerror}")
+            self._output.open()
             if not self._choice.selects_rank(self._folder.status.rank):
                 self._job = None
             if self._job:
@@ -171,8 +176,7 @@ class Recorder:
         self._record = None
         if self._job:
             self._job.detach()
-        self._folder.status.closed = True
-        self._folder.save_status()
+        self._output.close()
         if self._shipper:
             self._shipper.close()
 
@@ -184,7 +188,10 @@ class Recorder:
     def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool) -> "Job":
         if "torch" not in sys.modules:
             raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
-        from dumpline.capture.pytorch.job import Job, JobOptions
+        if (version := sys.modules["torch"].__version__) < f"{OLDEST_TORCH}.dev0":
+            raise BadArgument(f"Recording a model needs PyTorch {OLDEST_TORCH} or later, and this is {version}.")
+        from dumpline.capture.pytorch.job import Job
+        from dumpline.capture.pytorch.recording import JobOptions
 
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
         return Job(
@@ -209,7 +216,8 @@ class Recorder:
 
     def _begin(self) -> None:
         if self._choice.selects_step(self._step) and self._choice.selects_rank(self._folder.status.rank):
-            self._record, self._values = StepRecord(self._step, self._wants), ValueFiles(self._folder, self._step)
+            self._record, self._values = StepRecord(self._step, self._wants), self._output.values(self._step)
+            self._record.is_light = bool(self._schedule and not (self._job and self._schedule.is_detailed))
             self._logged.clear()
         if self._job:
             self._job.begin(self._record, self._values)
@@ -218,27 +226,31 @@ class Recorder:
         record, self._record, status = self._record, None, self._folder.status
         if self._job and self._job.optimizers.resumed and status.origin and status.origin.afresh:
             status.origin = replace(status.origin, afresh=False)  # the state was loaded after the recorder started
-            self._folder.save_status()
+            self._output.save_status()
         if not record:
             return
         try:
             for_good = self._job.finish() if self._job else any(recorded.kinds > NEG_INF for recorded in record.logged)
-            self._writer.write(record, self._values, for_good=for_good)
+            if self._schedule:
+                self._schedule.advance(record.totals)
+            self._output.write(record, self._values, for_good=for_good)
         except Exception as error:
-            cause = error.strerror if isinstance(error, OSError) else f"the recorder failed with {error!r:.200}"
-            self._values.discard()
-            self._folder.note_lost(record.step, f"it could not be written: {cause}")
-            self._warn(f"Step {record.step} could not be written to {self._folder.path}: {cause}")
-        else:
-            if failure := self._values.failure:
-                self._warn(f"The values of step {record.step} could not be written: {failure.strerror}")
-        finally:
-            record.release()
+            self._output.lose(record, self._values, error)
 
     def _warn(self, trouble: str) -> None:
         if not self._warned:
             self._warned = True
             log.warning("%s. Training goes on, and the recording will show this gap and any later ones", trouble)
+
+
+def _level_of(given: str | None, choice: Choice) -> str:
+    level = os.environ.get("DUMPLINE_LEVEL", "").strip().lower() or "module" if given is None else given
+    if level not in get_args(Level):
+        name = "DUMPLINE_LEVEL" if given is None else "level"
+        raise BadArgument(f"{name} must be 'light', 'module' or 'operator', not {level!r}.")
+    if level == "light" and choice.keeps_tensors:
+        raise BadArgument("The light level keeps no whole tensors. Use the 'statistics' preset, or level='module'.")
+    return level
 
 
 def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:

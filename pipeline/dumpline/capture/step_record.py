@@ -7,6 +7,7 @@ from typing import Any
 from dumpline.formats.recorded.layout import MAX_ROWS, Kind, Link
 from dumpline.formats.recorded.steps import UNKNOWN
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Role
+from dumpline.model.totals import Totals
 
 MAX_CALLS = MAX_ROWS // 10
 _NON_FINITE = struct.Struct("=8x3q")
@@ -112,6 +113,8 @@ class StepRecord:
         self.micro_batch = 0
         """This is the number of the micro-batch that is under way."""
         self.open = True
+        self.is_light = False
+        self.totals: Totals | None = None
         self._counts: dict[tuple[str, int], int] = {}
         self._made = 0
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dumpline.capture.folder import RankFolder
+from dumpline.capture.step_record import StepRecord
 from dumpline.formats.recorded import layout, safetensors
 from dumpline.kernel import Buffer
 
@@ -33,6 +34,8 @@ class ValueFiles:
         self._folder, self._step = folder, step
         self._files: list[_File] = []
         self.failure: OSError | None = None
+        self.evidence_bytes = 0
+        """This much has been kept as evidence, by all who share the step's budget."""
 
     def add(self, dtype: str, shape: tuple[int, ...], size: int, chunks: Iterable[Buffer]) -> tuple[int, str] | None:
         """Returns the file's number and the tensor's name in it."""
@@ -92,3 +95,22 @@ class ValueFiles:
         with file.path.open("r+b") as stream:
             stream.seek(HEADER_BYTES + start)
             stream.writelines(chunks)
+
+
+class HeldValues(ValueFiles):
+    """Keeps copies in memory, until a thread that may wait for the disk writes them out."""
+
+    def __init__(self, folder: RankFolder, step: int) -> None:
+        super().__init__(folder, step)
+        self._held: list[tuple[str, tuple[int, ...], int, list[Buffer]]] = []
+
+    def add(self, dtype: str, shape: tuple[int, ...], size: int, chunks: Iterable[Buffer]) -> tuple[int, str] | None:
+        self._held.append((dtype, shape, size, [bytes(chunk) for chunk in chunks]))
+        return -1, str(len(self._held) - 1)
+
+    def write_out(self, record: StepRecord) -> None:
+        stored, self._held = [ValueFiles.add(self, *tensor) for tensor in self._held], []
+        values = (value for call in record.calls if stored for value in (*call.inputs, *call.outputs, call.shown))
+        for measurement in (value.measurement for value in values if value):
+            if measurement and measurement.stored and measurement.stored[0] < 0:
+                measurement.stored = stored[int(measurement.stored[1])]

@@ -161,7 +161,7 @@ class _Sweep:
             artifact, source = self._context.artifact(job)
         except StoreError:
             return ""  # the job itself reports that
-        if isinstance(source, PackSource):
+        if isinstance(source, PackSource) or artifact.inline:
             return ""
         path = artifact.files.paths[0]
         try:

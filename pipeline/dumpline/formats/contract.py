@@ -10,6 +10,7 @@ from dumpline.model.artifacts import Artifact
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans
 from dumpline.model.tensors import Batch, Caveat, Overflows, Record
+from dumpline.model.totals import Totals
 from dumpline.model.verdict import Problem
 
 T = TypeVar("T")
@@ -96,6 +97,6 @@ class Dump(Protocol):
         """Each rank that is present, in order, and each of its starts, with their steps in order."""
 
 
-Item = Record | Batch | Overflows | Problem | Caveat
+Item = Record | Batch | Overflows | Problem | Caveat | Totals
 Reader = Callable[[Artifact, Source, Mapping[str, Dataflow]], Iterator[Item]]
 """Yields a part's tensors in execution order. The mapping holds those of the step's graphs that could be parsed."""

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
+from dumpline.model.totals import Totals
 from dumpline.model.verdict import CUT_SHORT, Finding, Problem, Unchecked
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
@@ -43,6 +44,7 @@ class Summary:
     """The nodes that the device's overflow records name. None if it wrote none."""
     rules: dict[str, Any] = field(default_factory=dict)
     """Each rule's summary of the rows, by its name and version. One that is missing is made from the segment."""
+    totals: Totals | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from dumpline.formats.failures import problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.jobs import Job
 from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported
+from dumpline.model.totals import Totals
 from dumpline.model.verdict import Problem
 from dumpline.query.step_facts import StepFacts
 from dumpline.results import inbox
@@ -35,6 +36,7 @@ def measure(context: Context, job: Job) -> list[Job]:
     problems: list[Problem] = []
     caveats: list[str] = []
     overflows: list[str] | None = None
+    totals: Totals | None = None
     for item in step_reader(artifact)(artifact, source, flows):
         if type(item) is Record:
             identity, path, (dtype, shape, values), details = item
@@ -52,6 +54,8 @@ def measure(context: Context, job: Job) -> list[Job]:
             overflows = [*(overflows or ()), *item.nodes]
         elif isinstance(item, Caveat):
             caveats.append(item.text)
+        elif isinstance(item, Totals):
+            totals = item
         elif isinstance(item, Problem):
             problems.append(item)
 
@@ -67,7 +71,8 @@ def measure(context: Context, job: Job) -> list[Job]:
     summary = summary_of(table, problems)
     retry = summary.retry or len(flows) < len(artifact.graphs)
     rules = summarize_all(Rows(table, facts)) if table.num_rows else {}
-    part = replace(part, summary=replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules))
+    summary = replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules, totals=totals)
+    part = replace(part, summary=summary)
     inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, part), attempt=job.attempt))
     return [Job(job.run, "commit")]
 

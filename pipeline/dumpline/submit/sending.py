@@ -78,9 +78,9 @@ class Sender:
 
     def _describe(self, artifact: Artifact, name: str, stamp: int, upload: bool) -> None:
         files, pack = artifact.files, None
-        if upload:
+        if upload and not artifact.inline:
             pack = write_pack(self._blobs, self._keys.pack(name, stamp), self._source, files.paths, files.sizes)
-        sample = sample_of(files, self._source) if stamp else ""  # a graph is known by its hash
+        sample = sample_of(files, self._source) if stamp and not artifact.inline else ""  # a graph is known by its hash
         documents.write(self._blobs, self._keys.descriptor(name, stamp), Descriptor(artifact, pack, sample))
         self.sent.files += len(files.paths)
         self.sent.bytes += sum(files.sizes)

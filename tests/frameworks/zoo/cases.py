@@ -11,7 +11,8 @@ RECORDED = ("module", "operator")
 """The Recorder's levels."""
 PROBED = ("L0", "L1", "mix")
 """msprobe's. The optimizer runs while it dumps, except at `mix`."""
-BY_MODULE = ("module", "L0")
+NOT_RUN_AGAIN = re.compile(r"mesh|accumulated|F14-backward")
+"""These programs are sharded, or their scaler skips the step at fault. Below the operator level they name a module."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,13 @@ class Case:
     def answer_for(self, root, way):
         """What the program noted as it ran overrides the rest."""
         answer = self.answer
+        is_exact = answer.kind == "non_finite" and not NOT_RUN_AGAIN.search(self.id)
+        like = way if way not in ("light", "module") else "operator" if is_exact else "module"
         for ways, changes in self.unlike.items():
-            answer = replace(answer, **changes) if way in ways.split() else answer
+            answer = replace(answer, **changes) if like in ways.split() else answer
         noted = Path(f"{self.folder(root, way)}-truth")
         answer = replace(answer, **json.loads(noted.read_text())) if noted.exists() else answer
-        if way in BY_MODULE and answer.kind:
+        if like in ("module", "L0") and answer.kind:
             return replace(
                 answer, node=answer.module or answer.node, code="", words="" if answer.module else answer.words
             )
@@ -89,6 +92,7 @@ def mistake(answer, verdict):
         "rank": answer.rank in (None, found.rank),
         "step": answer.step in (None, found.step),
         "node": re.search(answer.node, found.node, re.IGNORECASE),
+        "module": "within" not in found.evidence or re.search(answer.module, found.evidence["within"], re.IGNORECASE),
         "source": answer.code in code_at(found.source),
         "summary": re.search(answer.words, found.summary),
         "evidence": answer.evidence.items() <= found.evidence.items(),

@@ -19,6 +19,7 @@ import torch
 from torch import distributed
 
 import dumpline
+from dumpline.capture import schedule
 from dumpline.capture.pytorch import device, tensor_tracker
 from tests.frameworks.zoo.cases import PROBED, RECORDED, all_cases
 from tests.frameworks.zoo.hostile_names import rename_classes
@@ -41,7 +42,7 @@ class Job:
         """Yields each step's number, and dumps all of them or those listed."""
         if os.environ.get("ZOO_RENAMED"):
             rename_classes(model, zlib.crc32(Path(self._path).name.encode()))
-        yield from (self._recorded if self.way in RECORDED else self._probed)(model, optimizer, count, dumped)
+        yield from (self._recorded if self.way not in PROBED else self._probed)(model, optimizer, count, dumped)
 
     def note(self, **truth):
         """Fields of the answer that only running shows. The first note stands."""
@@ -49,6 +50,7 @@ class Job:
             file.write_text(json.dumps(truth))
 
     def _recorded(self, model, optimizer, count, dumped):
+        schedule.FIRST_STEPS = 1  # so that the programs' faults, most of which come at step 2, fall on light steps
         config = dumped and dumpline.DumpConfig.preset("statistics", iteration="|".join(map(str, dumped)))
         self.exits.enter_context(dumpline.Recorder(model, optimizer, path=self._path, level=self.way, config=config))
         yield from range(count)
@@ -74,7 +76,7 @@ def dump(folder, pairs, renamed=False, small_bytes=None):
 
     With `small_bytes`, tensors are measured as on an accelerator, and all larger ones are reduced there.
     """
-    groups = [[f"{way}:{case.id}" for way, case in pairs if way in ways] for ways in (RECORDED, PROBED)]
+    groups = [[f"{way}:{case.id}" for way, case in pairs if way in ways] for ways in ((*RECORDED, "light"), PROBED)]
     command = [sys.executable, "-m", "tests.frameworks.zoo.jobs", folder]
     variables = {"ZOO_RENAMED": "1" * renamed, "ZOO_SMALL_BYTES": "" if small_bytes is None else str(small_bytes)}
     options = {"cwd": ROOT, "stdout": subprocess.DEVNULL, "env": os.environ | variables}

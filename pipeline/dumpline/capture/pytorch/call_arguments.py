@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import resolve_name
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.step_record import RecordedNode
 
 MAX_ITEMS = 1_000
@@ -102,7 +103,7 @@ def _name(constant: object) -> str:
 
 
 def _public_name(function: Any) -> str:
-    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+    if isinstance(function, private.OpOverload | private.OpOverloadPacket):
         return f"torch.ops.{function}"
     name = str(getattr(function, "__name__", type(function).__name__))
     for prefix, space in _PREFIXES.items():

@@ -14,14 +14,15 @@ from typing import Any
 import torch
 from torch import distributed
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import FORMS, Collective, describe
 from dumpline.capture.pytorch.in_flight import InFlight
-from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
+from dumpline.capture.pytorch.patches import Patch
 from dumpline.capture.pytorch.tensors import local, tensors_in
 
 _WAIT = "_c10d_functional::wait_tensor"
-_KEY = torch._C.DispatchKey.BackendSelect
-_BELOW = torch._C._dispatch_keyset_full_after(_KEY)
+_KEY = private.DispatchKey.BackendSelect
+_BELOW = private.dispatch_keyset_full_after(_KEY)
 _listening: list["CollectiveHooks"] = []
 
 
@@ -116,4 +117,4 @@ def _register_kernels() -> list[Any]:
     return list(libraries.values())
 
 
-hide_from_compiler(_kernel, CollectiveHooks._wait)
+private.hide_from_compiler(_kernel, CollectiveHooks._wait)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dumpline import kernel
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.summary import Summary, summing_type
 from dumpline.capture.pytorch.tensors import DTYPES, as_integers, extent, first_bad_row, kinds_apart, unexpanded
 from dumpline.capture.pytorch.transfer import Address, Transfer
@@ -169,4 +170,4 @@ def _norms(tensors: list[Tensor]) -> list[Tensor]:
     dtype = summing_type(tensors[0].dtype)
     if len(tensors) == 1:
         return [torch.linalg.vector_norm(tensors[0], dtype=dtype)]
-    return list(torch._foreach_norm(tensors, 2, dtype=dtype))
+    return list(private.foreach_norm(tensors, 2, dtype=dtype))

@@ -122,10 +122,13 @@ class EvidenceBuffer:
                 continue
             if not value.measurement.packed:  # a graph's capture has kept it on its device
                 continue
+            if values.evidence_bytes + tensor.nbytes > self._budget:
+                continue
             array = as_numpy(tensor)
             measurement = Measurement(kernel.measure_array(array))
             if array.shape == value.shape and _agree(measurement, value.measurement):
                 measurement.stored = values.add(value.dtype, value.shape, array.nbytes, chunks_of(array))
+                values.evidence_bytes += array.nbytes
                 value.measurement = measurement
 
     def release(self) -> None:

@@ -5,8 +5,8 @@ from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.signatures import signature_of
 from dumpline.capture.pytorch.tensors import local, tensors_in
 
@@ -17,7 +17,7 @@ class Abandoned(BaseException):
     """The rerun cannot go on. It is no `Exception`, so that the job's own handlers let it pass."""
 
 
-class Fence(TorchDispatchMode):  # type: ignore[misc]
+class Fence(private.TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self, leaves: list[Tensor]) -> None:
@@ -44,10 +44,10 @@ class Fence(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if any(space in getattr(operator, "namespace", "") for space in ("c10d", "_dtensor", "symm_mem")):
             raise Abandoned("it would have needed a collective")
-        with torch._C._DisableTorchDispatch():
+        with private.DisableTorchDispatch():
             given = self._prepare(operator, args, kwargs)
         result = operator(*args, **kwargs)
-        with torch._C._DisableTorchDispatch():
+        with private.DisableTorchDispatch():
             for storage in map(_storage, tensors_in(result)):
                 if storage is not None and id(storage) not in given:
                     self._fresh[id(storage)] = storage

@@ -3,14 +3,15 @@
 import contextlib
 import sys
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import torch
-from torch._dynamo import OptimizedModule
 from torch.nn import Module
+from torch.utils.hooks import RemovableHandle
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.module_tree import ModuleEntry, innermost
 from dumpline.capture.pytorch.patches import Patch
 
@@ -39,24 +40,29 @@ class Hook:
         return getattr, (contextlib.nullcontext, "__exit__")
 
 
-class _LeftOutOfCopies:
-    """Until it is removed, a pickle or a deep copy of the module lacks the hooks with these ids.
+class _Registration:
+    """Puts a pair of hooks on a module under a given id, since compiled code is guarded by the ids that it saw.
 
-    Both ask each table of hooks how to rebuild it. The tables themselves stay, because the job's handles refer to them.
+    They are innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module.
+    A pickle or a deep copy asks each table of hooks how to rebuild it, and is told to leave these out.
     """
 
-    def __init__(self, module: Module, ids: set[int]) -> None:
-        self._tables = [table for name in _HOOK_TABLES if isinstance(table := vars(module).get(name), OrderedDict)]
-        for table in self._tables:
-            vars(table)["__reduce_ex__"] = partial(_without, table, ids)
+    def __init__(self, module: Module, key: int, before: Hook, after: Hook) -> None:
+        self._key, self._tables = key, [getattr(module, name) for name in _HOOK_TABLES]
+        for table, value in zip(self._tables, (before, True, after, True, True), strict=True):
+            table[key] = value
+            if isinstance(table, OrderedDict):
+                vars(table)["__reduce_ex__"] = partial(_without, table, key)
+        module._forward_hooks.move_to_end(key, last=False)
 
     def remove(self) -> None:
         for table in self._tables:
-            vars(table).pop("__reduce_ex__", None)
+            table.pop(self._key, None)
+            getattr(table, "__dict__", {}).pop("__reduce_ex__", None)
 
 
-def _without(table: dict[int, Any], ids: set[int], protocol: int) -> tuple[Any, ...]:
-    return OrderedDict, (), None, None, iter([(key, hook) for key, hook in table.items() if key not in ids])
+def _without(table: dict[int, Any], left_out: int, protocol: int) -> tuple[Any, ...]:
+    return OrderedDict, (), None, None, iter([(key, hook) for key, hook in table.items() if key != left_out])
 
 
 class _CompiledCall:
@@ -89,15 +95,32 @@ class ModuleHooks:
     def __init__(self, root: ModuleEntry, before: Listener, after: Listener) -> None:
         self._before, self._after = before, after
         self._entries = {id(entry.module): entry for entry in root.walk()}
+        self._hooks = {entry: (Hook(before, entry), Hook(after, entry)) for entry in root.walk()}
+        self._key = RemovableHandle(OrderedDict()).id
         self._handles: dict[ModuleEntry, list[Any]] = {}
-        self._fusing = [inner for inner in root.walk() if isinstance(inner.module, torch.nn.TransformerEncoderLayer)]
-        for entry in root.walk():
-            self._add(entry)
-        self.spare_fused_layers()
+        self._chosen: set[ModuleEntry] = set()
+        self._fusing: list[ModuleEntry] = []
+        self._compilations, self._was_traced = 0, False
+
+    def choose(self, entries: Iterable[ModuleEntry]) -> None:
+        """Hook these modules. Hooks that the compiler has seen stay too, or it would compile again at each change."""
+        compilations = private.count_compilations()
+        self._was_traced |= bool(self._chosen) and compilations != self._compilations
+        self._compilations = compilations
+        chosen = self._chosen.union(entries) if self._was_traced else set(entries)
+        if chosen != self._chosen:
+            self._chosen = chosen
+            self._fusing = [entry for entry in chosen if isinstance(entry.module, torch.nn.TransformerEncoderLayer)]
+            for entry in self._hooks:
+                self._add(entry) if entry in chosen else self._take(entry)
+            self.spare_fused_layers()
 
     def watch_compiler(self) -> list[Patch]:
         """Until the patches are removed, modules that the job compiles later, or calls compiled, are hooked too."""
-        return [Patch(OptimizedModule, "__call__", self._call_compiled), Patch(Module, "compile", self._compile)]
+        return [
+            Patch(private.OptimizedModule, "__call__", self._call_compiled),
+            Patch(Module, "compile", self._compile),
+        ]
 
     def spare_fused_layers(self) -> None:
         """In evaluation, PyTorch's encoder layer takes a fused path with other rounding, unless it has hooks."""
@@ -111,9 +134,9 @@ class ModuleHooks:
             self._take(entry)
 
     def _add(self, entry: ModuleEntry) -> None:
-        handles = self._handles.setdefault(entry, [])
-        if handles:
+        if entry in self._handles or entry not in self._chosen:
             return
+        handles = self._handles[entry] = []
         for module in (*entry.compiled, entry.module):
             if isinstance(module, Module) and not isinstance(module, torch.jit.ScriptModule):
                 self._hook(entry, module)
@@ -121,17 +144,14 @@ class ModuleHooks:
             handles.append(_CompiledCall(entry, self._before, self._after))
 
     def _hook(self, entry: ModuleEntry, module: Module) -> None:
-        """Hook innermost, so that FSDP has gathered the weights and the job's own hooks are outside the module."""
-        before, after = Hook(self._before, entry), Hook(self._after, entry)
-        first = module.register_forward_pre_hook(before, with_kwargs=True)
-        last = module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True)
-        self._handles[entry] += (first, last, _LeftOutOfCopies(module, {first.id, last.id}))
+        self._handles[entry].append(_Registration(module, self._key, *self._hooks[entry]))
 
     def _call_compiled(self, original: Callable[..., Any], wrapper: Module, *args: Any, **kwargs: Any) -> Any:
         entry = self._entries.get(id(innermost(wrapper)))
-        if entry in self._handles and wrapper not in entry.compiled:
+        if entry and wrapper not in entry.compiled:
             entry.compiled.append(wrapper)
-            self._hook(entry, wrapper)
+            if entry in self._handles:
+                self._hook(entry, wrapper)
         return original(wrapper, *args, **kwargs)
 
     def _compile(self, original: Callable[..., Any], module: Module, *args: Any, **kwargs: Any) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.call_stacks import NOWHERE
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.signatures import camel
 from dumpline.capture.pytorch.step_context import Guard, StepContext
@@ -81,7 +82,7 @@ class LoopCalls:
         written: dict[int, RecordedTensor] = {}
         if args and (kind.in_place or kwargs.get("inplace")):
             self._guard(self._measure_before, args[0], written)
-        number = torch.autograd._get_sequence_nr()
+        number = private.get_sequence_nr()
         result = function(*args, **kwargs)
         if written or isinstance(result, Tensor | tuple | list):
             self._guard(
@@ -186,7 +187,7 @@ def _arguments_of(call: RecordedNode, made_by: _Call, given: list[Tensor]) -> Ca
     read = [None, *given[1:]] if call.name == "copy" else given  # what its target held doesn't matter
     arguments = CallArguments(call, *made_by, read)
     device = arguments.device
-    if torch._C._is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
+    if private.is_any_autocast_enabled() and torch.amp.is_autocast_available(device):
         arguments.autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
     return arguments
 

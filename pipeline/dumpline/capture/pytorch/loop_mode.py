@@ -6,11 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo import eval_frame
-from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack, _pop_mode, _push_mode
-from torch.utils._device import DeviceContext
+from torch.overrides import TorchFunctionMode
 
-from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
+from dumpline.capture.pytorch import private
+from dumpline.capture.pytorch.patches import Patch
 
 Watcher = Callable[[Any, Any, dict[str, Any]], Any]
 """A watcher is given a function with its arguments and keywords, and calls it."""
@@ -36,17 +35,19 @@ class LoopMode(TorchFunctionMode):  # type: ignore[misc]
         self._watcher = watcher
         if self._busy or bool(watcher) == bool(self._patches):
             return
-        modes = [_pop_mode() for _ in _get_current_function_mode_stack()][::-1]
+        modes = [private.pop_mode() for _ in private.get_current_function_mode_stack()][::-1]
         modes = [mode for mode in modes if mode is not self]
         if watcher:
-            has_default_device = bool(modes) and isinstance(modes[0], DeviceContext) and hasattr(modes[0], "old_device")
+            has_default_device = (
+                bool(modes) and isinstance(modes[0], private.DeviceContext) and hasattr(modes[0], "old_device")
+            )
             modes.insert(int(has_default_device), self)  # which must stay lowest
-            self._patches.append(Patch(eval_frame, "_callback_from_stance", self._before_compiled))
+            self._patches.append(Patch(*private.BEFORE_COMPILED_CODE, self._before_compiled))
             self._patches.append(Patch(torch.backends.mha, "get_fastpath_enabled", self._before_attention))
         while self._patches and not watcher:
             self._patches.pop().remove()
         for mode in modes:
-            _push_mode(mode)
+            private.push_mode(mode)
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._busy = True
@@ -67,16 +68,16 @@ class LoopMode(TorchFunctionMode):  # type: ignore[misc]
         return original()
 
     def _leave(self) -> None:
-        if self in _get_current_function_mode_stack():  # another thread's stack doesn't have it
+        if self in private.get_current_function_mode_stack():  # another thread's stack doesn't have it
             self.show_to(None)
 
 
-hide_from_compiler(LoopMode.show_to, LoopMode._before_compiled)
+private.hide_from_compiler(LoopMode.show_to, LoopMode._before_compiled)
 
 
 def _is_in_compiled_function() -> bool:
     frame: Any = sys._getframe()
     while frame := frame.f_back:
-        if frame.f_code.co_name == "compile_wrapper" and frame.f_code.co_filename == eval_frame.__file__:
+        if private.is_compiled_call(frame.f_code):
             return True
     return False

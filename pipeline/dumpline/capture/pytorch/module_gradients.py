@@ -4,9 +4,9 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple, cast
 
-import torch
 from torch import Tensor
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.step_context import Guard, StepContext
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
@@ -173,7 +173,7 @@ class ModuleGradients:
     def _note_sources(self, value: RecordedTensor, total: RecordedTensor) -> None:
         """Find out whether a gradient came from a collective: one in a tensor's hook, or the loop's own."""
         exchanges = self._latest_exchanges
-        while exchanges and exchanges[-1].autograd_node == torch._C._current_autograd_node()._sequence_nr():
+        while exchanges and exchanges[-1].autograd_node == private.current_autograd_node()._sequence_nr():
             self._hooked.setdefault(value, []).insert(0, exchanges.pop())
         known = total.where[0].values.get(total.where[1]) if total.where else None
         if known and known.call.kind == "collective" and known.call.position >= 0 and value not in self._parts:

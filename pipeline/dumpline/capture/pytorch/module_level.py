@@ -10,6 +10,7 @@ from torch.autograd.function import BackwardCFunction
 
 from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.evidence import is_birth
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.module_gradients import ModuleGradients
 from dumpline.capture.pytorch.module_tree import ModuleEntry
@@ -22,7 +23,7 @@ from dumpline.capture.pytorch.weights import Sources
 from dumpline.capture.step_record import RecordedNode, RecordedTensor
 from dumpline.model.tensors import Role
 
-_LEAF = torch._C._functions.AccumulateGrad
+_LEAF = private.AccumulateGrad
 _CPP_FUNCTION = "torch::autograd::CppNode<"
 MAX_LOOSE = 8
 MAX_OPERATORS = 24
@@ -110,7 +111,7 @@ class ModuleLevel:
         context.examine(call)
         parent.results += call.outputs
         if not torch.is_grad_enabled():
-            self._untracked.setdefault(entry, []).append((torch.autograd._get_sequence_nr(), call, visit.arguments))
+            self._untracked.setdefault(entry, []).append((private.get_sequence_nr(), call, visit.arguments))
         return call.outputs
 
     def value_of(self, tensor: Tensor, visit: Visit, stack: int) -> RecordedTensor:
@@ -226,7 +227,7 @@ class ModuleLevel:
         return "gradient" if untracked and self._context.after_backward and not shares_data else "activation"
 
     def _note_backward_collective(self, collective: Collective) -> None:
-        context, node = self._context, torch._C._current_autograd_node()
+        context, node = self._context, private.current_autograd_node()
         note = node.metadata.get("dumpline") if node is not None else None
         note = note if note and note.level is self._token else _Note(None)
         forward = note.walker or (note.carried.call if note.carried and not note.carried.call.source else None)
@@ -353,7 +354,7 @@ class ModuleLevel:
         return note
 
     def _enter_again(self, visit: Visit, tensors: list[Tensor]) -> None:
-        node = torch._C._current_autograd_node()
+        node = private.current_autograd_node()
         calls = self._untracked.get(visit.entry, []) if visit.entry and node and torch.is_grad_enabled() else []
         at = next((at for at, (number, _, _) in enumerate(calls) if number > node._sequence_nr()), None)
         if at is None:

@@ -57,6 +57,11 @@ class ModuleEntry:
         return next((kind.__name__ for kind in kinds if kind.forward is forward and kind is not Module), None)
 
     @property
+    def is_pipeline(self) -> bool:
+        """True for the root that stands for a list of a pipeline's stages."""
+        return self.scope == "Pipeline" and type(self.module) is torch.nn.ModuleDict
+
+    @property
     def mark(self) -> bool | None:
         return mark_of(self.module)
 

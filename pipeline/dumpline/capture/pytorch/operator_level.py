@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from dumpline.capture.call_stacks import NOWHERE
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.originals import Originals
@@ -25,7 +25,7 @@ MAX_SCALARS = 4
 _FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
 
 
-class Dispatch(TorchDispatchMode):  # type: ignore[misc]
+class Dispatch(private.TorchDispatchMode):  # type: ignore[misc]
     """Passes every call on unchanged, and shows it to the step's level, if there is one."""
 
     supports_higher_order_operators = True
@@ -45,7 +45,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
         if level and not self._entered:
             self.__enter__()
             self._entered = True
-        elif not level and self._entered and _get_current_dispatch_mode() is self:
+        elif not level and self._entered and private.get_current_dispatch_mode() is self:
             self.__exit__(None, None, None)
             self._entered = False
 
@@ -73,9 +73,9 @@ class Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
 def _call_fused(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Autocast applies to the calls that these make in turn, but a mode runs with it turned off."""
-    with torch._C._RestorePythonTLSSnapshot():
+    with private.RestorePythonTLSSnapshot():
         casts = torch.is_autocast_enabled("cpu")
-    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutocastCPU, not casts):
+    with private.SetExcludeDispatchKeyGuard(private.DispatchKey.AutocastCPU, not casts):
         return operator(*args, **kwargs)
 
 
@@ -97,7 +97,7 @@ class _Forwards:
         self._calls: list[tuple[RecordedNode, Visit]] = []
 
     def add(self, call: RecordedNode, visit: Visit) -> None:
-        number = torch.autograd._get_sequence_nr()
+        number = private.get_sequence_nr()
         if not self._numbers or number > self._numbers[-1]:
             self._numbers.append(number)
             self._calls.append((call, visit))
@@ -209,7 +209,7 @@ class OperatorLevel:
         self._tracker.output(self._context.record.place(call), tensor)
 
     def _note_original(self, call: RecordedNode) -> None:
-        if original := self._originals.match(call, torch._C._current_autograd_node()._sequence_nr()):
+        if original := self._originals.match(call, private.current_autograd_node()._sequence_nr()):
             call.attributes["original"] = original.name
 
     def note_arrival(self, weight: Weight, gradient: Tensor) -> None:
@@ -415,7 +415,7 @@ class OperatorLevel:
         return "gradient" if "gradient" in roles else "activation" * bool(roles - {"input", "constant"})
 
     def _draft_in_backward(self, signature: Signature) -> tuple[RecordedNode, Visit] | None:
-        context, node = self._context, torch._C._current_autograd_node()
+        context, node = self._context, private.current_autograd_node()
         if node is None or (hasattr(node, "variable") and not self._was_received(node.variable)):
             return None
         depth = len(context.backward_frames)

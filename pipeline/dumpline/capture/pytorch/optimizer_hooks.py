@@ -12,7 +12,8 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from dumpline.capture.pytorch.patches import Patch, hide_from_compiler
+from dumpline.capture.pytorch import private
+from dumpline.capture.pytorch.patches import Patch
 from dumpline.errors import BadArgument
 
 MAX_WRAPPERS = 4
@@ -155,7 +156,7 @@ class OptimizerHooks:
         self._listener.end_step()
 
 
-hide_from_compiler(OptimizerHooks._before_update, OptimizerHooks._after_update)
+private.hide_from_compiler(OptimizerHooks._before_update, OptimizerHooks._after_update)
 
 
 def _innermost(optimizer: Any) -> Any:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 
 
 class Patch:
@@ -33,9 +31,3 @@ class Patch:
         self._around = None
         if getattr(self._owner, self._name) is self._wrapper:
             setattr(self._owner, self._name, self._stored)
-
-
-def hide_from_compiler(*functions: Callable[..., Any]) -> None:
-    """Keep `torch.compile` out of hooks that run inside a compiled function. This costs nothing for each call."""
-    for function in functions:
-        set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))

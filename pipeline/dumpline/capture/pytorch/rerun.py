@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.fence import Abandoned, Fence
 from dumpline.capture.pytorch.held_calls import HeldCall
 from dumpline.capture.pytorch.hooks import Hook, ModuleHooks
@@ -71,6 +72,7 @@ class _Rerun:
 
     def run(self) -> Outcome:
         call, context, differences = self._call, self._context, _differences(self._call.entry)
+        assert call.conditions
         context.record.micro_batch = call.micro_batch
         with (
             warnings.catch_warnings(action="ignore"),
@@ -82,7 +84,9 @@ class _Rerun:
             args, kwargs = (self._scratch.copy(part) for part in call.arguments)
             self._step = Step(context, Inventory(self._root), "operator", self._guard, None)
             context.visits[0].frame, context.visits[0].stack = sys._getframe(), call.stack
-            ModuleHooks(call.entry, self._enter, self._leave)  # they go when the scratch state does
+            ModuleHooks(call.entry, self._enter, self._leave).choose(
+                call.entry.walk()
+            )  # they go when the scratch state does
             fence = Fence(self._scratch.leaves)
             try:
                 with call.conditions.modes(), self._recording(fence):
@@ -169,7 +173,7 @@ class _Rerun:
             self._guard(self._step.leave, entry, module, frame, *given)
 
     def _guard(self, function: Callable[..., None], *arguments: Any) -> None:
-        with torch._C._DisableTorchDispatch(), torch._C._DisableFuncTorch():
+        with private.DisableTorchDispatch(), private.DisableFuncTorch():
             function(*arguments)
 
 
@@ -192,5 +196,5 @@ def _ancestors(outputs: list[Tensor]) -> set[Any]:
 
 
 def _is_finite(tensor: Tensor) -> bool:
-    with torch._C._DisableTorchDispatch():
+    with private.DisableTorchDispatch():
         return bool(tensor.isfinite().all())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture import evidence
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.held_calls import HeldCalls
 from dumpline.capture.pytorch.module_level import ModuleLevel
@@ -40,6 +41,7 @@ class Step:
     ) -> None:
         """With no optimizer there is no `no_grad`, and every call is recorded."""
         self.context, self._no_grad, self.root = context, no_grad, inventory.root
+        self.weights = inventory.weights
         self.held: HeldCalls | None = None
         """If this is set, the model's calls are held so that they can be run again."""
         self._sources = Sources(context, inventory)
@@ -49,6 +51,7 @@ class Step:
         self.pipeline = PipelineStages(self, inventory.root)
         self.busy = False
         """True once the model or backward has run."""
+        self.began_light = False
         self._called: set[ModuleEntry] = set()
         self._outputs: list[RecordedTensor] = []
         self._scaled = self._has_scaler = self._has_loss = self._updating = False
@@ -162,7 +165,7 @@ class Step:
         context, visit, gradients = self.context, self.context.visits[-1], self.gradients
         if visit.ignored or collective.caller == "schedule":
             return
-        leaf = getattr(torch._C._current_autograd_node(), "variable", None)
+        leaf = getattr(private.current_autograd_node(), "variable", None)
         arriving = None if leaf is None else self._sources.inventory.find(leaf)
         if collective.caller == "wrapper" or (arriving and arriving.ddp):
             gradients.note_wrapper_collective(collective, arriving)
@@ -190,6 +193,21 @@ class Step:
         """Return the calls that have left a non-finite loss, result or, unless a scaler looks after them, gradient."""
         gradients = () if scaled or self._has_scaler else self.gradients.latest.values()
         return [*evidence.harmed(self.context.record), *(value.call for value in gradients if value.kinds)]
+
+    def weights_as_read(self, entry: ModuleEntry) -> list[RecordedTensor]:
+        """Measure the weights of a module and its children, which no update has changed yet."""
+        pairs = (pair for inner in entry.walk() for pair in self._sources.inventory.of(inner))
+        values = [(self._sources.as_read(weight, tensor), tensor) for weight, tensor in pairs]
+        for value, tensor in values:
+            self.context.tracker.measure(value, tensor)
+        return [value for value, _ in values]
+
+    def note_past_update(self, optimizer: Any) -> None:
+        """Record an update that is already over, so that the changes cannot be measured."""
+        self.before_update(optimizer)
+        assert self._update
+        self._update.changes.clear()
+        self.after_update()
 
     def is_evaluating(self) -> bool:
         return self._no_grad is not None and _is_under_no_grad()
@@ -240,7 +258,7 @@ class Step:
         if not self._has_loss:
             for value in self._outputs:
                 value.call.result = True
-        if self.busy and not self._outputs and not self._called:
+        if self.busy and not self._outputs and not self._called and not self.began_light:
             context.record.caveats[_NO_MODULES] = None
         self._sources.show_endings()
 
@@ -278,9 +296,10 @@ class Step:
         context.after_backward = False
         if learns:
             self._called.add(entry)
+            self._sources.inventory.called.add(entry)
             self.gradients.note_forward()
 
 
 def _is_under_no_grad() -> bool:
     """True under `no_grad` or inference mode, but not in a reentrant checkpoint, which turns off forward AD too."""
-    return not torch.is_grad_enabled() and (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return not torch.is_grad_enabled() and (private.is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

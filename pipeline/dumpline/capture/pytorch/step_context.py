@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
 from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
 from dumpline.capture.pytorch.tensor_tracker import TensorTracker
@@ -88,7 +89,7 @@ class StepContext:
 
     @property
     def in_backward(self) -> bool:
-        return bool(self.backward_frames) or torch._C._current_graph_task_id() != -1
+        return bool(self.backward_frames) or private.current_graph_task_id() != -1
 
     def draft(
         self, visit: Visit, label: str, op_type: str, kind: Kind, stack: int, role: Role = "activation"
@@ -144,7 +145,7 @@ class StepContext:
 
 
 def note_autocast(call: RecordedNode, tensors: list[Tensor]) -> None:
-    if tensors and torch._C._is_any_autocast_enabled():
+    if tensors and private.is_any_autocast_enabled():
         device = tensors[0].device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
             call.attributes["autocast"] = str(torch.get_autocast_dtype(device)).removeprefix("torch.")

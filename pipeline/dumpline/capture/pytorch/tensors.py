@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
+from dumpline.capture.pytorch import private
 from dumpline.errors import UnsupportedDtype
 from dumpline.kernel.dtypes import ITEMSIZE, elements
 
@@ -54,8 +54,8 @@ def local(tensor: Tensor) -> Tensor | None:
 
     Under `vmap` they are those of all samples together.
     """
-    if is_functorch_wrapped_tensor(tensor):
-        return None if torch._is_functional_tensor(tensor) else local(get_unwrapped(tensor))
+    if private.is_functorch_wrapped_tensor(tensor):
+        return None if private.is_functional_tensor(tensor) else local(private.get_unwrapped(tensor))
     if type(tensor) not in _PLAIN:
         if hasattr(tensor, "trigger_wait"):  # a collective's result, whose memory `InFlight` keeps track of
             return local(tensor.elem)
@@ -85,7 +85,7 @@ def as_numpy(tensor: Tensor) -> NDArray[Any]:
     plain = local(inner.trigger_wait() if hasattr(inner, "trigger_wait") else tensor)
     if plain is None or plain.dtype not in DTYPES or plain.is_meta:
         raise UnsupportedDtype(f"Can't measure a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}.")
-    with torch._C._DisableFuncTorch():  # under `grad`, each result would be wrapped again
+    with private.DisableFuncTorch():  # under `grad`, each result would be wrapped again
         plain = unexpanded(plain.detach()).cpu().resolve_conj().resolve_neg().expand(plain.shape)
         array: NDArray[Any] = plain.numpy() if plain.is_complex() else as_integers(plain).numpy()
     return array.view(np.dtype(elements(DTYPES[plain.dtype], b"").dtype))

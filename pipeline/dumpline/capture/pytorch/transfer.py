@@ -22,7 +22,7 @@ class Transfer:
         self._pieces: dict[torch.device, list[Tensor]] = {}
         self._sizes: dict[torch.device, int] = {}
         self._streams: dict[torch.device, set[Any]] = {}
-        self._fetched: dict[torch.device, memoryview] = {}
+        self._fetched: dict[torch.device, bytearray] = {}
 
     def send(self, result: Tensor) -> Address:
         """Take a contiguous tensor that nothing will change."""
@@ -45,20 +45,20 @@ class Transfer:
         return addresses
 
     def fetch(self) -> bool:
-        """Wait for the devices and copy their results. During a graph's capture, do neither and return False."""
-        pieces, self._pieces = self._pieces, {}
-        if any(map(is_capturing, pieces)):
+        """Wait for the devices and copy their new results. During a graph's capture, do neither and return False."""
+        if any(map(is_capturing, self._pieces)):
             return False
+        pieces, self._pieces = self._pieces, {}
         for device, results in pieces.items():
             current = current_stream(device)
             for stream in self._streams[device] - {current}:
                 current.wait_stream(stream)
-            self._fetched[device] = torch.cat(results).cpu().numpy().data
+            self._fetched.setdefault(device, bytearray()).extend(torch.cat(results).cpu().numpy().data)
         return True
 
     def received(self, address: Address) -> bytearray:
         """Return a copy, which is aligned for any type."""
-        return bytearray(self._fetched[address.device][address.start : address.stop])
+        return self._fetched[address.device][address.start : address.stop]
 
 
 def _bytes_of(contiguous: Tensor) -> Tensor:

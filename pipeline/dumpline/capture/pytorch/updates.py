@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dumpline.capture.call_stacks import NOWHERE
+from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.step_context import StepContext, with_type
 from dumpline.capture.pytorch.streams import is_capturing
@@ -43,7 +43,7 @@ class Update:
         self._calls: dict[Weight, RecordedNode] = {}
         self._collectives: tuple[str, ...] = ()
         """These are the types of the optimizer's collectives that have no node."""
-        self._changes: dict[Weight, Tensor] = {}
+        self.changes: dict[Weight, Tensor] = {}
         """These are the old weights negated, until `finish` adds the new ones."""
         trained = (local(weight.parameter) for weight in groups if weight.parameter.grad is not None)
         # An odd spacing doesn't fall in step with rows whose length is a power of two.
@@ -68,7 +68,7 @@ class Update:
             if call.wanted and (plain := local(weight.parameter)) is not None and not is_capturing(plain.device):
                 copied.append((weight, self._sampled(plain)))
         for weights, tensors in kinds_apart(copied):
-            self._changes.update(zip(weights, torch._foreach_neg(tensors), strict=True))
+            self.changes.update(zip(weights, private.foreach_neg(tensors), strict=True))
 
     def note_collective(self, collective: Collective, weights: list[Weight]) -> None:
         """The optimizer runs a collective, as DTensor makes it do for the partial gradients of `weights`."""
@@ -90,11 +90,11 @@ class Update:
         collective.conclude = conclude
 
     def finish(self, *, with_state: bool) -> None:
-        updated = ((weight, local(weight.parameter)) for weight in self._changes)
+        updated = ((weight, local(weight.parameter)) for weight in self.changes)
         sampled = [(weight, self._sampled(plain)) for weight, plain in updated if plain is not None]
-        changes = {weight: self._changes.pop(weight) for weight, _ in sampled}
+        changes = {weight: self.changes.pop(weight) for weight, _ in sampled}
         for weights, tensors in kinds_apart(sampled):
-            torch._foreach_add_([changes[weight] for weight in weights], tensors)
+            private.foreach_add_([changes[weight] for weight in weights], tensors)
         with self._context.tracker.grouped():
             self._add_outputs(changes, with_state)
 

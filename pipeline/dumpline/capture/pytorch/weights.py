@@ -63,6 +63,8 @@ class Inventory:
         self._wrappers: WeakSet[Module] = WeakSet()
         self._searched = False
         self._declared: WeakTensorKeyDictionary = WeakTensorKeyDictionary()
+        self.called: set[ModuleEntry] = set()
+        """The training loop has called these modules itself."""
         self.has_ddp = False
         """True if any weight belongs to a DDP wrapper whose reductions the recorder can see."""
         self.refresh()

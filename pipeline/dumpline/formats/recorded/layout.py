@@ -7,6 +7,7 @@ from typing import Any, Literal
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans
 from dumpline.model.tensors import Role
+from dumpline.model.totals import Totals
 
 FORMAT = "recorded"
 SIGNATURE = "dumpline-recording"
@@ -19,6 +20,9 @@ GRAPH_FILE = re.compile(r"(graph_\d{1,9})\.json", re.ASCII)
 SHELF = re.compile(r"steps_\d{1,15}", re.ASCII)
 STEP_FILE = re.compile(r"step_(\d{1,15})(?:\.(graph_\d{1,9}))?\.safetensors", re.ASCII)
 VALUES_FILE = re.compile(r"step_(\d{1,15})\.values_(\d{1,9})\.safetensors", re.ASCII)
+WINDOW_FILE = re.compile(r"window_\d{1,9}\.bin", re.ASCII)
+LIGHT_GRAPH = "graph_0"
+"""The graph of every step in a window."""
 STEPS_PER_SHELF = 1_000
 """A watcher lists again only the folder that is growing."""
 REMOVED = "removed to keep the recording within max_bytes"
@@ -51,6 +55,10 @@ def shelf_of(step: int) -> str:
 
 def step_name(step: int, graph: str) -> str:
     return f"step_{step}{'.' * bool(graph)}{graph}.safetensors"
+
+
+def window_name(number: int) -> str:
+    return f"window_{number}.bin"
 
 
 def values_name(step: int, number: int) -> str:
@@ -120,3 +128,4 @@ class StepDocument:
     """The size of each file of values."""
     problems: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    totals: Totals | None = None

@@ -1,8 +1,10 @@
 """Finding a recording's ranks, graphs and steps."""
 
+import contextlib
 import json
 import posixpath
 import re
+from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,6 +17,7 @@ from dumpline.formats.graph_files import find_graph
 from dumpline.formats.places import MAX_RANK, check_rank, place_of
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
+from dumpline.formats.recorded.windows import WINDOW_BYTES, Frame, frames_in
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import decode, digest
 from dumpline.model.names import listed
@@ -127,6 +130,7 @@ class _Recording:
                         self._shelf(found, f"{folder}/{name}", graphs)
                     elif layout.RESTART.fullmatch(name) and f"{folder}/{name}" not in dict(starts):
                         found.problems.extend(self._listings.get(f"{folder}/{name}", Listing()).unusable)
+                self._windows(found, listing, graphs, isinstance(status, Status) and not status.closed)
                 found.steps.sort(key=lambda each: each.step)
                 if isinstance(status, Problem):
                     found.problems.append(status)
@@ -156,6 +160,18 @@ class _Recording:
                 else:
                     found.problems.append(graph)
         return {each.name: each.hash for each in found.graphs}
+
+    def _windows(self, found: FoundRank, listing: Listing, graphs: dict[str, str], is_open: bool) -> None:
+        """The last frame of a recording that is still open may be only partly there."""
+        used = {name: graphs[name] for name in [layout.LIGHT_GRAPH] if name in graphs}
+        for path in (f"{found.location}/{name}" for name, _, _ in listing.files if layout.WINDOW_FILE.fullmatch(name)):
+            frames, damage = read = self._memo.recall(path, partial(_read_window, self._source))
+            known = self._memo.shared.get(path)
+            if not (known and known[0] is read and known[1] == used):
+                steps = [_light_step(self._source, path, frame, used) for frame in frames]
+                known = self._memo.shared[path] = read, used, steps
+            found.steps.extend(known[2])
+            found.problems.extend([damage] if damage and not is_open else [])
 
     def _shelf(self, found: FoundRank, folder: str, graphs: dict[str, str]) -> None:
         listing = self._listings[folder]
@@ -191,6 +207,29 @@ def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[li
         location = f"{folder}/step_{step}"
         steps.append(FoundStep(step, digest(repr((files, used))), location, partial(_parts, files, used), whole=True))
     return steps, problems
+
+
+def _read_window(source: Source, path: str) -> tuple[list[Frame], Problem | None]:
+    try:
+        frames, damaged_from = frames_in(source.read(path, WINDOW_BYTES + 1))
+    except OSError as error:
+        return [], problem_of(path, error)
+    return frames, None if damaged_from is None else Problem(
+        path, f"is damaged or cut short from byte {damaged_from:,}"
+    )
+
+
+def _light_step(source: Source, window: str, frame: Frame, graphs: dict[str, str]) -> FoundStep:
+    def parts() -> list[Artifact]:
+        data = b""
+        with contextlib.suppress(OSError), source.open(window) as file:  # its reader then reports it as missing
+            file.seek(frame.start)
+            data = file.read(frame.length)
+        files = Files([f"{window}/{layout.step_name(frame.step, layout.LIGHT_GRAPH)}"], [frame.length], [frame.time])
+        return [Artifact(FORMAT, files, graphs, inline=b64encode(data).decode())]
+
+    location = f"{posixpath.dirname(window)}/{layout.shelf_of(frame.step)}/step_{frame.step}"
+    return FoundStep(frame.step, digest(repr((window, frame, graphs))), location, parts, whole=True)
 
 
 def _parts(files: list[_File], graphs: dict[str, str]) -> list[Artifact]:

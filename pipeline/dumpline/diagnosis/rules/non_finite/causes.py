@@ -184,7 +184,8 @@ class _Writer:
             return Finding("non_finite", "note", *place, note_of(origin, len(others)), to_json(evidence) | absorbed_by)
         if origin is not own:
             coarse = evidence_of(own, self._graph, certain, why, others)
-            evidence = replace(evidence, within=_node_of(own), weight=coarse.weight, micro_batch=coarse.micro_batch)
+            within = _node_of(own) if own.certain else None
+            evidence = replace(evidence, within=within, weight=coarse.weight, micro_batch=coarse.micro_batch)
         summary = summary_of(origin, self._graph.coverage, view.step, self._previous, evidence.micro_batch)
         if origin.harm == "integers":
             summary += ". It was then turned into integers, which hide it"

@@ -1,0 +1,187 @@
+"""Watch a step at the light level: hold the model's calls, and reduce their results and the weights to numbers."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from types import FrameType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dumpline import kernel
+from dumpline.capture.call_stacks import NOWHERE, CallStacks
+from dumpline.capture.pytorch import private, tensor_tracker
+from dumpline.capture.pytorch.blocks import BlockGroups
+from dumpline.capture.pytorch.grouped import Reduced, maxima_of, norms_of
+from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
+from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
+from dumpline.capture.pytorch.step_context import Guard
+from dumpline.capture.pytorch.tally import Tally, spelt
+from dumpline.capture.pytorch.tensors import as_numpy, tensors_in
+from dumpline.capture.pytorch.weights import Inventory
+from dumpline.capture.step_record import Measurement, RecordedNode, StepRecord
+from dumpline.model.tensors import NAN, NEG_INF, POS_INF
+
+MAX_OUTPUTS = 4
+MAX_RESULTS = 1_024
+SAMPLED, WHOLE_WEIGHTS_EVERY = 4_096, 16
+
+
+class Result(NamedTuple):
+    """This is a tensor that a block or an outermost call has returned."""
+
+    entry: ModuleEntry
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class LightCall:
+    entry: ModuleEntry
+    held: HeldCall
+    results: list[Result] = field(default_factory=list)
+    reduced: tuple[Reduced, Reduced] | None = None
+    """These are the sums of the results' magnitudes, and their maxima, unless all are known to be finite."""
+    gradients: dict[int, Reduced] = field(default_factory=dict)
+    """In a sharded model these are the norms of the results' gradients, by position, as this rank computed them."""
+
+    def kinds(self) -> list[int]:
+        """Return the worst kind of non-finite value in each result."""
+        if not self.reduced:
+            return [0] * len(self.results)
+        sums, maxima = (reduced.numbers().tolist() for reduced in self.reduced)
+        return [
+            NAN if math.isnan(total) else POS_INF if most == math.inf else NEG_INF * (total == math.inf and most < 1e30)
+            for total, most in zip(sums, maxima, strict=True)
+        ]
+
+
+def light_node(groups: BlockGroups) -> RecordedNode:
+    """Make the one node of a light step's graph."""
+    node = RecordedNode(f"{LOOP}/Loss-op0", "Loss", "activation", LOOP, 0, NOWHERE, True)
+    node.kind, node.result, node.position = "module", True, 0
+    node.attributes = {"loop": True, "loss": True, "blocks": tuple(groups.names)}
+    return node
+
+
+class LightStep:
+    def __init__(
+        self, inventory: Inventory, tally: Tally, held: HeldCalls, call_stacks: CallStacks, guard: Guard
+    ) -> None:
+        self.tally, self.held, self._inventory, self._call_stacks = tally, held, inventory, call_stacks
+        self._guard, self.is_sharded = guard, any(weight.sharded for weight in inventory.weights)
+        self.calls: list[LightCall] = []
+        self.micro_batch, self.busy = 0, False
+        self._open: list[Any] = []
+        """These are the hooked modules that are running."""
+        self._call: LightCall | None = None
+        self._tensors: list[Tensor] = []
+        self._called: set[ModuleEntry] = set()
+        self._passes = 0
+        self._weight_norms: dict[Any, float] = {}
+
+    def enter(self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: dict[str, Any]) -> None:
+        self._open.append(module)
+        if len(self._open) > 1 or not torch.is_grad_enabled() or private.current_graph_task_id() != -1:
+            return
+        if self._called and (len(self.tally.passes) != self._passes or (entry in self._called and not entry.path)):
+            self.micro_batch += 1
+            self._called.clear()
+        self._called.add(entry)
+        self._passes, self.busy = len(self.tally.passes), True
+        self._call = LightCall(
+            entry, self.held.hold(entry, args, kwargs, self._call_stacks.of(frame), self.micro_batch)
+        )
+        self.calls[MAX_HELD - 1 :] = [self._call]
+        self.tally.start_phase()
+
+    def leave(
+        self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None
+    ) -> None:
+        if not any(module is running for running in self._open):
+            return
+        while self._open.pop() is not module:
+            pass
+        if not (call := self._call):
+            return
+        outputs = tensors_in(output)
+        floats = [tensor for tensor in outputs if tensor.is_floating_point() and getattr(tensor, "completed", True)]
+        is_inner = bool(self._open)
+        if not is_inner or (entry is not call.entry and len(self._tensors) < MAX_RESULTS):
+            for tensor in floats[: 1 if is_inner else MAX_OUTPUTS]:
+                if self.is_sharded and tensor.grad_fn is not None:  # it cannot be run again
+                    hook = partial(self._guard, _note_gradient, call, len(self._tensors), tensor.output_nr)
+                    tensor.grad_fn.register_prehook(hook)
+                self._tensors.append(tensor)
+                call.results.append(Result(entry, tensor.dtype, () if tensor.is_nested else tuple(tensor.shape)))
+        if not is_inner:
+            self.tally.end_phase("forward")
+            tensors, self._tensors, self._call = self._tensors, [], None
+            if not all(map(_is_seen_finite, tensors)):
+                call.reduced = norms_of(tensors, 1), maxima_of(tensors)
+            self.held.watch(call.held, outputs)
+
+    def is_suspect(self, *, scaled: bool) -> bool:
+        """True if the loss, the gradients, or with no loss a result, may not be finite. This waits for the device."""
+        tally = self.tally
+        if (loss := tally.loss()) is not None and not math.isfinite(loss):
+            return True
+        if tally.passes and not scaled and tally.scale is None:
+            return not np.isfinite(tally.passes[-1].norms.numbers()).all()
+        kinds = (zip(call.results, call.kinds(), strict=True) for call in self.calls if loss is None)
+        return any(kind > NEG_INF and not result.entry.path for pairs in kinds for result, kind in pairs)
+
+    def measure_weights(self, step: int) -> Literal["finite", "spoilt", "spoilt by now"]:
+        """On the host, reading all weights costs as much as the rest of a light step, so most steps read a sample."""
+        weights = [weight for weight in self._inventory.weights if weight.parameter.requires_grad]
+        tensors = [weight.parameter for weight in weights]
+        large = [at for at, tensor in enumerate(tensors) if _can_sample(tensor)]
+        samples = tensors.copy()
+        for at in large:
+            samples[at] = tensors[at].detach().view(-1)[:SAMPLED]
+        if not np.isfinite(norms := norms_of(samples).numbers()).all():
+            return "spoilt"
+        if large and step % WHOLE_WEIGHTS_EVERY:
+            return "finite"
+        norms = norms_of(tensors).numbers() if large else norms
+        self._weight_norms = dict(zip(weights, norms.tolist(), strict=True))
+        return "finite" if np.isfinite(norms).all() else "spoilt by now"
+
+    def finish(self, record: StepRecord, groups: BlockGroups) -> None:
+        record.is_light = True
+        record.calls.append(node := light_node(groups))
+        if self.tally.loss() is None:
+            return
+        losses = self.tally.losses
+        array = as_numpy(losses[0].tensor) if len(losses) == 1 else np.array([float(one.tensor) for one in losses])
+        value = node.give(kernel.dtype_name(array.dtype), array.shape)
+        value.measurement = Measurement(kernel.measure_array(array))
+        norms = {"gradient_norms": self.tally.gradient_norms(), "weight_norms": self._weight_norms}
+        value.details = {key: _by_group(found, groups) for key, found in norms.items() if found}
+
+
+def _is_seen_finite(tensor: Tensor) -> bool:
+    """On the host, a sum is the quickest way to tell."""
+    is_plain = (
+        type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested and tensor.itemsize > 1
+    )
+    return is_plain and tensor.is_cpu and tensor_tracker.KERNEL_READS_HOST and math.isfinite(tensor.detach().sum())
+
+
+def _can_sample(weight: Tensor) -> bool:
+    is_plain = type(weight) is torch.nn.Parameter and weight.is_cpu and weight.layout is torch.strided
+    return is_plain and tensor_tracker.KERNEL_READS_HOST and weight.numel() > SAMPLED and weight.is_contiguous()
+
+
+def _note_gradient(call: LightCall, position: int, number: int, gradients: tuple[Any, ...]) -> None:
+    if getattr(gradients[number], "completed", True):
+        call.gradients[position] = norms_of([gradients[number]])
+
+
+def _by_group(norms: dict[Any, float], groups: BlockGroups) -> list[Any]:
+    squares = [0.0] * len(groups.names)
+    for weight, norm in norms.items():
+        squares[groups.number_of(weight.entry)] += norm * norm
+    return [spelt(math.sqrt(square), 4) for square in squares]

@@ -1,0 +1,261 @@
+"""Record the step that is under way, lightly or in detail. A failure ends that, and never reaches the job."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from dumpline.capture import evidence
+from dumpline.capture.call_stacks import CallStacks
+from dumpline.capture.pytorch import private
+from dumpline.capture.pytorch.blocks import BlockGroups
+from dumpline.capture.pytorch.closer_look import MAX_RERUNS, CloserLook
+from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
+from dumpline.capture.pytorch.held_calls import HeldCalls
+from dumpline.capture.pytorch.in_flight import InFlight
+from dumpline.capture.pytorch.light_faults import LightFaults
+from dumpline.capture.pytorch.light_step import LightStep
+from dumpline.capture.pytorch.loop_calls import LoopCalls
+from dumpline.capture.pytorch.module_tree import ModuleEntry
+from dumpline.capture.pytorch.no_grad import NoGradCalls
+from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
+from dumpline.capture.pytorch.tally import Tally
+from dumpline.capture.pytorch.tensor_tracker import TensorTracker
+from dumpline.capture.pytorch.weights import Inventory
+from dumpline.capture.step_record import StepRecord, StepTooLarge
+from dumpline.capture.value_files import ValueFiles
+from dumpline.config.choice import Choice
+from dumpline.config.dump import DumpConfig
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_FOLDERS = {
+    "": 0,
+    "utils/checkpoint.py": CHECKPOINT,
+    **dict.fromkeys(("distributed/fsdp", "nn/parallel", "_functorch/_aot_autograd", "_inductor"), PLUMBING),
+}
+
+
+class JobOptions(NamedTuple):
+    level: str
+    config: DumpConfig
+    evidence_bytes: int
+    rerun: bool
+    end_step: Callable[[], None]
+    warn: Callable[[str], None]
+
+
+class Recording:
+    def __init__(self, root: ModuleEntry, options: JobOptions, on_failure: Callable[[], None]) -> None:
+        self._options, self._on_failure = options, on_failure
+        self.inventory, self.groups, self.in_flight = Inventory(root), BlockGroups(root), InFlight()
+        self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self._closer_look = CloserLook(self._context_apart)
+        self._masks: set[str] = set()
+        self._harms = 0
+        config, choice = options.config, Choice(options.config)
+        self._most_harms = (config.common_dump_settings.overflow_number or sys.maxsize) if choice.overflow_only else 1
+        self._keeps_all = choice.keeps_tensors and not choice.overflow_only
+
+        self._record: StepRecord | None = None
+        self._values: ValueFiles | None = None
+        self._no_grad: NoGradCalls | None = None
+        self._step: Step | None = None
+        self.live: Step | None = None
+        """This is the step, unless its recording has failed."""
+        self.light: LightStep | None = None
+        """This stands in for the step while that is light."""
+        self._light_faults: LightFaults | None = None
+        self.loop: LoopCalls | None = None
+        self.tally = Tally(self.inventory)
+        self._updated: Any = None
+
+    @property
+    def busy(self) -> bool:
+        return bool((step := self._step or self.light) and step.busy)
+
+    @property
+    def detailed(self) -> Step | None:
+        """Return the step if it has been recorded in detail from its start."""
+        return self.live if self.live and not self.live.began_light else None
+
+    def begin(self, record: StepRecord | None, values: ValueFiles | None, no_grad: NoGradCalls | None) -> None:
+        self._step = self.live = self.light = self._light_faults = self.loop = self._updated = None
+        self._record, self._values, self._no_grad = record, values, no_grad
+        if record is None:
+            return
+        options, self.tally = self._options, Tally(self.inventory)
+        try:
+            with private.DisableTorchDispatch():
+                self.inventory.refresh()
+                held = HeldCalls(options.evidence_bytes, self.guard)
+                if record.is_light:
+                    self.light = LightStep(self.inventory, self.tally, held, self.call_stacks, self.guard)
+                    return
+                step = self._begin_in_detail(record)
+                step.held = held if options.rerun and self._closer_look.may_rerun else None
+                if options.rerun and self._harms < MAX_RERUNS:
+                    apart = self._context_apart(by_version=True)
+                    self.loop = LoopCalls(apart, step.context, self.guard, with_backward=not step.level.sees_writes)
+        except Exception as error:
+            self.fail(error)
+
+    def finish(self) -> bool:
+        """Complete the step's record, and return whether non-finite values did harm."""
+        self.guard(self._finish_light)
+        self.tell(Step.finish)
+        self._look_closer()
+        self.guard(self._add_totals)
+        self.let_go()
+        step, loop = self._step, self.loop
+        self._step = self.live = self.light = self._light_faults = self.loop = None
+        if not step:
+            return False
+        with private.DisableTorchDispatch():
+            is_harmed = self._keep_evidence(step, loop)
+        for context in [step.context, loop.context] if loop else [step.context]:
+            context.evidence_buffer.release()
+            context.tracker.release()
+        if loop:
+            loop.context.record.release()
+        return is_harmed
+
+    def tell(self, event: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        if self.live:
+            self.guard(event, self.live, *arguments, **options)
+
+    def guard(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+        if self.live or self.light:
+            try:
+                with private.DisableTorchDispatch(), private.DisableFuncTorch():
+                    function(*arguments, **options)
+            except Exception as error:
+                self.fail(error)
+
+    def fail(self, error: Exception) -> None:
+        cause = str(error) if isinstance(error, StepTooLarge) else f"the recorder failed with {error!r:.200}"
+        if (record := self._record) and not (self._step and not self.live):
+            record.problems[f"was recorded only in part: {cause}"] = None
+            self._options.warn(f"Step {record.step} is recorded only in part: {cause}")
+        self.live = self.light = None
+        self._on_failure()
+
+    def note_loss(self, losses: Any, scale: Any = None) -> None:
+        self.tally.note_loss(losses, self._micro_batch, self.call_stacks.of(sys._getframe(1)), scale)
+        if self.light:
+            self.light.busy = True
+
+    def after_backward(self) -> None:
+        self.tell(Step.end_backward)
+        self.guard(self.tally.note_backward, self._micro_batch)
+
+    def before_update(self, optimizer: Any, *, scaled: bool) -> None:
+        """With no optimizer, the job may be about to change the weights by hand. No mode of the recorder's is on."""
+        self.guard(self._check_light, scaled=scaled)
+        if optimizer:
+            self.guard(self.tally.note_update, optimizer)
+            self.tell(Step.before_update, optimizer)
+        self._look_closer(scaled=scaled)
+
+    def after_update(self, optimizer: Any) -> None:
+        self.tell(Step.after_update)
+        self._updated = optimizer
+
+    def after_scaler(self, scaler: Any, given: Any, optimizer: Any, stepped: bool) -> None:
+        self.tally.note_update(optimizer)
+        self._check_light(scaled=True)
+        found = list(scaler._found_inf_per_device(given).values())
+        self.tell(Step.note_scaler, optimizer, scaler._get_scale_async(), found, stepped)
+
+    def let_go(self, optimizer: Any = None) -> None:
+        """Drop the held calls whose weights an optimizer has changed, or all of them."""
+        if (step := self._step or self.light) and (held := step.held):
+            groups = optimizer.param_groups if optimizer else ()
+            changed = {id(weight) for group in groups for weight in group["params"]}
+            weights = ((call, call.entry.module.parameters()) for call in held.calls)
+            held.drop([call for call, own in weights if not optimizer or not changed.isdisjoint(map(id, own))])
+
+    @property
+    def _micro_batch(self) -> int:
+        return self.light.micro_batch if self.light else self._record.micro_batch if self._record else 0
+
+    def _begin_in_detail(self, record: StepRecord) -> Step:
+        level = "operator" if self._options.level == "operator" else "module"
+        kept = self._values if self._keeps_all else None
+        budget = self._options.evidence_bytes * (self._harms < self._most_harms and not kept)
+        context = self._context(record, kept, budget, by_version=level == "module")
+        self._step = self.live = Step(context, self.inventory, level, self.guard, self._no_grad)
+        return self._step
+
+    def _check_light(self, *, scaled: bool = False, spoilt: bool = False) -> None:
+        """A light step that has gone wrong is recorded in detail from here on."""
+        light, record = self.light, self._record
+        if light and record and self._harms < MAX_RERUNS and (spoilt or light.is_suspect(scaled=scaled)):
+            step, self.light, record.is_light = self._begin_in_detail(record), None, False
+            step.began_light, self._light_faults = True, LightFaults(light, step)
+            self._light_faults.add_nodes()
+            step.held = step.held if self._options.rerun and self._closer_look.may_rerun and not spoilt else None
+
+    def _finish_light(self) -> None:
+        if not self._updated:
+            self._check_light()
+        if self.light and self._record and (weights := self.light.measure_weights(self._record.step)) != "finite":
+            self._check_light(spoilt=True)
+            if self._updated and weights == "spoilt":
+                self.tell(Step.note_past_update, self._updated)
+        if self.light and self._record:
+            self.light.finish(self._record, self.groups)
+
+    def _add_totals(self) -> None:
+        assert self._record
+        self._record.totals = self.tally.totals()
+
+    def _look_closer(self, *, scaled: bool = False) -> None:
+        """If harm has begun in the model, run it again. The job's own hooks are idle meanwhile."""
+        if not ((step := self.live) and step.held and step.held.calls and self._values):
+            return
+        self.live = None
+        try:
+            with private.DisableTorchDispatch():
+                suspects = self._closer_look.find_suspects(step, scaled=scaled)
+            if suspects:
+                self._closer_look.rerun(step, suspects, self._values)
+            if self._light_faults:
+                self._light_faults.note_rerun()
+            self.live = step
+        except Exception as error:
+            self.live = step
+            self.fail(error)
+
+    def _keep_evidence(self, step: Step, loop: LoopCalls | None) -> bool:
+        context = step.context
+        context.tracker.fetch()
+        step.note_skips()
+        context.record.drop_loose_ends()
+        if not (harmed := evidence.harmed(context.record)):
+            self._masks |= context.evidence_buffer.suspects
+            return False
+        self._harms += 1
+        assert self._values
+        offenders = evidence.offenders(harmed)
+        if loop:
+            self._closer_look.add_followed(step, loop, offenders, self._values)
+        context.evidence_buffer.keep(offenders, self._values)
+        return True
+
+    def _context(self, record: StepRecord, values: ValueFiles | None, budget: int, *, by_version: bool) -> StepContext:
+        tracker = TensorTracker(record, values, self.in_flight, by_version=by_version)
+        evidence_buffer = EvidenceBuffer(budget, self._masks)
+        tracker.on_device = evidence_buffer.hold
+        return StepContext(record, tracker, evidence_buffer, self.call_stacks)
+
+    def _context_apart(self, *, by_version: bool = False) -> StepContext:
+        """Make a context for calls that join the step's record only if they explain a fault. They get half the room."""
+        assert self._record
+        budget = self._options.evidence_bytes // 2 * (self._harms < self._most_harms)
+        return self._context(self._record.apart(), None, budget, by_version=by_version)
+
+
+private.hide_from_compiler(Recording.guard, Recording.tell)

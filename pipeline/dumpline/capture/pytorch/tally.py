@@ -1,0 +1,113 @@
+"""Add up a step's loss, gradient norm, learning rate and times, at every level."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from dumpline.capture.pytorch.grouped import Reduced, norms_of
+from dumpline.capture.pytorch.streams import is_capturing
+from dumpline.capture.pytorch.tensors import local, tensors_in
+from dumpline.capture.pytorch.weights import Inventory, Weight
+from dumpline.model.topology import Group
+from dumpline.model.totals import Number, Totals
+
+MAX_PASSES = 1_024
+"""A step's later losses and backward passes take the place of the last."""
+
+
+class Loss(NamedTuple):
+    tensor: Tensor
+    micro_batch: int
+    stack: int
+
+
+class BackwardPass(NamedTuple):
+    micro_batch: int
+    weights: list[Weight]
+    norms: Reduced
+    """These are the norms of their gradients when it ended, which is before any clipping."""
+
+
+class Tally:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._began = inventory, time.perf_counter()
+        self.losses: list[Loss] = []
+        self.passes: list[BackwardPass] = []
+        self.scale: Any = None
+        """This is the loss scale, if the job has one."""
+        self._is_scaled = False
+        self._lr: Any = None
+        self._phases = dict.fromkeys(("forward", "backward", "update"), 0.0)
+        self._since = 0.0
+
+    def start_phase(self) -> None:
+        self._since = time.perf_counter()
+
+    def end_phase(self, phase: str) -> None:
+        self._phases[phase] += time.perf_counter() - self._since
+
+    def note_loss(self, losses: Any, micro_batch: int, stack: int, scale: Any = None) -> None:
+        """With a `scale`, backward will be called on that multiple of these tensors."""
+        for tensor in tensors_in(losses) if scale is not None or not self._is_scaled else ():
+            plain = local(tensor) if tensor.numel() == 1 else None
+            if plain is not None and plain.numel() == 1 and not plain.is_meta and not is_capturing(plain.device):
+                loss = plain.detach().reshape(()).clone()  # the job may go on to divide it in place
+                self.losses[MAX_PASSES - 1 :] = [Loss(loss, micro_batch, stack)]
+        self._is_scaled = scale is not None
+        self.scale = self.scale if scale is None else scale
+
+    def note_backward(self, micro_batch: int) -> None:
+        weights = [weight for weight in self._inventory.weights if weight.parameter.grad is not None]
+        norms = norms_of([weight.parameter.grad for weight in weights])
+        self.passes[MAX_PASSES - 1 :] = [BackwardPass(micro_batch, weights, norms)]
+
+    def note_update(self, optimizer: Any) -> None:
+        self._lr = next((group.get("lr") for group in optimizer.param_groups), None)
+
+    def forget_passes(self) -> None:
+        """An optimizer is about to evaluate its closure afresh."""
+        self.losses, self.passes = [], []
+
+    def loss(self) -> float | None:
+        if not self.losses or is_capturing(self.losses[0].tensor.device):
+            return None
+        return sum(float(loss.tensor.real) for loss in self.losses)
+
+    def gradient_norms(self) -> dict[Weight, float]:
+        """Return each weight's as the last backward pass left it, unscaled."""
+        if not self.passes or not self.passes[-1].norms.is_known:
+            return {}
+        scale = (float(self.scale) if self.scale is not None else 1.0) or math.nan
+        return dict(zip(self.passes[-1].weights, (self.passes[-1].norms.numbers() / scale).tolist(), strict=True))
+
+    def totals(self) -> Totals:
+        whole, shards = list[float](), list[float]()
+        for weight, norm in self.gradient_norms().items():
+            if weight.sharded or self._inventory.root.is_pipeline:
+                shards.append(norm * norm / _copies_of(weight))
+            else:
+                whole.append(norm * norm)
+        is_readable = isinstance(self._lr, Tensor) and not is_capturing(self._lr.device)
+        lr = float(self._lr) if is_readable or isinstance(self._lr, int | float) else math.nan
+        return Totals(
+            round(time.perf_counter() - self._began, 6),
+            loss=None if (loss := self.loss()) is None else spelt(loss),
+            grad_norm=spelt(math.sqrt(sum(whole)), 7) if whole else None,
+            shard_norm=spelt(math.sqrt(sum(shards)), 7) if shards else None,
+            lr=lr if math.isfinite(lr) else None,
+            **{phase: round(seconds, 6) for phase, seconds in self._phases.items()},
+        )
+
+
+def spelt(number: float, digits: int = 17) -> Number:
+    if math.isfinite(number):
+        return float(f"{number:.{digits}g}")
+    return "NaN" if np.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+
+
+def _copies_of(weight: Weight) -> int:
+    group = Group.parse(weight.layout.get("replicas"))
+    return (len(group.listed) or math.prod(size for size, _ in group.axes)) if group else 1

@@ -1,0 +1,23 @@
+"""The few numbers that sum up one rank's step."""
+
+from dataclasses import dataclass
+
+Number = float | str
+"""One that is not finite is spelt `NaN`, `Infinity` or `-Infinity`, since JSON has no such numbers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Totals:
+    seconds: float
+    """From the end of the step before, by the host's clock. So are the three phases."""
+    forward: float = 0.0
+    backward: float = 0.0
+    update: float = 0.0
+    loss: Number | None = None
+    """The sum of what `backward` was called on, unscaled."""
+    grad_norm: Number | None = None
+    """Of the weights that this rank holds whole, as the last backward pass left it, unscaled."""
+    shard_norm: Number | None = None
+    """Of the other weights, weighted so that the squares of all ranks' add up to the square of their whole norm."""
+    lr: float | None = None
+    """That of the first group of the optimizer that ended the step."""
