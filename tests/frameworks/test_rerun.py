@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 import dumpline
-from dumpline.capture.pytorch import device, tensor_tracker
+from dumpline.capture.pytorch import device, loop_calls, tensor_tracker
 from tests.frameworks.recorded import LEVELS, Gate, Net, batch, faults, learn, line_of, seeded, train
 
 LOG, ROOT = line_of(Gate, "torch.log"), line_of(Gate, "torch.sqrt")
@@ -245,6 +245,22 @@ def test_a_rerun_that_fails_leaves_the_block_and_the_batch(tmp_path, error, reas
     assert run.value("Input/x", step=1).shape == (6, 4) and not run.verdict.problems
 
 
+class FlakyBackward(Net):
+    def forward(self, features):
+        CALLS["forward"] += 1
+        self.block.gate.fault = "backward" * (CALLS["forward"] == 2)
+        return super().forward(features) * (SCALE if self.reads_global else 1)
+
+
+@pytest.mark.parametrize(("reads_global", "outcome"), [(False, "did not repeat"), (True, "abandoned")])
+def test_only_a_whole_backward_pass_shows_that_a_fault_did_not_repeat(tmp_path, reads_global, outcome):
+    CALLS.clear()
+    model = seeded(FlakyBackward)
+    model.reads_global = reads_global
+    train(model, tmp_path / "dump", steps=2)
+    assert fault_of(tmp_path).evidence["rerun"].startswith(outcome)
+
+
 def test_a_fault_that_a_hook_makes_is_not_put_down_to_the_hardware_first(tmp_path):
     model = seeded()
     model.block.fc.register_forward_hook(lambda module, args, output: output / 0)
@@ -371,6 +387,13 @@ def test_code_outside_the_model_is_followed_as_it_runs(tmp_path, where, level):
     found, (node, line, words) = fault_of(tmp_path), OUTSIDE[where]
     assert (found.step, found.source, found.evidence["certain"]) == (1, line, True)
     assert re.match(node, found.node) and words in found.summary
+
+
+def test_a_call_that_cannot_be_followed_leaves_the_step_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop_calls, "camel", None)
+    model = seeded()
+    train(model, tmp_path / "dump", before=fault_at(model, "forward"))
+    assert_exact(fault_of(tmp_path), "forward")
 
 
 def outside_job(path):

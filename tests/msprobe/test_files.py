@@ -215,7 +215,8 @@ def test_watch_sends_a_step_once_msprobe_has_been_stopped(job, tmp_path):
     watcher.start()
     try:
         wait_for(lambda: store.exists() and verdict() and verdict().steps, "step 0")
-        assert (list(verdict().steps), list(verdict().problems)) == ([0], [])
+        wait_for(lambda: not verdict().problems, "its diagnosis")
+        assert list(verdict().steps) == [0]
         write(job / "step1/rank0", chain() | {"Torch.log.0.forward": forward([tensor()], [nan()])})
         wait_for(lambda: verdict().status == "fault", "the fault", 20)
     finally:

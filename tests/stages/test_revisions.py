@@ -131,3 +131,15 @@ def test_a_job_that_was_given_up_is_a_problem_until_it_is_tried_again(write, sta
     world.work()
     assert world.run().verdict.status == "healthy"
     assert_as_if_new(world)
+
+
+def test_a_verdict_lists_a_step_only_together_with_its_findings(write):
+    write(0)
+    world, seen = World(write.dump).settle(), set()
+    write(1, np.nan)
+    world.offer()
+    while world.waiting:
+        world.work(1)
+        verdict = world.run().verdict
+        seen.add((tuple(verdict.steps), len(verdict.findings)))
+    assert seen == {((0,), 0), ((0, 1), 1)}

@@ -83,7 +83,10 @@ def _read(store: Store, entry: RunEntry, attempt: int | None = None) -> tuple[Ve
     status: Status = "incomplete" if problems else "healthy"
     if any(finding.severity == "fault" for finding in manifest.findings):
         status = "fault"
-    reach = (manifest.finished, *_reach(manifest.pages), sum(tally.tensors for tally in tallies))
+    ranks, steps = _reach(manifest.pages)
+    if attempt is None and manifest.is_undiagnosed:  # whoever sees a step in the verdict must see its findings too
+        steps = sorted(set(to_numbers(manifest.diagnosed.steps)).intersection(steps))
+    reach = (manifest.finished, ranks, steps, sum(tally.tensors for tally in tallies))
     said = manifest.findings, problems, manifest.caveats
     return Verdict(entry.name, status, *reach, *said, _attempts(snapshot.whole), manifest.unchecked), manifest
 

@@ -372,6 +372,8 @@ class Diagnosed:
     """By the place of their page."""
     is_whole: bool = True
     """False while pages are left for another job, and the findings are older than the checkpoints."""
+    steps: Spans = field(default_factory=list)
+    """Those of the history that had results when the findings were made."""
 
 
 @dataclass(frozen=True, slots=True)

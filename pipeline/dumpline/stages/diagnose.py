@@ -7,6 +7,7 @@ from dumpline.diagnosis.runner import rules_digest
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest, encode
 from dumpline.model.jobs import Job
+from dumpline.model.spans import united
 from dumpline.results import documents, inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import AttemptRef, Conclusion, Diagnosed, Diagnosis, Manifest, Outcome
@@ -56,7 +57,10 @@ class _Diagnoser:
 
     def note(self) -> Diagnosis:
         conclusion = self._conclusion()
-        diagnosed = Diagnosed(self._manifest.revision, rules_digest(), self._replay.checkpoints, conclusion is not None)
+        manifest, is_whole = self._manifest, conclusion is not None
+        measured = united(span for page in manifest.pages for span in page.tally.measured[1])
+        steps = measured if is_whole else manifest.diagnosed.steps
+        diagnosed = Diagnosed(manifest.revision, rules_digest(), self._replay.checkpoints, is_whole, steps)
         return Diagnosis(diagnosed, self.written, self._concluded, conclusion)
 
     def _conclusion(self) -> Conclusion | None:

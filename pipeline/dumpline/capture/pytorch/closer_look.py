@@ -96,5 +96,5 @@ def _attributes(suspect: RecordedNode, outcome: Outcome, births: list[RecordedNo
     if any(suspect.name in birth.attributes.get("part_of", ()) for birth in births):
         return {"rerun": ""}
     if suspect.role == "gradient" and not outcome.has_backward:
-        return {"rerun": "the gradients of its outputs were not held"}
+        return {"rerun": "its backward pass could not be repeated in full"}
     return {"rerun": DID_NOT_REPEAT, "rerun_lacked": outcome.differences}

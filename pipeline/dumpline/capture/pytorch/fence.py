@@ -20,11 +20,10 @@ class Abandoned(BaseException):
 class Fence(private.TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, leaves: list[Tensor]) -> None:
-        """`leaves` are the rerun's own tensors that require a gradient."""
+    def __init__(self, own: list[Tensor]) -> None:
+        """`own` are the rerun's own leaves, which lie in the job's memory."""
         super().__init__()
-        self._leaves = set(map(id, leaves))
-        self._own_memory = {id(_storage(leaf)) for leaf in leaves}
+        self._own = set(map(id, own))
         self._fresh: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._saved: dict[int, tuple[Any, Any]] = {}
         self.generators: list[tuple[Any, Tensor]] = []
@@ -65,8 +64,8 @@ class Fence(private.TorchDispatchMode):  # type: ignore[misc]
                 given.add(key := id(storage := _storage(tensor)))
                 if key in self._fresh:
                     continue
-                if tensor.requires_grad and id(tensor) not in self._leaves:
-                    self.met_job_graph |= isinstance(tensor, torch.nn.Parameter) or key not in self._own_memory
+                whole = tensor if tensor._base is None else tensor._base
+                self.met_job_graph |= whole.requires_grad and id(whole) not in self._own
                 if is_written and storage is None:
                     raise Abandoned(f"it would have written to a {type(tensor).__name__} of the job's")
                 if is_written and key not in self._saved:

@@ -1,8 +1,10 @@
 """Follow the code outside the model as it runs, since it cannot be run again. Only a fault's calls are kept."""
 
+import logging
 import math
 import os
 import sys
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -35,6 +37,8 @@ _UNSEEN |= {"__getitem__", "detach", "share_memory_", "record_stream", "set_", "
 _RENAMED = {"setitem": "index_put", "truediv": "div", "itruediv": "div", "rpow": "pow", "rsub": "sub"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__", "__ipow__"}
 
+log = logging.getLogger("dumpline")
+
 
 class _Kind(NamedTuple):
     label: str
@@ -63,7 +67,7 @@ class LoopCalls:
 
     def __init__(self, context: StepContext, job_context: StepContext, guard: Guard, *, with_backward: bool) -> None:
         """`context` is this object's own."""
-        self.context, self._job_context, self._guard = context, job_context, guard
+        self.context, self._job_context, self._job_guard = context, job_context, guard
         self._with_backward, self._room = with_backward, MAX_TENSORS
         self._nobody = RecordedNode("", "", "constant", "", 0, NOWHERE, True)
         self.calls: dict[RecordedNode, int] = {}
@@ -89,6 +93,17 @@ class LoopCalls:
                 self._note, kind, _Call(function, args, kwargs), args[0] if written else result, written, number
             )
         return result
+
+    def _guard(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._job_guard(self._attempt, function, *arguments)
+
+    def _attempt(self, function: Callable[..., None], *arguments: Any) -> None:
+        """The loop may pass anything to PyTorch. The step's own record is whole without its calls."""
+        try:
+            function(*arguments)
+        except Exception:
+            self._room = 0
+            log.debug("The rest of this step's loop is not followed", exc_info=True)
 
     def _measure_before(self, target: Any, written: dict[int, RecordedTensor]) -> None:
         for tensor in tensors_in(target):

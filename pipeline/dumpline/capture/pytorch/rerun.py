@@ -87,7 +87,7 @@ class _Rerun:
             ModuleHooks(call.entry, self._enter, self._leave).choose(
                 call.entry.walk()
             )  # they go when the scratch state does
-            fence = Fence(self._scratch.leaves)
+            fence = Fence(self._scratch.tensors)
             try:
                 with call.conditions.modes(), self._recording(fence):
                     outputs = tensors_in(call.entry.module(*args, **kwargs))
@@ -116,7 +116,7 @@ class _Rerun:
             raise self._failure[0]
 
     def _backward(self, outputs: list[Tensor], fence: Fence) -> bool:
-        """Return whether it began with the job's own gradients. Where those were too large to hold, ones stand in."""
+        """Return whether it was all of the job's. Where the job's gradients were too large to hold, ones stand in."""
         held = {at: seed for at, seed in self._call.seeds.items() if at < len(outputs) and outputs[at].requires_grad}
         inner = _ancestors([outputs[at] for at in held])
         roots, seeds, is_exact = [], [], bool(held)
@@ -129,10 +129,12 @@ class _Rerun:
                 is_exact &= seed is not None
             elif seed is not None:  # it has what came from the other outputs, and what came from outside
                 outputs[at].register_hook(lambda own, whole=seed: whole if _is_finite(own) else None)
-        if roots and self._scratch.leaves:
-            with self._recording(fence):
-                torch.autograd.backward(roots, seeds, inputs=self._scratch.leaves if fence.met_job_graph else None)
-        return is_exact and bool(roots)
+        if not (roots and (leaves := self._scratch.leaves)):
+            return False
+        is_limited = fence.met_job_graph
+        with self._recording(fence):
+            torch.autograd.backward(roots, seeds, inputs=leaves if is_limited else None)
+        return is_exact and not is_limited
 
     def _ends(self, label: str, role: Any, tensors: list[Tensor | None]) -> list[RecordedNode]:
         context, ends = self._context, []

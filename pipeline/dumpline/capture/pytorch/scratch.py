@@ -26,8 +26,11 @@ class Scratch:
 
     def __init__(self) -> None:
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self.leaves: list[Tensor] = []
-        """These are the new tensors that require a gradient."""
+        self.tensors: list[Tensor] = []
+
+    @property
+    def leaves(self) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if tensor.requires_grad and tensor.is_leaf]
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         if id(value) not in self._copies:
@@ -76,8 +79,7 @@ class Scratch:
         if type(tensor) is Parameter:
             fresh = Parameter(fresh, tensor.requires_grad)
             vars(fresh).update({name: value for name, value in vars(tensor).items() if not isinstance(value, Tensor)})
-        if tensor.requires_grad:
-            self.leaves.append(fresh.requires_grad_())
+        self.tensors.append(fresh.requires_grad_(tensor.requires_grad))
         return fresh
 
     def _other(self, value: Any, depth: int) -> Any:
