@@ -39,16 +39,19 @@ def test_the_zoo_gets_its_golden_verdicts_under_other_names(dumps, tmp_path, way
     assert without_names(golden.of_verdict(name, verdict.to_dict())) == without_names(expected)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "Softmax", "ReLU", "Linear"])
-def test_a_module_that_takes_the_log_of_a_negative_number_is_blamed_whatever_it_is_called(tmp_path, name):
+@pytest.mark.parametrize("name", [*NAMES, "Softmax", "ReLU", "Linear", "log"])
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_module_that_takes_the_log_of_a_negative_number_is_blamed_whatever_it_is_called(tmp_path, name, rerun):
     def forward(self, x):
         return torch.log(x - 100)
 
     model = nn.Sequential(nn.Linear(4, 4), type(name, (nn.Module,), {"forward": forward})(), nn.Linear(4, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump"):
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump", rerun=rerun):
         model(torch.randn(2, 4)).sum().backward()
         optimizer.step()
     [found] = dumpline.analyze(tmp_path / "dump", store=tmp_path / "store", concurrency=1).verdict.findings
-    assert (found.node, found.evidence["origin"], found.evidence["certain"]) == (f"1/{name}-op0", "born", True)
-    assert found.summary.startswith(f"{name} produced 8 NaN in 8 values; its inputs were finite")
+    module = found.evidence["within"] if rerun else found.node
+    assert (module, found.evidence["origin"], found.evidence["certain"]) == (f"1/{name}-op0", "born", True)
+    reason = "its input has a minimum" if rerun else "its inputs were finite"
+    assert found.summary.startswith(f"{'Log' if rerun else name} produced 8 NaN in 8 values; {reason}")
