@@ -1,5 +1,6 @@
 """Add to a step's record the operators that a rerun, or following the loop's code, has found inside its nodes."""
 
+from dumpline.capture.evidence import is_birth
 from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
 
 MAX_FOLLOWED = 200
@@ -58,9 +59,11 @@ def add_followed(
     for offender in offenders[:MAX_PARTS]:
         made = [*offender.outputs, *(one.call.shown for one in offender.inputs[:1] if offender.kind == "update")]
         alike = (maker.call for value in made if value for maker in reversed(makers.get(_key(value), [])))
-        if end := next((call for call in alike if calls[call] <= offender.position), None):
+        end = next((call for call in alike if calls[call] <= offender.position), None)
+        cone = _cone(end, links, forwards) if end else set()
+        if end and any(is_birth(value, call.inputs) for call in cone for value in call.outputs):
             end.attributes["returned"] = True
-            for call in _cone(end, links, forwards):
+            for call in cone:
                 chosen.setdefault(call, []).append(offender)
     # A forward call whose outputs were finite is not among `calls`, and is there for the sake of its backward call.
     ordered = list(dict.fromkeys(one for call in calls if call in chosen for one in (forwards.get(call, call), call)))
