@@ -20,6 +20,8 @@ class Placement:
     """The ranks that hold equal copies."""
     exempt: bool = False
     """True if the job exempts it from data parallelism, so that each rank may hold its own."""
+    local_sgd: bool = False
+    """True if its copies are trained apart, and only averaged now and then."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,11 @@ from functools import partial
 
 import torch
 from torch import distributed, nn
+from torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook import PostLocalSGDState, post_localSGD_hook
+from torch.distributed.algorithms.model_averaging.averagers import PeriodicModelAverager
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.nn.functional import all_to_all_single
+from torch.distributed.optim import PostLocalSGDOptimizer
 from torch.distributed.tensor import Replicate, distribute_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import AveragedModel
@@ -194,6 +197,13 @@ def parted(node, words="", rank=1):
     return Answer("fault", "divergence", rank, 0, node, words=words)
 
 
+def local_sgd(job):
+    model, (own_group, _) = DistributedDataParallel(layers()), distributed.new_subgroups(1)
+    model.register_comm_hook(PostLocalSGDState(None, own_group, 1), post_localSGD_hook)
+    inner = torch.optim.SGD(model.parameters(), 0.1)
+    train(job, model, optimizer=PostLocalSGDOptimizer(inner, PeriodicModelAverager(3, 0)))
+
+
 CASES = [
     Case("F8", "clipped-on-one-rank", clipped_on_one_rank, parted(r"0\.weight", "only some ranks clip"), 3, RECORDED),
     Case("F8", "averaged-then-clipped", averaged_by_hand_and_clipped_on_one_rank, parted(r"0\.weight"), 3, RECORDED),
@@ -211,5 +221,6 @@ CASES = [
     Case("Q5", "frozen-one-seed", partial(frozen_part, own_seed=False), HEALTHY, 2, RECORDED),
     Case("Q5", "optimizer-sharded-by-hand", optimizer_sharded_by_hand, HEALTHY, 2, RECORDED),
     Case("Q5", "shards-that-begin-equal", TensorParallel(), HEALTHY, 2, RECORDED),
+    Case("Q5", "local-sgd", local_sgd, HEALTHY, 2, RECORDED),
     Case("Q5", "frozen-shards", TensorParallel(only_head=True), HEALTHY, 2, RECORDED),
 ]

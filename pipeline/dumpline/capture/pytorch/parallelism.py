@@ -22,6 +22,8 @@ class Declaration(NamedTuple):
     ddp: bool = False
     ignored: bool = False
     """True if the job has told the wrapper to leave the parameter alone."""
+    local_sgd: bool = False
+    """True if the ranks train apart for some steps, and then average their weights."""
 
 
 def is_distributed() -> bool:
@@ -46,7 +48,9 @@ def declarations_of(wrapper: Any) -> Iterator[tuple[Tensor, Declaration]]:
     """Yield each parameter that the wrapper manages or is told to ignore. One whose constructor failed has none."""
     if isinstance(wrapper, DistributedDataParallel):
         if "_module_parameters" in vars(wrapper):
-            declaration = Declaration(_ranks_of(wrapper.process_group), ddp=True)
+            states = (state for _, state in getattr(wrapper, "_comm_hooks", ()))
+            local_sgd = any(hasattr(state, "start_localSGD_iter") for state in states)
+            declaration = Declaration(_ranks_of(wrapper.process_group), ddp=True, local_sgd=local_sgd)
             yield from ((parameter, declaration) for parameter in ddp_parameters(wrapper))
             yield from ((parameter, Declaration((), ignored=True)) for parameter in _ignored_parameters(wrapper))
     elif hasattr(type(wrapper), "_get_fsdp_state"):
@@ -75,8 +79,9 @@ def _ignored_parameters(wrapper: Any) -> list[Tensor]:
 
 
 def layout_attributes(parameter: Tensor, declarations: Sequence[Declaration]) -> dict[str, Any]:
-    """Return `ddp_ignored`, `replicas`, `mesh` and `placements`, where they apply."""
+    """Return `ddp_ignored`, `local_sgd`, `replicas`, `mesh` and `placements`, where they apply."""
     attributes: dict[str, Any] = {"ddp_ignored": True} if any(said.ignored for said in declarations) else {}
+    attributes |= {"local_sgd": True} if any(said.local_sgd for said in declarations) else {}
     if len(ranks := _united([_replicas_in_mesh(parameter), *(said.replicas for said in declarations)])) > 1:
         attributes["replicas"] = group_name(ranks)
     if (mesh := getattr(parameter, "device_mesh", None)) is not None:

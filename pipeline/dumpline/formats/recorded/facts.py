@@ -30,8 +30,8 @@ _HARMLESS = _ARITHMETIC | frozenset[Trait](["copies", "passes_on"])
 def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
     """`states_kinds` is False for a graph of version 1, in which names must make up for some attributes."""
     stated, op_type, role = graph.attributes_of(node), graph.op_types[node], graph.roles[node]
-    exempt = stated.get("ddp_ignored") is True
-    placement = Placement(stated.get("sharded") is True, Group.parse(stated.get("replicas")), exempt)
+    exempt, local_sgd = (stated.get(key) is True for key in ("ddp_ignored", "local_sgd"))
+    placement = Placement(stated.get("sharded") is True, Group.parse(stated.get("replicas")), exempt, local_sgd)
     if graph.kinds[node] != OPERATOR:
         name = graph.row_name(node)[0]
         return Facts(

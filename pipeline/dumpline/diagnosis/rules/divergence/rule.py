@@ -63,8 +63,11 @@ class Divergence(Rule[None, Suspect, Finding | None]):
     @staticmethod
     def explain(suspect: Suspect, reader: Reader) -> Finding | None:
         if suspect.first:
-            return first_divergence(reader, suspect.first, suspect.step)
-        return new_divergence(reader, suspect.window, suspect.step)
+            finding = first_divergence(reader, suspect.first, suspect.step)
+        else:
+            finding = new_divergence(reader, suspect.window, suspect.step)
+        entry = next((entry for entry in suspect.step.ranks if entry.rows), None) if finding else None
+        return None if entry and any(facts.placement.local_sgd for facts in reader.step(entry).rows.facts) else finding
 
     def findings(self) -> list[Candidate]:
         return [Candidate(self.finding)] if self.finding else []
