@@ -142,4 +142,5 @@ def test_a_verdict_lists_a_step_only_together_with_its_findings(write):
         world.work(1)
         verdict = world.run().verdict
         seen.add((tuple(verdict.steps), len(verdict.findings)))
+        assert not verdict.finished or len(verdict.steps) == len(world.run().history("out", rank=0))
     assert seen == {((0,), 0), ((0, 1), 1)}

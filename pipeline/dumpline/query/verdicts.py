@@ -83,10 +83,11 @@ def _read(store: Store, entry: RunEntry, attempt: int | None = None) -> tuple[Ve
     status: Status = "incomplete" if problems else "healthy"
     if any(finding.severity == "fault" for finding in manifest.findings):
         status = "fault"
-    ranks, steps = _reach(manifest.pages)
-    if attempt is None and manifest.is_undiagnosed:  # whoever sees a step in the verdict must see its findings too
-        steps = sorted(set(to_numbers(manifest.diagnosed.steps)).intersection(steps))
-    reach = (manifest.finished, ranks, steps, sum(tally.tensors for tally in tallies))
+    ranks, measured = _reach(manifest.pages)
+    steps = measured
+    if attempt is None and manifest.is_undiagnosed:  # whoever sees a step, or the end, must see its findings too
+        steps = sorted(set(to_numbers(manifest.diagnosed.steps)).intersection(measured))
+    reach = (manifest.finished and len(steps) == len(measured), ranks, steps, sum(tally.tensors for tally in tallies))
     said = manifest.findings, problems, manifest.caveats
     return Verdict(entry.name, status, *reach, *said, _attempts(snapshot.whole), manifest.unchecked), manifest
 
