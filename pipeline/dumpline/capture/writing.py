@@ -17,6 +17,7 @@ from dumpline.formats.recorded.layout import INPUT, OUTPUT, GraphDocument, Node,
 from dumpline.formats.recorded.steps import Step, encode_step
 from dumpline.kernel.record import COUNTS, VALUES
 from dumpline.model.codec import encode
+from dumpline.model.totals import spelt
 
 MAX_REMEMBERED = 1_000
 MAX_PROBLEMS = 20
@@ -155,5 +156,5 @@ def _json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        return spelt(value)
     return value

@@ -1,5 +1,6 @@
 """The few numbers that sum up one rank's step."""
 
+import math
 from dataclasses import dataclass
 
 Number = float | str
@@ -21,3 +22,9 @@ class Totals:
     """Of the other weights, weighted so that the squares of all ranks' add up to the square of their whole norm."""
     lr: float | None = None
     """That of the first group of the optimizer that ended the step."""
+
+
+def spelt(number: float, digits: int = 17) -> Number:
+    if math.isfinite(number):
+        return float(f"{number:.{digits}g}")
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"

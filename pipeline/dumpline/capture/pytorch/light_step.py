@@ -18,11 +18,12 @@ from dumpline.capture.pytorch.grouped import Reduced, maxima_of, norms_of
 from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
 from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
 from dumpline.capture.pytorch.step_context import Guard
-from dumpline.capture.pytorch.tally import Tally, spelt
+from dumpline.capture.pytorch.tally import Tally
 from dumpline.capture.pytorch.tensors import as_numpy, tensors_in
 from dumpline.capture.pytorch.weights import Inventory
 from dumpline.capture.step_record import Measurement, RecordedNode, StepRecord
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
+from dumpline.model.totals import spelt
 
 MAX_OUTPUTS = 4
 MAX_RESULTS = 1_024

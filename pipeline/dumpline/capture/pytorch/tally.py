@@ -4,7 +4,6 @@ import math
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from dumpline.capture.pytorch.grouped import Reduced, norms_of
@@ -12,7 +11,7 @@ from dumpline.capture.pytorch.streams import is_capturing
 from dumpline.capture.pytorch.tensors import local, tensors_in
 from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.model.topology import Group
-from dumpline.model.totals import Number, Totals
+from dumpline.model.totals import Totals, spelt
 
 MAX_PASSES = 1_024
 """A step's later losses and backward passes take the place of the last."""
@@ -100,12 +99,6 @@ class Tally:
             lr=lr if math.isfinite(lr) else None,
             **{phase: round(seconds, 6) for phase, seconds in self._phases.items()},
         )
-
-
-def spelt(number: float, digits: int = 17) -> Number:
-    if math.isfinite(number):
-        return float(f"{number:.{digits}g}")
-    return "NaN" if np.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
 def _copies_of(weight: Weight) -> int:
