@@ -4,12 +4,13 @@ import gc
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """NumPy would start a thread for each core, which nothing here uses."""
 
 
-def start_module(module: str, output: int) -> "subprocess.Popen[bytes]":
+def start_module(module: str, output: int, handles: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
     """A child that reads its orders from standard input, since any user of the machine can read its arguments.
 
     It has a session of its own, so a signal to the caller's process group passes it by. Not multiprocessing, whose
@@ -21,6 +22,7 @@ def start_module(module: str, output: int) -> "subprocess.Popen[bytes]":
         stdout=output,
         stderr=subprocess.STDOUT,
         bufsize=0,
+        pass_fds=handles,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))} | _ONE_THREAD,
         start_new_session=True,
     )

@@ -38,7 +38,7 @@ def test_an_interrupted_copy_shows_nothing_and_the_next_carries_on(uploaded, tmp
     put, count, written = FolderBlobs.put_stream, itertools.count(), []
 
     def put_until_full(self, key, chunks):
-        if 60 <= next(count) < 1_000:
+        if 30 <= next(count) < 1_000:
             raise Unavailable("full")
         written.append(key)
         put(self, key, chunks)
@@ -65,7 +65,7 @@ def test_what_cannot_be_copied_is_refused(uploaded, tmp_path):
     for to, words in ((store, "already"), (tmp_path / "taken", "another run"), (target, "another state"), ("", "Name")):
         with pytest.raises(BadArgument, match=words):
             run.copy(to)
-    for pattern in ("raw/*.pack", "segments/0/*"):
+    for pattern in ("raw/*.pack", "segments/**/*.parquet"):
         path = next(store.glob(f"data/*/{pattern}"))
         sound = path.read_bytes()
         path.write_bytes(b"?" + sound[1:-1] + b"?")

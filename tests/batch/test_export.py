@@ -17,6 +17,7 @@ from dumpline.api.stores import open_store
 from dumpline.query.json_text import json_lines
 from tests import shell
 from tests.batch.test_sql import ORDER, rows_of
+from tests.limits import shrink_index, without_batches
 from tests.shell import EXAMPLE, strict_json
 from tests.stages.world import World
 from tests.tiles.job import write_job, write_step
@@ -76,6 +77,7 @@ def test_json_text_reads_back_as_the_values(values):
 
 
 def test_a_failed_export_leaves_the_old_file_and_no_stream_that_passes_for_whole(tmp_path, monkeypatch):
+    without_batches(monkeypatch)
     run = dumpline.analyze(write_job(tmp_path / "job", 1, range(3)), store=tmp_path / "store", concurrency=1)
     blobs, target = open_store(tmp_path / "store").blobs, tmp_path / "out" / "rows.parquet"
     key = next(each for each in blobs.keys("data/") if "/segments/2/" in each)
@@ -97,7 +99,8 @@ def test_a_failed_export_leaves_the_old_file_and_no_stream_that_passes_for_whole
 
 @pytest.mark.parametrize("replaced", [False, True])
 def test_an_export_outlasts_the_revision_that_it_began_with(tmp_path, monkeypatch, replaced):
-    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 2)
+    shrink_index(monkeypatch, 2)
+    without_batches(monkeypatch)
     monkeypatch.setattr("dumpline.query.export.TEXT_ROWS", 1)
     monkeypatch.setattr("dumpline.query.export.in_parallel", map)
     dump = write_job(tmp_path / "job", 1, range(5))

@@ -45,14 +45,14 @@ def test_statistics_and_the_steps_around_a_finding_stay(url, tmp_path):
         run.value("out", step=20).read()
 
     dumpline.analyze(dump, **options)
-    assert (len(packs()), run.verdict, run.tensors()) == (6, *answers)
+    assert (len(packs()), run.verdict, run.tensors()) == (3, *answers)
     assert (run.prune(keep=1).pruned_steps, dumpline.verify("job", store=url).problems) == ([], [])
 
     dumpline.check("job", write_watchpoints(tmp_path / "w.json", [STILL]), store=url, concurrency=1)
     assert ["was pruned" in each.reason for each in run.verdict.problems] == [True]
     write_dump(dump, [0], spoilt=0)
     assert dumpline.analyze(dump, **options).value("out", step=0, rank=0).read().tolist() == [0, 0, 1]
-    assert sum(key.endswith(".pruned") for key in blobs.keys("data/")) == 9  # rank 1's earlier rows stay
+    assert sum(key.endswith(".pruned") for key in blobs.keys("data/")) == 5  # rank 1's earlier rows stay
 
 
 @pytest.mark.usefixtures("packs_in_memory")
@@ -114,4 +114,4 @@ def test_a_watchpoint_that_is_queued_keeps_every_file_and_a_killed_prune_loses_n
     world.before_write = lambda key: None
     assert deletions[0] not in world.objects and f"{deletions[0]}.pruned" in world.objects
     assert world.run().prune(keep=0).kept_steps == [2]
-    assert sum(key.endswith(".pack") for key in world.objects) == 2
+    assert sum(key.endswith(".pack") for key in world.objects) == 1

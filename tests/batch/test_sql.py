@@ -11,6 +11,7 @@ from dumpline import BadArgument, RunNotFound, StoreError
 from dumpline.api.stores import open_store
 from dumpline.query.sql import run_sql
 from tests import shell
+from tests.limits import without_batches
 from tests.shell import CULPRIT, EXAMPLE, ROOT, strict_json
 from tests.stages.world import Connection, World
 from tests.tiles.job import NAMES, write_job, write_step
@@ -102,7 +103,8 @@ def test_every_row_comes_once_from_tiles_with_stale_cells_and_loose_ones(tmp_pat
 
 
 @pytest.mark.usefixtures("tiny_tiles")
-def test_a_condition_limits_what_is_read(tmp_path):
+def test_a_condition_limits_what_is_read(tmp_path, monkeypatch):
+    without_batches(monkeypatch)
     world = World(write_job(tmp_path / "job", ranks=2, steps=range(4))).settle()
     other = world.store().join("other", "/elsewhere")
 
@@ -120,6 +122,7 @@ def test_a_condition_limits_what_is_read(tmp_path):
 
 @pytest.mark.usefixtures("tiny_tiles")
 def test_a_query_begins_again_when_the_run_drops_what_it_needs(tmp_path, monkeypatch):
+    without_batches(monkeypatch)
     dump = write_job(tmp_path / "job", ranks=1, steps=range(4))
     world, get, changes = World(dump).settle(), Connection.get, [1, 2]
     monkeypatch.setattr("dumpline.query.sql.in_parallel", map)
@@ -139,7 +142,8 @@ def test_a_query_begins_again_when_the_run_drops_what_it_needs(tmp_path, monkeyp
     assert not changes
 
 
-def test_a_damaged_or_missing_object_is_named_and_other_runs_still_answer(tmp_path):
+def test_a_damaged_or_missing_object_is_named_and_other_runs_still_answer(tmp_path, monkeypatch):
+    without_batches(monkeypatch)
     store = tmp_path / "store"
     for name, steps in (("tiled", 17), ("it's loose", 2)):
         dumpline.analyze(write_job(tmp_path / name, 1, range(steps)), store=store, concurrency=1)

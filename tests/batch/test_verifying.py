@@ -83,7 +83,7 @@ def test_the_command_exits_with_3_and_keeps_a_tile_that_may_be_the_only_copy(upl
     store = tmp_path / ".dumpline"
     uploaded(store)
     assert "all sound" in shell.dumpline("verify", "job", cwd=tmp_path).stdout
-    lost = [next(store.glob(f"data/*/{each}")) for each in ("segments/0/*", "tiles/rows/*/*/summary.parquet")]
+    lost = [next(store.glob(f"data/*/{each}")) for each in ("segments/**/*.parquet", "tiles/rows/*/*/summary.parquet")]
     for path in lost:
         path.unlink()
     found = strict_json(shell.dumpline("verify", "job", "--repair", "--json", status=3, cwd=tmp_path).stdout)

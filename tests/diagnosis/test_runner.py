@@ -13,6 +13,7 @@ from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
 from dumpline.stages import replay
 from tests.diagnosis.rules.alone import write_steps
+from tests.limits import shrink_index
 from tests.stages.world import World, unnamed
 
 STEPS = 12
@@ -50,7 +51,7 @@ class Large(Rule[float, RankStep, Finding]):
 @pytest.fixture
 def world(dump, monkeypatch):
     """A run of twelve pages, whose values pass 8 at step 9 and are NaN at step 11."""
-    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 1)
+    shrink_index(monkeypatch, 1)
     calls.clear()
     return World(write_steps(dump, lambda step, *_: {"out": np.float32([step, np.nan if step == 11 else 0])}, STEPS))
 
@@ -73,7 +74,7 @@ def test_a_new_rule_is_replayed_alone_from_stored_rows_and_a_few_pages_in_a_job(
     world.settle().done.clear()
     add_rule(monkeypatch)
     monkeypatch.setattr(NonFinite, "update", lambda *_: calls.update(["other rule"]))
-    monkeypatch.setattr(replay, "MAX_PAGES", 5)
+    monkeypatch.setattr(replay, "MAX_PAGES", 2)
     world.offer()
     progress = []
     while world.waiting:
@@ -81,7 +82,8 @@ def test_a_new_rule_is_replayed_alone_from_stored_rows_and_a_few_pages_in_a_job(
         if world.done[-1].stage == "diagnose":
             progress.append(calls["update"])
         assert ("non_finite", 11) in places(world)
-    assert (progress, calls["other rule"]) == ([5, 10, 12], 0)
+    assert (progress[-1], calls["other rule"]) == (STEPS, 0)
+    assert max(np.diff([0, *progress])) == 2 and len(progress) < STEPS
     assert places(world) == [("non_finite", 11), ("large", 9)]
     assert {job.stage for job in world.done} == {"commit", "diagnose"}
     assert unnamed(world) == set()

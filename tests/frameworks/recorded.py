@@ -19,7 +19,7 @@ from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import repeat_name
 from dumpline.model.codec import decode
 from dumpline.model.tensors import Batch
-from dumpline.results.segments import batch_segment
+from dumpline.results.segments import segment_of_columns
 
 LEVELS = ("module", "operator")
 torch.set_num_threads(1)
@@ -99,7 +99,7 @@ class Recording:
         for step in found.steps:
             [part] = step.parts()
             items = list(step_reader(part)(part, source, self.flows))
-            tables = [batch_segment(rank, step.step, each.columns) for each in items if isinstance(each, Batch)]
+            tables = [segment_of_columns(rank, step.step, each.columns) for each in items if isinstance(each, Batch)]
             rows = pa.concat_tables(tables).to_pylist() if tables else []
             self.steps[step.step] = [row | {"details": json.loads(row["details"])} for row in rows]
             self.problems += [each.reason for each in items if hasattr(each, "reason")]

@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dumpline
 from dumpline.capture import folder, light_output, schedule
-from dumpline.capture.pytorch import private, tensor_tracker
+from dumpline.capture.pytorch import private, tally, tensor_tracker
 from dumpline.errors import BadArgument
 from dumpline.formats.recorded.windows import WINDOW_BYTES, frames_in
 from tests.frameworks.recorded import Net, batch, faults, learn, seeded, train
@@ -36,7 +36,7 @@ def detailed_steps(path):
 
 
 def frames_of(path):
-    return [frame for file in sorted(path.glob("rank_0/window_*")) for frame in frames_in(file.read_bytes())[0]]
+    return [frame for file in sorted(path.glob("rank_0/window_*")) for frame in frames_in(file.read_bytes())]
 
 
 def test_a_healthy_job_is_unchanged_and_has_every_step(tmp_path, monkeypatch):
@@ -48,7 +48,7 @@ def test_a_healthy_job_is_unchanged_and_has_every_step(tmp_path, monkeypatch):
     assert (run.verdict.status, run.verdict.findings) == ("healthy", [])
     assert any("light level" in caveat for caveat in run.verdict.caveats)
     assert detailed_steps(tmp_path / "dump") == [0, 1, 2, 8, 16]
-    assert [row["min"] for row in run.history("loop/Loss-op0").to_pylist() if row["side"] == "output"] == plain
+    assert run.curves()["loss"].to_pylist() == plain
 
 
 def test_the_level_in_the_code_wins_and_a_wrong_one_is_named(tmp_path, monkeypatch):
@@ -86,6 +86,20 @@ def test_each_level_has_the_whole_loss_the_norm_before_clipping_and_the_rate(tmp
     for row in rows:
         phases = [row[phase] for phase in ("forward", "backward", "update")]
         assert min(phases) > 0 and row["seconds"] >= 0.02 + sum(phases)
+
+
+def test_the_loss_is_whole_over_any_number_of_micro_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(tally, "MAX_PASSES", 4)
+    model, losses = nn.Linear(4, 3), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump", level="light"):
+        for _ in range(5):
+            own = [model(batch()[0]).square().mean() for _ in range(9)]
+            for loss in own:
+                loss.backward()
+            optimizer.step()
+            losses.append(sum(own).item())
+    assert analyzed(tmp_path).curves()["loss"].to_pylist() == pytest.approx(losses, 1e-5)
 
 
 def sharded_job(job):
@@ -176,10 +190,10 @@ def test_a_light_step_is_under_2_kb_whatever_the_model(tmp_path):
     optimizer = torch.optim.SGD(model.parameters(), 1e-3)
     with dumpline.Recorder(model, optimizer, path=tmp_path, level="light"):
         for step in range(5):
-            for _ in range(1 if step < 3 else 16):
+            for _ in range(1 if step < 3 else 70):
                 learn(model)
             optimizer.step()
-    assert [frame.length <= 2_000 for frame in frames_of(tmp_path)] == [True, True]
+    assert [len(frame.data) <= 2_000 for frame in frames_of(tmp_path)] == [True, True]
 
 
 class Launches(TorchDispatchMode):
@@ -242,7 +256,8 @@ def test_a_disk_that_hangs_leaves_a_gap_and_does_not_hold_the_job(tmp_path, monk
     answering, real = threading.Event(), folder.replace_file
     answering.set()
     monkeypatch.setattr(folder, "replace_file", lambda path, data: (answering.wait(), real(path, data)))
-    monkeypatch.setattr(light_output, "MAX_WAITING_BYTES", 20_000)
+    monkeypatch.setattr(light_output, "MAX_WAITING_BYTES", 5_000)
+    monkeypatch.setattr(light_output, "WINDOW_BYTES", WINDOW_BYTES // 8)
 
     def before(step):
         if step == 5:
@@ -260,23 +275,26 @@ def test_a_disk_that_hangs_leaves_a_gap_and_does_not_hold_the_job(tmp_path, monk
     assert f"{lost[0]}-" in verdict.problems[0].reason
 
 
-@pytest.mark.parametrize("limit", [WINDOW_BYTES // 2, 3 * WINDOW_BYTES])
-def test_windows_make_room_within_max_bytes_also_after_a_restart(tmp_path, limit):
+@pytest.mark.parametrize(("limit", "logs"), [(WINDOW_BYTES // 2, False), (3 * WINDOW_BYTES, True)])
+def test_steps_make_room_within_max_bytes_also_after_a_restart(tmp_path, limit, logs):
+    model = nn.Linear(4, 3)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
     for first_step in (0, 900):
-        with dumpline.Recorder(
-            path=tmp_path / "dump", level="light", max_bytes=limit, first_step=first_step
-        ) as recorder:
+        options = {"path": tmp_path / "dump", "level": "light", "max_bytes": limit, "first_step": first_step}
+        with dumpline.Recorder(model, optimizer, **options) as recorder:
             for step in range(900):
-                recorder.log("step", step)
-                recorder.step()
-                time.sleep(0.001 * (step % 50 == 0))
+                if logs:
+                    recorder.log("step", step)
+                optimizer.zero_grad()
+                learn(model)
+                optimizer.step()
         assert sum(file.stat().st_size for file in tmp_path.glob("dump/**/*") if file.is_file()) <= limit
     verdict = analyzed(tmp_path).verdict
     assert verdict.problems == [] and list(verdict.steps) == list(range(verdict.steps[0], 1_800))
     assert verdict.steps[0] > 900
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-500] + b"x" + data[-499:]])
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-50] + b"x" + data[-49:]])
 def test_a_damaged_window_is_named_and_its_earlier_steps_are_read(tmp_path, damage):
     train(seeded(), tmp_path / "dump", steps=7, level="light")
     (window := tmp_path / "dump/rank_0/window_0.bin").write_bytes(damage(window.read_bytes()))

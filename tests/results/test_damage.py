@@ -37,7 +37,7 @@ def ask_everything(store):
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 @pytest.mark.parametrize(
     "pattern",
-    ["dumpline.json", "job.json", "manifest.json", "page-*", "roster-*", "catalog-*", "segments/1/*", "graphs/*"],
+    ["dumpline.json", "job.json", "manifest.json", "page-*", "roster-*", "catalog-*", "segments/*", "graphs/*"],
 )
 def test_a_damaged_object_is_named(store, pattern, damage):
     [path] = store.rglob(pattern)
@@ -47,7 +47,7 @@ def test_a_damaged_object_is_named(store, pattern, damage):
 
 
 def test_one_changed_byte_among_a_segments_values_is_noticed(store):
-    [path] = store.rglob("segments/1/*")
+    [path] = store.rglob("segments/*")
     data = bytearray(path.read_bytes())
     footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
     data[footer - 5] ^= 1
@@ -57,7 +57,7 @@ def test_one_changed_byte_among_a_segments_values_is_noticed(store):
 
 
 def test_a_missing_object_is_named(store):
-    [path] = store.rglob("segments/0/*")
+    [path] = store.rglob("segments/*")
     path.unlink()
     with pytest.raises(StoreError, match=f"{path.name} is missing"):
         ask_everything(store)

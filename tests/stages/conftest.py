@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.diagnosis import training
+from tests.limits import shrink_index
 from tests.stages.world import World
 
 
@@ -40,7 +41,7 @@ def _one_batch(monkeypatch):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 4)
+    shrink_index(monkeypatch, 4)
 
 
 @pytest.fixture

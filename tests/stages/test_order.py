@@ -131,7 +131,7 @@ def test_a_run_is_never_healthy_while_a_result_is_still_to_come(write):
         write(step)
     world = World(write.dump, seed=0)
     world.offer()
-    while len({job for job in world.done if not job.serial}) < 3 * 2 + 3:  # each rank's steps, and each step's close
+    while len({job for job in world.done if not job.serial}) < 1 + 3:  # the batch, and each step's close
         assert world.run().verdict.status == "incomplete"
         world.work(1)
     world.work()

@@ -8,6 +8,7 @@ import pytest
 from dumpline.stages.context import Context
 from dumpline.stages.dead_letters import bury
 from dumpline.submit.jobs import pending_jobs
+from tests.limits import without_batches
 from tests.stages.world import World, unnamed
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -92,7 +93,7 @@ def test_pages_split_between_steps_and_change_no_answer(eventful):
     dump, clean = eventful
     world = World(dump).settle()
     snapshot = world.snapshot()
-    held = [list(snapshot.page(number).steps) for number in range(len(snapshot.manifest.pages))]
+    held = [list(snapshot.page(number).steps) for number in range(len(snapshot.pages))]
     assert held == [[0], [1], [2], [3], [4]]
     assert world.result() == clean
     assert world.run().tensors(step=3).to_pylist() == [row for row in clean[1] if row["step"] == 3]
@@ -110,12 +111,13 @@ def test_a_new_step_costs_no_more_reads_in_a_long_run_than_in_a_short_one(write,
         world.reads.clear()
         world.work()
         costs.append(len(world.reads))
-    assert len(world.snapshot().manifest.pages) == 15
+    assert len(world.snapshot().pages) == 15 and len(world.snapshot().manifest.pages) < 6
     assert 0 < max(costs[-6:]) <= max(costs[4:10])
 
 
 @pytest.mark.parametrize("stage", ["measure", "close"])
-def test_a_job_that_was_given_up_is_a_problem_until_it_is_tried_again(write, stage):
+def test_a_job_that_was_given_up_is_a_problem_until_it_is_tried_again(write, stage, monkeypatch):
+    without_batches(monkeypatch)
     write(0)
     world = World(write.dump)
     world.offer()

@@ -12,6 +12,7 @@ from dumpline.ledger.contract import Claim
 from dumpline.results.layout import Keys
 from dumpline.results.snapshot import Snapshot, read_page
 from dumpline.results.store import Store
+from dumpline.results.volumes import all_index_keys, opened
 from dumpline.stages.context import Context
 from dumpline.submit.producer import Producer
 
@@ -129,14 +130,17 @@ class World:
 def unnamed(world):
     """The run's objects that its manifest doesn't lead to."""
     snapshot, keys = world.snapshot(), world.keys
-    named = {keys.manifest, *snapshot.manifest.index_keys} | {each.key for each in snapshot.catalog.memories}
-    for ref in snapshot.manifest.all_pages:
+    named = {keys.manifest, *all_index_keys(snapshot.blobs, snapshot.manifest)} | {
+        each.key for each in snapshot.catalog.memories
+    }
+    for ref in opened(snapshot.blobs, snapshot.manifest).all_pages:
         page = read_page(snapshot.blobs, ref.key)
         named |= {keys.agreement(step, each.digest) for step, each in page.closed.items()}
         named |= {keys.hits(each) for checks in page.checks.values() for each in checks}
         for entry in (each for ranks in page.steps.values() for each in ranks.values()):
             named |= {keys.segment(entry.step, entry.rank, part) for part in entry.parts}
             named |= {keys.descriptor(part.digest, part.stamp) for part in entry.parts}
+            named |= {key(part.batch) for part in entry.parts for key in (keys.batch_descriptor, keys.batch_segment)}
     tiles = tuple(keys.tile(lane.kind, lane.block, each) for lane in snapshot.manifest.lanes for each in lane.tiles)
     named |= {key for key in world.objects if key.startswith(tiles)}
     for content_hash in snapshot.catalog.graphs:

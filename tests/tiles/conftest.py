@@ -1,5 +1,7 @@
 import pytest
 
+from tests.limits import shrink_index
+
 
 @pytest.fixture
 def tiny_tiles(monkeypatch):
@@ -10,6 +12,6 @@ def tiny_tiles(monkeypatch):
     for module in ("results.tiling", "results.tiles", "query.lanes"):
         monkeypatch.setattr(f"dumpline.{module}.BLOCK_RANKS", 2)
     monkeypatch.setattr("dumpline.stages.tile_building.LEAF_ROWS", 6)
-    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 7)
+    shrink_index(monkeypatch, 7)
     monkeypatch.setattr("dumpline.submit.outbox.BATCH_SECONDS", float("inf"))
     monkeypatch.setattr("dumpline.query.tensors._FEW_NAMES", 0.5)

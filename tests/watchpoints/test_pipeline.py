@@ -11,6 +11,7 @@ from dumpline.api.checking import read_watchpoints
 from dumpline.model.jobs import Job
 from dumpline.submit.watchpoints import change_watchpoints
 from tests.cluster import Cluster
+from tests.limits import shrink_index
 from tests.stages.test_order import arrive_in_any_order
 from tests.stages.world import Connection, World, unnamed
 from tests.watchpoints.job import PLACES, WATCHPOINTS, places, result, tensors, write_job, write_watchpoints
@@ -50,7 +51,7 @@ def test_checking_afterwards_one_at_a_time_gives_the_same(watched, tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_steps_and_jobs_in_any_order_give_the_same(watched, monkeypatch, seed):
-    monkeypatch.setattr("dumpline.stages.paging.PAGE_ENTRIES", 6)
+    shrink_index(monkeypatch, 6)
     monkeypatch.setattr("dumpline.submit.outbox.BATCH_SECONDS", float("inf"))
     dump, file, clean = watched
     world = World(dump, seed)

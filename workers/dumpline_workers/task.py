@@ -17,6 +17,8 @@ from dumpline.engine import marks, recovery
 from dumpline.engine.runner import Runner
 from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import DumplineError
+from dumpline.results.bulletins import Bulletin
+from dumpline.results.records import Manifest
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 from dumpline.submit.broker import Broker
@@ -67,10 +69,15 @@ class WakeUp(Request):  # type: ignore[misc]
 def _equipment() -> tuple[Settings, Broker, Context, Runner]:
     """Made in each child, after the fork."""
     settings = load_settings()
-    broker, context = Broker(settings.broker), Context(Store(open_blobs(settings.store)), settings.source_roots)
+    broker = Broker(settings.broker)
+    context = Context(Store(open_blobs(settings.store)), settings.source_roots, functools.partial(_publish, broker))
     limits: dict[str, Any] = {"lease": settings.lease, "max_attempts": settings.max_attempts}
     committed = functools.partial(_enqueue_untold, broker, context.store)
     return settings, broker, context, Runner(context, broker.ledger, process_name(), **limits, committed=committed)
+
+
+def _publish(broker: Broker, run: str, manifest: Manifest) -> None:
+    broker.ledger.publish(run, str(Bulletin.of(manifest)))
 
 
 def _enqueue_untold(broker: Broker, store: Store, run: str) -> None:

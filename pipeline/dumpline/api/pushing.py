@@ -14,10 +14,12 @@ from dumpline.formats.discovery import find_dump
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.recorded.scan import origins_of
 from dumpline.model.jobs import Job
+from dumpline.model.spans import size_of
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
 from dumpline.results.revision import latest
+from dumpline.results.snapshot import Snapshot
 from dumpline.submit.naming import Claim, pushed_run
 from dumpline.submit.producer import Producer
 from dumpline.submit.sending import Sent
@@ -84,6 +86,9 @@ def finish(run: str, *, store: Location | None = None, broker: str | None = None
         engine.enqueue([Job(entry.id, "commit")])
         if isinstance(engine, LocalPool):
             engine.drain(entry.id, lambda progress: None)
+            # No broker hears of this, so its watchers look here.
+            if Snapshot(opened.blobs, Keys(entry.id)).manifest.watchers:
+                opened.blobs.put(Keys(entry.id).finished, str(time.time_ns()).encode())
 
 
 def all_ranks(count: int | None) -> range:
@@ -93,4 +98,6 @@ def all_ranks(count: int | None) -> range:
 
 
 def delivery_of(run: str, sent: Sent) -> Delivery:
-    return Delivery(run, len(sent.steps), len(sent.unchanged - sent.steps), sent.files, sent.bytes, sent.uploaded)
+    light, seen = (sum(map(size_of, steps.values())) for steps in (sent.light, sent.light_seen))
+    unchanged = len(sent.unchanged - sent.steps) + seen - light
+    return Delivery(run, len(sent.steps) + light, unchanged, sent.files, sent.bytes, sent.uploaded)

@@ -103,11 +103,18 @@ class Run:
 
         return self.attempt(attempt)._read(lambda snapshot: history_of(snapshot, node, rank, scope, rollup, points))
 
-    def curves(self, *, attempt: int | None = None) -> "pa.Table":
-        """The loss, the gradient norm before clipping, the learning rate and the times of each rank's step."""
-        from dumpline.query.curves import curves_of
+    def curves(self, *, rank: int | None = None, points: int | None = None, attempt: int | None = None) -> "pa.Table":
+        """The loss, the gradient norm before clipping, the learning rate and the times of each rank's step.
 
-        return self.attempt(attempt)._read(curves_of)
+        With `points`, a row is of all ranks, and there are at most that many; spikes and non-finite steps are kept.
+        """
+        from dumpline.query.curves import curves_of, thinned_curves
+
+        if points is None:
+            return self.attempt(attempt)._read(lambda snapshot: curves_of(snapshot, rank))
+        if rank is not None:
+            raise BadArgument("A curve that is thinned to points is of all ranks, so it takes no rank.")
+        return self.attempt(attempt)._read(lambda snapshot: thinned_curves(snapshot, points))
 
     def hits(
         self,

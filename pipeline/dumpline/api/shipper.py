@@ -1,4 +1,4 @@
-"""The child process that ships a training job's steps. `capture.shipping` starts it and reads what it prints."""
+"""The process that ships the steps of one host's ranks. `capture.shipping` starts it, and reads its answers."""
 
 import contextlib
 import json
@@ -7,63 +7,101 @@ import os
 import sys
 import threading
 import time
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from dumpline.api.pushing import all_ranks
-from dumpline.api.watch_link import Link, RunningJob
+from dumpline.api.watch_link import Followed, Link, RunningJob
 from dumpline.api.watching import MAX_BACKLOG, follow
-from dumpline.capture.shipping import DONE, NEWS, RUN, TROUBLE
-from dumpline.errors import DumplineError, DumpNotFound, Unavailable
+from dumpline.capture.shipping_desk import DONE, FAILED, NEWS, RUN, TROUBLE, Desk
+from dumpline.errors import DumplineError, Unavailable
 from dumpline.model.origins import Origin
 from dumpline.processes import take_process
 
 ORPHAN_SECONDS = 600.0
 """How long it goes on sending after the job has died."""
+LEFT_SECONDS = 5.0
 NICENESS = 5
 
 
-class _Relay(logging.Handler):
+class Host(logging.Handler):
+    """The ranks that have signed in at a desk. It passes Dumpline's warnings on to them all."""
+
+    def __init__(self, desk: Desk, orders: dict[str, Any]) -> None:
+        super().__init__(logging.WARNING)
+        self._desk, self._root, self._target = desk, orders["root"], orders["target"]
+        self._job = RunningJob(self.folders, self._release, orders["chosen"], partial(self._say, RUN))
+        self._also: dict[str, list[str]] = {}
+
+    def ship(self) -> None:
+        try:
+            self._follow(self._root, self._job)
+        except (DumplineError, OSError) as error:
+            self._say(FAILED, f"Shipping stopped: {error}")
+            for name in self._desk.names():
+                self._desk.sign_out(name)
+
+    def folders(self) -> list[Followed]:
+        folders = []
+        for name in self._desk.names():
+            with contextlib.suppress(OSError):  # it has just signed out
+                orders, has_ended = self._desk.orders(name)
+                if name not in self._also and self._job.run:
+                    self._desk.answer(name, RUN, self._job.run.name)
+                self._also[name] = orders["also"]
+                folders.append(
+                    (orders["origin"]["rank"], Followed(orders["path"], Origin(**orders["origin"]), has_ended))
+                )
+        return [folder for _, folder in sorted(folders, key=lambda pair: pair[0])]
+
+    def has_ended(self) -> bool:
+        return all(folder.has_ended for folder in self.folders())
+
     def emit(self, record: logging.LogRecord) -> None:
-        _say(TROUBLE if isinstance(sys.exc_info()[1], Unavailable) else NEWS, record.getMessage())
+        self._say(TROUBLE if isinstance(sys.exc_info()[1], Unavailable) else NEWS, record.getMessage())
+
+    def _follow(self, path: str, job: RunningJob) -> None:
+        link = Link(self._target["run"], self._target["store"], self._target["broker"], path, [], job)
+        follow(link, all_ranks(self._target["ranks"]), None, None, self.has_ended, MAX_BACKLOG)
+
+    def _release(self, folders: list[Followed]) -> None:
+        for origin in filter(None, (folder.origin for folder in folders)):
+            for path in self._also[origin.id]:
+                once = [Followed(os.path.realpath(path), origin, has_ended=True)]
+                self._follow(path, replace(self._job, folders=once.copy, release=lambda folders: None))
+            self._desk.answer(origin.id, DONE, "")
+            self._desk.sign_out(origin.id)
+
+    def _say(self, kind: str, text: str) -> None:
+        for name in self._desk.names():
+            self._desk.answer(name, kind, text)
 
 
 def main() -> None:
     take_process()
-    orders, ended = json.loads(sys.stdin.readline()), threading.Event()
+    orders = json.loads(sys.stdin.readline())
+    desk = Desk(Path(orders["desk"]))
+    host = Host(desk, orders)
     os.nice(NICENESS)
-    logging.getLogger("dumpline").addHandler(_Relay(logging.WARNING))
-    threading.Thread(target=_await_end, args=(ended,), daemon=True).start()
-    threading.Thread(target=_follow_job, args=(orders["job"], ended), daemon=True).start()
-    try:
-        target, job = orders["target"], RunningJob(Origin(**orders["origin"]), orders["chosen"], partial(_say, RUN))
-        for path in orders["paths"]:
-            with contextlib.suppress(DumpNotFound):  # the job wrote nothing there
-                link = Link(target["run"], target["store"], target["broker"], path, [], job)
-                follow(link, all_ranks(target["ranks"]), None, None, ended.is_set, MAX_BACKLOG)
-    except (DumplineError, OSError) as error:
-        _say(TROUBLE, f"Shipping stopped: {error}")
-    else:
-        _say(DONE, "")
-    os._exit(0)  # a thread may still be reading standard input
+    logging.getLogger("dumpline").addHandler(host)
+    threading.Thread(target=_end_when_left, args=(host, desk), daemon=True).start()
+    host.ship()
+    desk.clear()
+    os._exit(0)  # a thread may be waiting for a server
 
 
-def _await_end(ended: threading.Event) -> None:
-    sys.stdin.readline()
-    ended.set()
-
-
-def _follow_job(job: int, ended: threading.Event) -> None:
-    """The job's forks hold the pipe open, so only the parent's id shows that it has died."""
-    while os.getppid() == job:
-        time.sleep(0.25)
-    ended.set()
-    time.sleep(ORPHAN_SECONDS)
+def _end_when_left(host: Host, desk: Desk) -> None:
+    """A server that is down would otherwise keep it for ever."""
+    needed = time.monotonic()
+    while time.monotonic() - needed < (ORPHAN_SECONDS if desk.names() else LEFT_SECONDS):
+        time.sleep(1)
+        needed = needed if host.has_ended() else time.monotonic()
+    for name in desk.names():
+        desk.sign_out(name)
+    desk.clear()
     os._exit(1)
-
-
-def _say(kind: str, text: str) -> None:
-    with contextlib.suppress(OSError):  # nobody reads once the job has died
-        os.write(1, f"{kind} {' '.join(text.split())}\n".encode(errors="replace"))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from dumpline.blobs.urls import open_source
 from dumpline.errors import DumplineError, RunNotFound, StoreError
 from dumpline.query.verdicts import has_queued_work
-from dumpline.results import documents, inbox
-from dumpline.results.descriptors import Descriptor
+from dumpline.results import inbox
+from dumpline.results.descriptors import read_descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import RankStep, RunEntry
 from dumpline.results.revision import Revision, latest
@@ -76,8 +76,7 @@ def _stalled(entry: RunEntry, revision: Revision) -> Stalled | None:
 
 def _unreadable(snapshot: Snapshot, step: RankStep) -> str | None:
     """One file stands for its rank's dump."""
-    key = snapshot.keys.descriptor(step.parts[0].digest, step.parts[0].stamp)
-    descriptor = documents.read(snapshot.blobs, key, Descriptor)
+    descriptor = read_descriptor(snapshot.blobs, snapshot.keys, step.parts[0])
     if descriptor.pack:
         return None
     path = descriptor.artifact.files.paths[0]

@@ -32,12 +32,28 @@ from dumpline.submit.watchpoints import change_watchpoints
 if TYPE_CHECKING:
     from dumpline.engine.remote import Workers
 
+MAX_PACE_SECONDS, WATCHERS_PER_SECOND = 32.0, 4
+"""The more watchers a job has, the longer each holds its light steps, so that the store gets few requests."""
+
+
+@dataclass(frozen=True, slots=True)
+class Followed:
+    """A folder that a watcher follows."""
+
+    path: str
+    origin: Origin | None = None
+    """That of the process which writes it, if that has started the watcher."""
+    has_ended: bool = False
+
 
 @dataclass(slots=True)
 class RunningJob:
-    """The job that has started this watcher itself."""
+    """The processes of one host that have started this watcher themselves."""
 
-    origin: Origin
+    folders: Callable[[], list[Followed]]
+    """By rank, those that have yet to be released."""
+    release: Callable[[list[Followed]], None]
+    """Is given those that have been sent whole."""
     chosen: bool
     """Whether a person chose the run's name."""
     tell_name: Callable[[str], None]
@@ -56,11 +72,11 @@ class Link:
         wanted: list[Watched],
         job: RunningJob | None = None,
     ) -> None:
-        self.name, self._store, self._broker, self._wanted, self._job = run, store, broker, wanted, job
+        self.name, self._store, self._broker, self._wanted, self.job = run, store, broker, wanted, job
         self.stack = contextlib.ExitStack()
         self.id, self.began, self._accepted = os.urandom(6).hex(), time.time_ns(), False
         self.source = open_source(path)
-        self.path = self.source.resolve(path)
+        self.path, self.pace = self.source.resolve(path), 0.0
 
     @cached_property
     def store(self) -> Store:
@@ -73,8 +89,8 @@ class Link:
     @cached_property
     def run(self) -> RunEntry:
         """Raises AnotherJob. A run that exists is not changed until it is known to be this job's."""
-        entry = self._run_of(self._job) if self._job else pushed_run(self.store, Claim(self.path), self.name)
-        self.stack.enter_context(beating(self.store.blobs, Keys(entry.id), self.id))
+        entry = self._run_of(self.job) if self.job else pushed_run(self.store, Claim(self.path), self.name)
+        self.stack.enter_context(beating(self.store.blobs, Keys(entry.id), self.id, lambda: self.pace))
         return entry
 
     @cached_property
@@ -83,14 +99,21 @@ class Link:
         catalog = latest(self.store.blobs, Keys(self.run.id), lambda revision: revision.catalog)
         return catalog.finished if catalog.finished < self.began else catalog.reopened
 
-    def scan(self, dump: Dump) -> Iterator[FoundRank]:
+    def folders(self) -> list[Followed]:
+        return self.job.folders() if self.job else [Followed(self.path)]
+
+    def note_share(self, own: int, ranks: int) -> None:
+        """It follows that many of the job's ranks."""
+        self.pace = min(MAX_PACE_SECONDS, ranks // max(own, 1) // WATCHERS_PER_SECOND)
+
+    def scan(self, folder: Followed, dump: Dump) -> Iterator[FoundRank]:
         """Raises AnotherJob."""
         origins = origins_of(dump)
-        if origins and not self._job and not self._accepted:
+        if origins and not self.job and not self._accepted:
             self._accepted = bool(pushed_run(self.store, Claim(self.path, origins), self.name))
         for found in dump.scan():
-            yield replace(found, shipped_by=self._job.origin) if self._job and not origins else found
-            if self._job and found.origin and found.origin.id == self._job.origin.id:
+            yield replace(found, shipped_by=folder.origin) if folder.origin and not origins else found
+            if folder.origin and found.origin and found.origin.id == folder.origin.id:
                 return  # a later start has a shipper of its own
 
     def open_run(self) -> None:
@@ -110,10 +133,13 @@ class Link:
 
     def _run_of(self, job: RunningJob) -> RunEntry:
         if not job.run:
-            earlier: list[Origin] = []
+            first, earlier = job.folders()[0], list[Origin]()
+            assert first.origin
             with contextlib.suppress(DumpNotFound):
-                earlier = [each for each in origins_of(find_dump(self.source, self.path)) if each.id != job.origin.id]
-            job.run = shipped_run(self.store, Claim(self.path, [*earlier, job.origin]), self.name, chosen=job.chosen)
+                earlier = [
+                    each for each in origins_of(find_dump(self.source, first.path)) if each.id != first.origin.id
+                ]
+            job.run = shipped_run(self.store, Claim(first.path, [*earlier, first.origin]), self.name, chosen=job.chosen)
             job.tell_name(job.run.name)
             if job.run.name != self.name:
                 log.warning("The run %r holds another job, so this job's run is %r", self.name, job.run.name)

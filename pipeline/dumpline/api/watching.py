@@ -2,33 +2,27 @@
 
 import contextlib
 import logging
+import math
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from dumpline.api.checking import read_watchpoints
 from dumpline.api.pushing import Delivery, all_ranks, delivery_of
 from dumpline.api.stores import Location
-from dumpline.api.watch_link import Link
+from dumpline.api.watch_link import Followed, Link
+from dumpline.api.watch_news import News
+from dumpline.api.watch_scans import Scans
 from dumpline.engine.pool import LocalPool
 from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
-from dumpline.formats.contract import Dump, FoundRank
-from dumpline.formats.discovery import find_dump
 from dumpline.model.jobs import Job
-from dumpline.results.layout import Keys
-from dumpline.results.snapshot import Snapshot, consistently
-from dumpline.results.tallies import has_overdue_steps
-from dumpline.submit.gate import SETTLE_SECONDS, Gate
-from dumpline.submit.memo import FolderMemo
-from dumpline.submit.notices import Notices, log
-from dumpline.submit.producer import Producer
+from dumpline.submit.gate import SETTLE_SECONDS
+from dumpline.submit.notices import Notices
 from dumpline.submit.sending import Sent
 
 MAX_BACKLOG = 1_000
 POLL_SECONDS = 0.25
 CHECK_SECONDS = 1.0
-VERDICT_SECONDS = 5.0
-"""How long it waits at the end for workers to find a fault in the last steps."""
 REST = 3
 """Between scans it sleeps at least this many times the processor time of the last, to leave the job its cores."""
 
@@ -68,29 +62,26 @@ def follow(
         except KeyboardInterrupt:
             watcher.leave()
             raise
-    return watcher.sent
+    return watcher.scans.sent
 
 
 class _Watcher:
     def __init__(self, link: Link, ranks: range, upload: bool | None, until: Callable[[], bool], backlog: int) -> None:
-        self._link, self._ranks, self._upload, self._until, self._backlog = link, ranks, upload, until, backlog
-        self._memo, self._notices = FolderMemo(), Notices()
-        self._gate = Gate(self._memo)
-        self._producer: Producer | None = None
-        self._ended, self._uploading, self._checked = False, bool(upload), -CHECK_SECONDS
-        self._told_earlier = self._told_fault = self._scanned = False
-        self.sent = Sent()
+        self._link, self._upload, self._until, self._backlog = link, upload, until, backlog
+        self._notices, self._news = Notices(), News(link)
+        self.scans = Scans(link, ranks, self._enqueue, bool(upload))
+        self._ended, self._checked, self._counted = False, -math.inf, -math.inf
 
     def follow(self, idle: float | None) -> None:
-        while True:
-            began, self._gate.confirming = time.thread_time(), False
+        while folders := self._link.folders():
+            began = time.thread_time()
             try:
                 self._check()
-                if self._ended:
-                    self._send_all()
-                    self._await_verdict()
-                    return
-                self._send_whole()
+                if over := [folder for folder in folders if self._ended or folder.has_ended]:
+                    self._end(over)
+                    if over == folders:
+                        return
+                self.scans.send_whole([folder for folder in folders if folder not in over])
                 self._notices.say("dump", "")
                 self._notices.say("outage", "")
             except Unavailable as error:
@@ -103,97 +94,41 @@ class _Watcher:
                 self._notices.say("dump", f"Waiting for the dump: {error}", logging.INFO)
             except DumpChanged:
                 pass
-            still = self._memo.scanned - self._memo.changed
-            self._ended |= self._until() or (idle is not None and still >= idle)
+            self._ended |= self._until() or (idle is not None and self.scans.still_seconds >= idle)
             if not self._ended:
                 rest = 0 if isinstance(self._link.engine, LocalPool) else REST * (time.thread_time() - began)
-                time.sleep(SETTLE_SECONDS if self._gate.confirming else max(POLL_SECONDS, rest))
+                time.sleep(SETTLE_SECONDS if self.scans.is_confirming else max(POLL_SECONDS, rest))
 
     def leave(self) -> None:
         """The job may still be running, so its ranks stay open, and what cannot be sent is listed as a problem."""
         self._ended = True
         with contextlib.suppress(Unavailable, DumpNotFound, DumpChanged):
-            self._send_whole()
+            self.scans.send_whole(self._link.folders(), thorough=True)
             time.sleep(SETTLE_SECONDS)
-            self._send_whole(leaving=True)
+            self.scans.send_whole(self._link.folders(), thorough=True, leaving=True)
+
+    def _end(self, folders: list[Followed]) -> None:
+        job = self._link.job
+        with contextlib.suppress(*[DumpNotFound] if job else []):  # those ranks wrote nothing
+            self.scans.send_all(folders)
+            self._news.await_verdict()
+        if job:
+            job.release(folders)
 
     def _check(self) -> None:
         """Looks at the workers and at the run, less often than at the dump."""
-        link = self._link
-        if time.monotonic() - self._checked < CHECK_SECONDS:
+        link, now = self._link, time.monotonic()
+        if now - self._checked < CHECK_SECONDS:
             return
-        link.engine.check()
-        if self._upload is None:
-            self._uploading = link.engine.cannot_read(link.path)
-
-        stale_finish = link.stale_finish
-
-        def read(snapshot: Snapshot) -> bool:
-            self._tell_fault(snapshot)
-            if has_overdue_steps(snapshot.manifest):  # some rank is silent, and no new step may come to wake the run
-                link.engine.enqueue([Job(link.run.id, "commit")])
-            if self._producer:  # another host may have seen the job start again
-                self._producer.holdings.add_attempts(ref.attempt for ref in snapshot.manifest.attempts)
-            return snapshot.manifest.finished and snapshot.catalog.finished > stale_finish
-
-        self._ended |= consistently(link.store.blobs, Keys(link.run.id), read)
+        if now - self._counted >= link.pace / 4:
+            link.engine.check()
+            if self._upload is None:
+                self.scans.upload = link.engine.cannot_read(link.path)
+            self._counted = now
+        self._news.read()
+        self.scans.note_attempts(self._news.attempts)  # another host may have seen the job start again
+        self._ended |= self._news.is_finished
         self._checked = time.monotonic()
-
-    def _tell_fault(self, snapshot: Snapshot) -> None:
-        """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
-        for fault in (each for each in snapshot.manifest.findings if each.severity == "fault"):
-            where = f"rank {fault.rank}, step {fault.step}, {fault.node}"
-            ranks = {fault.rank, *fault.evidence.get("other_ranks", ())}
-            if all(each.stamp >= self._link.began for each in snapshot.ranks_at(fault.step) if each.rank in ranks):
-                self._notices.say("fault", f"Fault at {where}: {fault.summary}")
-                self._told_fault = True
-                return
-            if not self._told_earlier:
-                log.warning("The run %s already has a fault from earlier, at %s", self._link.run.name, where)
-                self._told_earlier = True
-
-    def _await_verdict(self) -> None:
-        link, deadline = self._link, time.monotonic() + VERDICT_SECONDS
-        with contextlib.suppress(Unavailable):  # all has been sent
-            while not self._told_fault:
-                busy = not isinstance(link.engine, LocalPool) and link.engine.is_working_on(link.run.id)
-                consistently(link.store.blobs, Keys(link.run.id), self._tell_fault)
-                if not busy or time.monotonic() > deadline:
-                    return
-                time.sleep(POLL_SECONDS)
-
-    def _send_whole(self, *, leaving: bool = False) -> None:
-        link, self._memo.scanned = self._link, time.monotonic()
-        dump = find_dump(link.source, link.path, self._memo)
-        self._producer = self._producer or self._new_producer()
-        self._producer.sender.upload = self._uploading
-        ranks = (self._gate.filter(rank, leaving=leaving) for rank in self._checked_ranks(self._producer, dump))
-        self._send(self._producer, dump, ranks, ended=False)
-
-    def _send_all(self) -> None:
-        """Trusts nothing that was remembered, of the dump or of the broker's jobs."""
-        dump = find_dump(self._link.source, self._link.path)
-        producer = self._new_producer()
-        self._send(producer, dump, self._checked_ranks(producer, dump), ended=True)
-
-    def _checked_ranks(self, producer: Producer, dump: Dump) -> Iterable[FoundRank]:
-        """The first scan is checked whole, steps that are held back included, before anything of the run changes."""
-        ranks: Iterable[FoundRank] = self._link.scan(dump)
-        if not self._scanned:
-            producer.refuse_another_dump(ranks := list(ranks))
-            self._link.open_run()
-            self._scanned = True
-        return ranks
-
-    def _send(self, producer: Producer, dump: Dump, ranks: Iterable[FoundRank], *, ended: bool) -> None:
-        producer.add(ranks, dump.expected_ranks(), self._ranks, ended=ended)
-        self._link.work()
-
-    def _new_producer(self) -> Producer:
-        link = self._link
-        producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self._uploading)
-        producer.sender.sent, producer.watcher = self.sent, link.id
-        return producer
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:
         engine = self._link.engine

@@ -85,7 +85,7 @@ def _read(folder: Path) -> EarlierStart:
     windows, light = list[tuple[int, Files]](), list[int]()
     for path in (path for path in folder.glob("window_*") if layout.WINDOW_FILE.fullmatch(path.name)):
         data = path.read_bytes()
-        light += [frame.step for frame in frames_in(data)[0]]
+        light += [frame.step for frame in frames_in(data)]
         windows.append((light[-1] if light else 0, {path: len(data)}))
     start = EarlierStart(folder, None, steps=sorted({*steps, *light}))
     with contextlib.suppress(OSError, ValueError):

@@ -8,6 +8,7 @@ from collections import deque
 from pathlib import Path
 
 from dumpline.capture.earlier_starts import EarlierStart, Files, earlier_starts, replace_file
+from dumpline.capture.written_steps import WrittenSteps
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import REMOVED, Gap, Status
 from dumpline.model.codec import encode
@@ -33,12 +34,12 @@ class RankFolder:
         self.path = path
         """This is the folder that this start writes to."""
         self._earlier: deque[tuple[EarlierStart, Files]] = deque()
-        self._steps: deque[tuple[int, Files]] = deque()
+        self._steps = WrittenSteps()
         self._evidence: deque[tuple[EarlierStart, Files]] = deque()
         self._used, self._unsaved, self._warned = STATUS_BYTES, 0, False
         self._shelf: Path | None = None
-        self.graphs = int(status.level == "light")
-        """This is the number of the next graph. A light recording keeps the first for its windows."""
+        self.graphs = 0
+        """This is the number of the next graph."""
 
     def open(self) -> None:
         """What earlier starts have left stays where it is, and counts toward the budget."""
@@ -82,7 +83,7 @@ class RankFolder:
 
     def note_written(self, step: int, files: Files, *, for_good: bool) -> None:
         extend(self.status.steps, step)
-        self._steps.append((step, files))
+        self._steps.add(step, files)
         if is_first_fault := for_good and self.status.fault is None:
             self.status.fault = step
         if is_first_fault or self._unsaved >= STATUS_STEPS:
@@ -90,28 +91,17 @@ class RankFolder:
 
     def note_window(self, steps: Spans, files: Files) -> None:
         self.status.steps = united([*self.status.steps, *steps])
-        self._steps.append((steps[-1][1], files))
+        self._steps.add_window(steps[-1][1], files)
 
-    def note_gaps(self, lost: Spans, reason: str) -> None:
-        gaps = self.status.gaps
-        self.status.steps = united([*self.status.steps, *lost])
-        for first, last in lost:
-            if len(gaps) >= MAX_GAPS or (gaps and (gaps[-1].last + 1, gaps[-1].reason) == (first, reason)):
-                gaps[-1].last = last
-            else:
-                gaps.append(Gap(first, last, reason))
-        if lost:
-            self.save_status()
-
-    def note_lost(self, step: int, reason: str) -> None:
+    def note_lost(self, first: int, last: int, reason: str) -> None:
         gaps, spans = self.status.gaps, self.status.steps
-        goes_on = gaps and spans and gaps[-1].last == spans[-1][1] and gaps[-1].reason == reason
-        extend(spans, step)
-        self._unsaved += 1
+        goes_on = gaps and gaps[-1].reason == reason and gaps[-1].last in (first - 1, spans[-1][1])
+        self.status.steps = united([*spans, (first, last)])
+        self._unsaved += last - first + 1
         if goes_on or len(gaps) >= MAX_GAPS:
-            gaps[-1].last = step
+            gaps[-1].last = max(gaps[-1].last, last)
         else:
-            gaps.append(Gap(step, step, reason))
+            gaps.append(Gap(first, last, reason))
         if not goes_on or self._unsaved >= STATUS_STEPS:
             self.save_status()
 
@@ -126,9 +116,11 @@ class RankFolder:
                 file.truncate()
 
     def _can_free(self, size: int) -> bool:
-        later = (self._steps, self._evidence) if self.status.fault is None else ()
-        sizes = (sum(files.values()) for _, files in itertools.chain(self._earlier, *later))
-        return any(freed >= size for freed in itertools.accumulate(sizes))
+        if self.status.fault is None:
+            size -= self._steps.size
+        earlier = itertools.chain(self._earlier, self._evidence if self.status.fault is None else ())
+        sizes = (sum(files.values()) for _, files in earlier)
+        return any(freed >= size for freed in itertools.accumulate(sizes, initial=0))
 
     def _remove_oldest(self) -> None:
         if not self._warned:
@@ -140,7 +132,7 @@ class RankFolder:
             start, files = (self._earlier or self._evidence).popleft()
             start.note_removal()
         else:
-            step, files = self._steps.popleft()
+            step, files = self._steps.pop_oldest()
             self._note_removal(step)
         for path, size in files.items():
             path.unlink(missing_ok=True)

@@ -2,19 +2,19 @@
 
 import queue
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from dumpline.capture.folder import MAX_GAPS, RankFolder
 from dumpline.capture.output import Output
-from dumpline.capture.step_record import RecordedNode, StepRecord
+from dumpline.capture.step_record import StepRecord
 from dumpline.capture.value_files import HeldValues, ValueFiles
 from dumpline.capture.window_file import WindowFile
 from dumpline.capture.writing import StepWriter
 from dumpline.formats.recorded.windows import WINDOW_BYTES, encode_frame
 from dumpline.model.spans import Spans, extend
+from dumpline.model.verdict import LIGHT_CAVEAT
 
 MAX_WAITING_BYTES = 8 << 20
 """This many bytes of light steps may wait for a window."""
@@ -30,12 +30,9 @@ TICK_SECONDS = 0.2
 class LightOutput(Output):
     """A thread of its own does all that touches the folder. The training thread only fills the window it was handed."""
 
-    def __init__(
-        self, folder: RankFolder, writer: StepWriter, warn: Callable[[str], None], nodes: list[RecordedNode]
-    ) -> None:
-        """`nodes` are those of a light step."""
+    def __init__(self, folder: RankFolder, writer: StepWriter, warn: Callable[[str], None], has_windows: bool) -> None:
         super().__init__(folder, writer, warn)
-        self._nodes, self._has_graph, self._windows = nodes, False, 0
+        self._has_windows, self._windows = has_windows, 0
         self._window_bytes = max(LEAST_WINDOW_BYTES, min(WINDOW_BYTES, folder.max_bytes // 8))
         self._tasks: queue.Queue[Callable[[], None]] = queue.Queue()
         self._window: WindowFile | None = None
@@ -55,12 +52,11 @@ class LightOutput(Output):
         return HeldValues(self._folder, step)
 
     def write(self, record: StepRecord, values: ValueFiles, *, for_good: bool) -> None:
-        if record.is_light and not for_good:
-            frame = encode_frame(record.step, time.time_ns(), self._writer.encode(record, values))
-            if len(frame) <= self._window_bytes // 2:
-                self._append(record.step, frame)
-                record.release()
+        if record.is_light and record.totals:
+            if not (record.logged or record.problems):
+                self._append(record.step, encode_frame(record.step, record.totals))
                 return
+            record.caveats[LIGHT_CAVEAT] = None
         self._catch_up()
         if self._tasks.unfinished_tasks < MAX_TASKS + for_good:
             self._submit(partial(self._write_detailed, record, values, for_good), PATIENCE_SECONDS)
@@ -148,12 +144,9 @@ class LightOutput(Output):
         self._prepare()
 
     def _prepare(self) -> None:
-        """Have the next window ready. The first graph is the light steps', and comes before any window."""
+        """Have the next window ready."""
         try:
-            if not self._has_graph:
-                self._writer.write_light_graph(self._nodes)
-                self._has_graph = True
-            if not self._spares and not self._is_closed:
+            if self._has_windows and not self._spares and not self._is_closed:
                 self._spares.append(WindowFile(self._folder, self._windows, self._window_bytes))
                 self._windows, self._trouble = self._windows + 1, ""
         except OSError as error:
@@ -165,7 +158,8 @@ class LightOutput(Output):
         super().write(record, values, for_good=for_good)
 
     def _note_dropped(self, steps: Spans) -> None:
-        self._folder.note_gaps(steps, f"it could not be written: {self._cause}")
+        for first, last in steps:
+            self._folder.note_lost(first, last, f"it could not be written: {self._cause}")
 
     def _close(self, done: threading.Event) -> None:
         """The training thread has let go of everything."""

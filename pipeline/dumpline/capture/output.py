@@ -36,7 +36,7 @@ class Output:
     def lose(self, record: StepRecord, values: ValueFiles, error: Exception) -> None:
         cause = error.strerror if isinstance(error, OSError) else f"the recorder failed with {error!r:.200}"
         values.discard()
-        self._folder.note_lost(record.step, f"it could not be written: {cause}")
+        self._folder.note_lost(record.step, record.step, f"it could not be written: {cause}")
         self._warn(f"Step {record.step} could not be written to {self._folder.path}: {cause}")
         record.release()
 

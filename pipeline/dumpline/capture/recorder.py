@@ -93,8 +93,8 @@ class Recorder:
         self._folder = RankFolder(self._root / f"rank_{rank}", status, max_bytes)
         writing = self._folder, StepWriter(self._folder, self._choice, self._call_stacks), self._warn
         self._schedule = Schedule() if chosen == "light" else None
-        light_nodes = self._job.light_nodes() if self._job and self._schedule else []
-        self._output = LightOutput(*writing, light_nodes) if self._schedule else Output(*writing)
+        status.blocks = self._job.blocks if self._job and self._schedule else []
+        self._output = LightOutput(*writing, bool(self._job)) if self._schedule else Output(*writing)
         self._shipper: Shipper | None = None
         self._target = (
             Target(run or None, os.fspath(store) if store else None, broker, ranks) if run or store or broker else None

@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import IO
 
+from dumpline.capture.shipping_desk import DONE, FAILED, NEWS, RUN, Desk
+from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
 from dumpline.processes import start_module
 
 CLOSE_SECONDS = 60.0
-NEWS, TROUBLE, RUN, DONE = "news", "trouble", "run", "done"
-"""These are the kinds of line that the child prints."""
+LISTEN_SECONDS = 0.2
+MAX_STARTS = 3
 
 log = logging.getLogger("dumpline")
 
@@ -35,27 +37,37 @@ class Shipper:
     """Watches `path` into a run, as `dumpline.watch` does. A job's process gives the folder of its own rank.
 
     With no run chosen, it is called `default_name`. If another job has the name, the run gets a suffix. `also` are
-    folders to send once, at the end. If the job is killed, the child still sends what is left.
+    folders to send once, at the end. The ranks of one host share a process, which any of them starts if there is none.
+    If the job is killed, that still sends what is left.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], origin: Origin, target: Target, default_name: str, also: Sequence[str] = ()
     ) -> None:
-        self._path, self._owner = os.path.abspath(path), os.getpid()
-        self._run = default_name if target.run is None else target.run
-        self._orders = {"paths": [self._path, *also], "job": self._owner, "origin": asdict(origin)}
-        self._orders |= {"target": asdict(target) | {"run": self._run}, "chosen": target.run is not None}
+        self._path, self._owner, self._name = os.path.abspath(path), os.getpid(), origin.id
+        self._run, real = default_name if target.run is None else target.run, os.path.realpath(path)
+        self._orders = {"path": real, "also": list(also), "origin": asdict(origin)}
+        is_shared = origin.ranks > 1 and os.path.basename(real) == f"rank_{origin.rank}"
+        self._job = {"root": os.path.dirname(real) if is_shared else real, "chosen": target.run is not None}
+        self._job |= {"target": asdict(target) | {"run": self._run}}
+        start = (origin.token or origin.setting) if is_shared else origin.id
+        settings = sorted(item for item in os.environ.items() if item[0].startswith(("DUMPLINE_", "AWS_")))
+        self._key = digest(ascii((self._job, start, os.getcwd(), settings)))
+        self._desk: Desk | None = None
+        self._presence: IO[str] | None = None
         self._child: subprocess.Popen[bytes] | None = None
-        self._listener = threading.Thread(target=self._listen, name="dumpline-shipper", daemon=True)
-        self._trouble, self._done, self._started = "", False, False
+        self._listener: threading.Thread | None = None
+        self._leaving = threading.Event()
+        self._trouble, self._done, self._started, self._starts = "", False, False, 0
 
     def start(self) -> "Shipper":
         if self._started:
             return self
         self._started = True
         try:
-            self._child = start_module("dumpline.api.shipper", subprocess.PIPE)
-            self._tell(json.dumps(self._orders))
+            answers = self._sign_in()
+            self._see_to_child()
+            self._listener = threading.Thread(target=self._listen, args=[answers], name="dumpline-shipper", daemon=True)
             self._listener.start()
         except (OSError, RuntimeError) as error:
             self._warn(f"The shipping process could not start: {error}")
@@ -67,45 +79,84 @@ class Shipper:
         if not self._started or os.getpid() != self._owner:  # a data loader's fork doesn't end the job
             return ""
         atexit.unregister(self.close)
-        if child := self._child:
-            self._tell("end")
-            if self._listener.is_alive():
+        if self._presence and self._desk:
+            self._presence.close()
+            if self._listener and self._listener.is_alive():
                 self._listener.join(timeout)
-            self._child = None
-            child.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(0.2)
-            if child.stdin:
-                child.stdin.close()
+                self._leaving.set()
+                self._listener.join()
+            self._desk.sign_out(self._name)
+            if self._child:
+                self._part_from(self._child, bool(self._desk.names()))
+            self._desk.clear()
+            self._presence = self._child = None
         if self._done:
             return ""
         self._warn(f"The last steps were not sent within {timeout:g} seconds")
         return f"Not every step was shipped. {self._trouble}. {self._remedy()}"
 
-    def _tell(self, line: str) -> None:
-        assert self._child and self._child.stdin
-        with contextlib.suppress(OSError):  # the listener reports a child that has died
-            self._child.stdin.write(line.encode() + b"\n")
+    def _sign_in(self) -> IO[bytes]:
+        self._desk = Desk.named(self._key)
+        try:
+            self._presence, answers = self._desk.sign_in(self._name, self._orders)
+        except FileNotFoundError:  # the last of its ranks has just cleared it
+            self._desk = Desk.named(self._key)
+            self._presence, answers = self._desk.sign_in(self._name, self._orders)
+        return answers
 
-    def _listen(self) -> None:
-        assert self._child and self._child.stdout
-        stream: IO[bytes] = self._child.stdout
-        last = "it was killed"
-        with open(stream.fileno(), encoding="utf-8", errors="replace", closefd=False) as lines, stream:
-            for line in lines:
-                kind, _, text = line.strip().partition(" ")
-                if kind == DONE:
-                    self._done = True
-                elif kind == RUN:
-                    self._run = text
-                elif kind == TROUBLE:
-                    self._warn(text)
-                elif kind == NEWS:
-                    log.warning("%s", text)
-                else:
-                    last = line.strip()
-        if self._child and not self._done:
-            self._warn(f"The shipping process stopped: {last}")
+    def _see_to_child(self) -> None:
+        """Raises OSError, also once its children have ended too often."""
+        assert self._desk
+        if (self._child and self._child.poll() is None) or (turn := self._desk.take_turn()) is None:
+            return
+        try:
+            if self._name not in self._desk.names():  # it has just been released
+                return
+            if self._starts == MAX_STARTS:
+                raise OSError(["it was killed", *self._desk.log.read_text(errors="replace").splitlines()][-1])
+            self._starts += 1
+            with self._desk.log.open("wb") as output:
+                self._child = start_module("dumpline.api.shipper", output.fileno(), [turn])
+        finally:
+            os.close(turn)
+        assert self._child.stdin
+        with contextlib.suppress(OSError), self._child.stdin as orders:  # a child that has died is started again
+            orders.write(json.dumps(self._job | {"desk": str(self._desk.path)}).encode() + b"\n")
+
+    def _listen(self, answers: IO[bytes]) -> None:
+        assert self._desk
+        unread = b""
+        with answers:
+            while not self._leaving.wait(LISTEN_SECONDS):
+                try:
+                    self._see_to_child()
+                    trouble = "" if self._name in self._desk.names() else f"its folder, {self._desk.path}, was deleted"
+                except OSError as error:
+                    trouble = str(error)
+                # Read last, since the shipper answers before it lets a rank go.
+                *lines, unread = (unread + answers.read()).split(b"\n")
+                if not all(self._hear(*line.decode(errors="replace").split(" ", 1)) for line in lines):
+                    return
+                if trouble:
+                    self._warn(f"The shipping process stopped: {trouble}")
+                    return
+
+    def _hear(self, kind: str, text: str) -> bool:
+        """False if nothing more will come."""
+        if kind == RUN:
+            self._run = text
+        elif kind == NEWS:
+            log.warning("%s", text)
+        elif kind != DONE:
+            self._warn(text)
+        self._done = kind == DONE
+        return kind not in (DONE, FAILED)
+
+    @staticmethod
+    def _part_from(child: "subprocess.Popen[bytes]", is_needed: bool) -> None:
+        if not is_needed:
+            child.kill()
+        threading.Thread(target=child.wait, name="dumpline-shipper", daemon=True).start()
 
     def _warn(self, trouble: str) -> None:
         if not self._trouble:

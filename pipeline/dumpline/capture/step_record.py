@@ -10,6 +10,8 @@ from dumpline.model.tensors import NAN, NEG_INF, POS_INF, Role
 from dumpline.model.totals import Totals
 
 MAX_CALLS = MAX_ROWS // 10
+MAX_SCALARS = 4
+"""A call's row has at most this many of its floating-point arguments."""
 _NON_FINITE = struct.Struct("=8x3q")
 _ALL_FINITE = bytes(24)
 

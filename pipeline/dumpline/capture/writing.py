@@ -43,14 +43,6 @@ class StepWriter:
         files |= {shelf / layout.values_name(record.step, at): size for at, size in enumerate(step.document.files)}
         self._folder.note_written(record.step, files, for_good=for_good)
 
-    def encode(self, record: StepRecord, values: ValueFiles) -> bytes:
-        """Return the bytes of a step that has no values. This doesn't touch the disk."""
-        return encode_step(self._tabulate(record, values))
-
-    def write_light_graph(self, calls: list[RecordedNode]) -> None:
-        """Raises OSError."""
-        self._folder.write(self._folder.path / f"{layout.LIGHT_GRAPH}.json", encode(self._document(calls)))
-
     def _tabulate(self, record: StepRecord, values: ValueFiles) -> Step:
         types: dict[tuple[str, tuple[int, ...]], int] = {}
         measurements: dict[Measurement, int] = {}

@@ -21,8 +21,7 @@ from dumpline.query.raw_files import RawFile, open_raw
 from dumpline.query.raw_values import RawValues
 from dumpline.query.selection import select
 from dumpline.query.step_facts import StepFacts, format_of
-from dumpline.results import documents
-from dumpline.results.descriptors import Descriptor
+from dumpline.results.descriptors import Descriptor, read_descriptor
 from dumpline.results.records import RankStep
 from dumpline.results.segments import SCHEMA, has_values
 from dumpline.results.snapshot import Snapshot
@@ -103,5 +102,5 @@ class Side:
                 break
         key = self._snapshot.keys.descriptor(part.digest, part.stamp)
         if key not in self._descriptors:
-            self._descriptors[key] = documents.read(self._snapshot.blobs, key, Descriptor)
+            self._descriptors[key] = read_descriptor(self._snapshot.blobs, self._snapshot.keys, part)
         return self._descriptors[key]

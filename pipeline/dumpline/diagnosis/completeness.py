@@ -3,22 +3,41 @@
 from collections.abc import Mapping
 
 from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
-from dumpline.model.verdict import Problem
+from dumpline.model.verdict import NOT_CLOSED, PARTLY_SENT, Problem
+from dumpline.results.coverage import coverage_of
 from dumpline.results.records import Catalog, Indexed, Roster, Tally
 from dumpline.results.tallies import Quorum
 
 MAX_GAPS = 20
+MAX_ALIKE = 8
+"""A problem that more ranks than this have is told once."""
 
 
-def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], end: int) -> list[Problem]:
+def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], tallies: list[Tally], end: int) -> list[Problem]:
     """Those of an attempt's files. Where a restart left it at step `end`, the later steps' are none."""
-    listed = (problem for _, rank in sorted(roster.ranks.items()) for problem in rank.problems)
-    problems = [each.problem for each in listed if end == NEVER or each.step is None or each.step < end]
+    shared: dict[str, list[tuple[int, Problem]]] = {}
+    for number, rank in sorted(roster.ranks.items()):
+        for each in (each for each in rank.problems if end == NEVER or each.step is None or each.step < end):
+            shared.setdefault(each.reason, []).append((number, each.problem))
+    last_steps = _last_steps(tallies) if NOT_CLOSED in shared else {}
+    problems = []
+    for reason, found in shared.items():
+        ranks = {number for number, _ in found}
+        for number, problem in found if len(ranks) <= MAX_ALIKE else found[:1]:
+            where = f"after step {last_steps[number]}" if number in last_steps else "before its first step"
+            text = reason.replace(".", f" {where}.", 1) if reason == NOT_CLOSED else reason
+            others = f" (and so on {describe('rank', to_spans(ranks - {number}))})" if len(ranks) > MAX_ALIKE else ""
+            problems.append(Problem(problem.path, text + others))
     files = {file.hash: file for _, rank in sorted(roster.ranks.items(), reverse=True) for file in rank.graphs}
     for content_hash, file in sorted(files.items(), key=lambda each: each[1].path):
         reasons = graphs[content_hash].reasons if content_hash in graphs else ["has no result yet"]
         problems += [Problem(file.path, reason) for reason in reasons]
     return problems
+
+
+def _last_steps(tallies: list[Tally]) -> dict[int, int]:
+    coverage = sorted(coverage_of(pair for tally in tallies for pair in tally.coverage), key=lambda pair: pair[1][-1])
+    return {rank: steps[-1][1] for ranks, steps in coverage for rank in to_numbers(ranks)}
 
 
 def unsent(roster: Roster) -> list[Problem]:
@@ -32,21 +51,24 @@ def unsent(roster: Roster) -> list[Problem]:
 def missing_ranks(roster: Roster, quorum: Quorum, tallies: list[Tally], source: str) -> list[Problem]:
     """In one attempt's pages. `source` is where the dump is, for the problems that have no file of their own."""
     problems, yet = [], "" if quorum.finished else " yet"
-    coverage = [(frozenset(to_numbers(ranks)), steps) for tally in tallies for ranks, steps in tally.coverage]
+    pairs = coverage_of(pair for tally in tallies for pair in tally.coverage)
+    coverage = [(frozenset(to_numbers(ranks)), steps) for ranks, steps in pairs]
     rotated = {at: each.rotated for at, each in roster.ranks.items() if each.rotated}
     present = {rank for ranks, _ in coverage for rank in ranks}
     if present and (absent := quorum.ranks - present - rotated.keys()):
         problems.append(Problem(source, f"has no tensors{yet} for {describe('rank', to_spans(absent))}"))
-    lacking: dict[frozenset[int], list[int]] = {}
+    if not present <= roster.ranks.keys():  # light steps come before their rank's record
+        problems.append(Problem(source, PARTLY_SENT))
+    lacking: dict[frozenset[int], Spans] = {}
     for ranks, steps in coverage:
         if missing := present.difference(ranks, rotated):
-            lacking.setdefault(frozenset(missing), []).extend(to_numbers(steps))
+            lacking.setdefault(frozenset(missing), []).extend(steps)
         for rank in rotated.keys() - ranks:
             if unexplained := without(steps, rotated[rank]):
-                lacking.setdefault(frozenset([rank]), []).extend(to_numbers(unexplained))
-    for ranks, numbers in list(lacking.items())[:MAX_GAPS]:
+                lacking.setdefault(frozenset([rank]), []).extend(unexplained)
+    for ranks, steps in list(lacking.items())[:MAX_GAPS]:
         where = roster.ranks[min(ranks)].location if len(ranks) == 1 and min(ranks) in roster.ranks else source
-        what = f"{describe('rank', to_spans(ranks))} at {describe('step', to_spans(numbers))}"
+        what = f"{describe('rank', to_spans(ranks))} at {describe('step', united(steps))}"
         problems.append(Problem(where, f"has no tensors{yet} for {what}, which other ranks reached"))
     return problems
 

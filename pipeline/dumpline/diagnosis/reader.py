@@ -27,7 +27,11 @@ def reference_to(entry: RankStep, parts: list[Part] | None = None) -> RankStep:
     """With no more than it takes to read its rows again, or the rows of some parts."""
     measured = (part for part in (entry.parts if parts is None else parts) if part.summary and part.summary.rows)
     kept = [
-        replace(part, summary=part.summary and Summary(part.summary.rows, part.summary.layout)) for part in measured
+        replace(
+            part,
+            summary=part.summary and Summary(part.summary.rows, part.summary.layout, in_batch=part.summary.in_batch),
+        )
+        for part in measured
     ]
     return RankStep(entry.rank, entry.step, entry.stamp, graphs=entry.graphs, parts=kept)
 

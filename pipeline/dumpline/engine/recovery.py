@@ -89,9 +89,8 @@ class _Sweep:
         for mark in marks.list_marks(self._blobs):
             if mark.broker in self._names:
                 marked[mark.lane][mark.run].append(mark.key)
-        progress = self._broker.ledger.progress()
         for run, mark_keys in marked["jobs"].items():
-            jobs = progress.get(run, Progress())
+            jobs = self._broker.ledger.progress_of(run)
             before = _Sight(jobs, doubted=True) if old is None else old.sights.get(run)
             if before is None or (not before.doubted and (jobs.open or jobs != before.jobs)):
                 new.sights[run] = replace(before or _Sight(jobs), jobs=jobs, stranded="", pause=0.0)
@@ -101,7 +100,7 @@ class _Sweep:
                 new.sights[run] = sight
                 if sight.stranded not in ("", before.stranded):
                     self._swept.stranded[run] = sight.stranded
-        self._adopt([run for run, jobs in progress.items() if jobs.open and run not in marked["jobs"]])
+        self._adopt([run for run in self._broker.ledger.lags() if run not in marked["jobs"]])
         self._sweep_notify(marked["notify"], doubted=old is None)
         self._broker.sweeps.finish(self._turn, encode(new), sum(bool(each.stranded) for each in new.sights.values()))
         return self._swept
@@ -158,10 +157,10 @@ class _Sweep:
         if not marks.reads_dump(job):
             return ""
         try:
-            artifact, source = self._context.artifact(job)
+            artifact, source = self._context.artifact_of(job)
         except StoreError:
             return ""  # the job itself reports that
-        if isinstance(source, PackSource) or artifact.inline:
+        if isinstance(source, PackSource):
             return ""
         path = artifact.files.paths[0]
         try:

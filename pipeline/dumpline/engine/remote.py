@@ -9,6 +9,7 @@ from dumpline.errors import StoreError, Unavailable
 from dumpline.ledger.contract import Progress, require_diagnosis
 from dumpline.model.jobs import Job
 from dumpline.query.verdicts import has_queued_work
+from dumpline.results.bulletins import Bulletin
 from dumpline.results.layout import Keys
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
@@ -43,6 +44,9 @@ class Workers:
 
     def waiting(self, run: str) -> int:
         return self._broker.ledger.progress_of(run).waiting
+
+    def bulletin(self, run: str) -> Bulletin:
+        return Bulletin.parse(self._broker.ledger.bulletin(run))
 
     def is_working_on(self, run: str) -> bool:
         """Whether the run has open jobs, and a worker is there to do them."""

@@ -11,7 +11,7 @@ from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
 from dumpline.stages.context import Context
-from dumpline.stages.dead_letters import bury, is_obsolete
+from dumpline.stages.dead_letters import bury, is_obsolete, split
 from dumpline.stages.registry import STAGES
 
 RETRY_SECONDS = 0.25
@@ -75,6 +75,8 @@ class Runner:
             if claim.attempt < self._max_attempts:
                 return "failed", cause, []
         try:
+            if job.is_batch:
+                return "done", "", split(self._context, job)
             return "buried", cause, bury(self._context, job, cause)
         except (RunNotFound, StoreError):
             return "buried", cause, []

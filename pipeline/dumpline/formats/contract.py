@@ -22,6 +22,9 @@ class Memo:
     watching = False
     """Whether the job may still be writing. If not, nobody asks whether a step is whole."""
 
+    is_partial = False
+    """Whether listings leave out older steps. A scanner then needn't read the whole of a file that lists them."""
+
     def __init__(self) -> None:
         self.shared: dict[Any, Any] = {}
         """Where a scanner keeps one copy of what many folders have in common."""
@@ -55,6 +58,19 @@ class FoundStep:
     """Those that it fills besides `location`."""
     written: int = 0
     """When its last file was, in nanoseconds, in the formats that a restart writes over."""
+    files: tuple[str, ...] = ()
+    """Its files, where it has no folder of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class FoundWindow:
+    """A file of light steps, which have totals and no tensors."""
+
+    path: str
+    steps: Spans
+    is_full: bool
+    read: Callable[[Spans], Iterator[tuple[int, Totals]]]
+    """Gives those of its steps, in order. Raises DumpChanged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +101,9 @@ class FoundRank:
     """The steps that are there, and that a watcher has left out for now."""
     rotated: Spans = field(default_factory=list)
     """The steps that were removed on purpose, to make room."""
+    windows: list[FoundWindow] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
+    """The names of the groups of blocks whose norms its light steps have."""
 
 
 class Dump(Protocol):

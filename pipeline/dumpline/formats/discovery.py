@@ -112,7 +112,7 @@ def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict
         except OSError as error:
             listings[path] = Listing(unusable=[problem_of(path, error)])
             continue
-        if rank := rank_at(source, path, listing):
+        if rank := rank_at(source, memo, path, listing):
             ranks.append(rank)
         elif holds_tensors(listing):
             number, folder = loose_folder(path)

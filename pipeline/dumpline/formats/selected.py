@@ -7,12 +7,13 @@ from functools import partial
 
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
-from dumpline.formats.contract import Dump, FoundRank, FoundStep
+from dumpline.formats.contract import Dump, FoundRank, FoundStep, FoundWindow
 from dumpline.formats.places import place_of
 from dumpline.formats.plain import scan as plain
 from dumpline.formats.selection import wants
 from dumpline.model.artifacts import Artifact, Files, Selection
 from dumpline.model.codec import decode, digest, encode
+from dumpline.model.spans import to_numbers, to_spans
 
 SIDES = ("input", "output")
 
@@ -54,7 +55,11 @@ class _SelectedDump:
 
         absences = {problem: list(filter(matters, paths)) for problem, paths in found.absences.items()}
         problems = [each for each in found.problems if absences.get(each, matters(each.path))]
-        return replace(found, steps=steps, problems=problems, absences={k: v for k, v in absences.items() if v})
+        found = replace(found, steps=steps, windows=list(map(self._window, found.windows)))
+        return replace(found, problems=problems, absences={k: v for k, v in absences.items() if v})
+
+    def _window(self, found: FoundWindow) -> FoundWindow:
+        return replace(found, steps=to_spans(filter(self._choice.selects_step, to_numbers(found.steps))))
 
     def _step(self, found: FoundStep) -> FoundStep:
         if self._selection == Selection((), SIDES):

@@ -13,10 +13,9 @@ from dumpline.blobs.packs import pruned_key
 from dumpline.errors import BadArgument, MissingObject
 from dumpline.model.spans import to_numbers
 from dumpline.query.parallel import in_parallel
-from dumpline.results import documents
-from dumpline.results.descriptors import Descriptor
+from dumpline.results.descriptors import read_descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, Page
+from dumpline.results.records import Catalog, Page, Part
 from dumpline.results.revision import Revision, latest
 from dumpline.results.tallies import Quorum, quorum_of, tally_of
 
@@ -37,8 +36,8 @@ class Pruning:
 class _Upload(NamedTuple):
     step: int
     rank: int
-    digest: str
-    stamp: int
+    pack: str
+    part: Part
 
 
 def prune_run(blobs: Blobs, keys: Keys, name: str, keep: int, dry_run: bool) -> Pruning:
@@ -48,7 +47,7 @@ def prune_run(blobs: Blobs, keys: Keys, name: str, keep: int, dry_run: bool) -> 
 
     def mark(upload: _Upload) -> int:
         try:
-            pack = documents.read(blobs, keys.descriptor(upload.digest, upload.stamp), Descriptor).pack
+            pack = read_descriptor(blobs, keys, upload.part).pack
         except MissingObject:
             return 0  # superseded meanwhile
         if pack and not dry_run:
@@ -60,7 +59,7 @@ def prune_run(blobs: Blobs, keys: Keys, name: str, keep: int, dry_run: bool) -> 
         batch = dropped[start : start + BATCH]
         freed += sum(in_parallel(mark, batch))  # first, so that a pack is never gone with no word of why
         if not dry_run:
-            blobs.delete([keys.pack(each.digest, each.stamp) for each in batch])
+            blobs.delete({each.pack for each in batch})
     return Pruning(name, sorted({each.step for each in dropped}), sorted({each.step for each in kept}), freed)
 
 
@@ -84,8 +83,11 @@ def _divide(packs: set[str], keep: int, revision: Revision) -> tuple[list[_Uploa
                 steps[entry.rank].add(entry.step)
                 if name == last_attempt[0].name:
                     ends.setdefault(entry.rank, []).append(entry.step)
-            parts = (each for each in entry.parts if snapshot.keys.pack(each.digest, each.stamp) in packs)
-            uploads += [_Upload(entry.step, entry.rank, each.digest, each.stamp) for each in parts]
+            for part in entry.parts:
+                if (pack := snapshot.keys.pack_of(entry.step, part)) in packs:
+                    uploads.append(
+                        _Upload(entry.step, entry.rank, pack, Part(part.digest, part.stamp, batch=part.batch))
+                    )
 
     # A change watchpoint reads a step with the one before it, and the job's next step may bring a finding.
     findings, linked = {each.step for each in snapshot.manifest.findings}, "values" in catalog.groups.values()
@@ -96,9 +98,8 @@ def _divide(packs: set[str], keep: int, revision: Revision) -> tuple[list[_Uploa
         around = itertools.chain(_around(own, findings, keep), _around(own, pending, max(keep, 1)), newest)
         near.update((step, rank) for step in around)
     uploads = list(dict.fromkeys(uploads))  # two editions of a step can share a part
-    wanted = [each.step in pending or each.step in findings or each[:2] in near for each in uploads]
-    dropped = [each for each, stays in zip(uploads, wanted, strict=True) if not stays]
-    return dropped, list(itertools.compress(uploads, wanted))
+    wanted = {each.pack for each in uploads if each.step in pending or each.step in findings or each[:2] in near}
+    return [each for each in uploads if each.pack not in wanted], [each for each in uploads if each.pack in wanted]
 
 
 def _pending(catalog: Catalog, quorum: Quorum, page: Page, folded: Page) -> Iterator[int]:

@@ -14,6 +14,7 @@ from dumpline.results.records import Announcement, PageRef
 from dumpline.results.retrying import Tries
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.store import Store
+from dumpline.results.volumes import all_index_keys, opened
 
 
 class Damage(NamedTuple):
@@ -87,7 +88,8 @@ def drop(blobs: Blobs, keys: Keys, damaged: set[str]) -> None:
 
 
 def _swapped(snapshot: Snapshot, damaged: set[str]) -> bool:
-    blobs, keys, old = snapshot.blobs, snapshot.keys, snapshot.manifest
+    blobs, keys = snapshot.blobs, snapshot.keys
+    old = opened(blobs, snapshot.manifest)  # the next commit makes volumes again
     folders, retired = {f"{key.rpartition('/')[0]}/" for key in damaged}, {*old.retired, *damaged}
     lanes = []
     for lane in old.lanes:
@@ -108,5 +110,7 @@ def _swapped(snapshot: Snapshot, damaged: set[str]) -> bool:
     new = replace(old, revision=old.revision + 1, catalog=catalog, pages=sound(old.pages), attempts=attempts)
     checkpoints = {place: ref for place, ref in old.diagnosed.checkpoints.items() if ref.key not in damaged}
     new = replace(new, diagnosed=replace(old.diagnosed, checkpoints=checkpoints))
-    new = replace(new, lanes=lanes, retired=sorted(retired | (old.index_keys - new.index_keys)))
+    new = replace(
+        new, lanes=lanes, retired=sorted(retired | (all_index_keys(blobs, snapshot.manifest) - new.index_keys))
+    )
     return blobs.swap(keys.manifest, snapshot.stored, encode(new))

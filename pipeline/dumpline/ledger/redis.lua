@@ -5,6 +5,7 @@
 
 local root = KEYS[1]
 local RUNS = root .. 'runs'      -- set of run ids
+local BUSY = root .. 'busy'      -- those that have an open job
 local TURNS = root .. 'turns'    -- runs that have a ready job, by when each was last served
 local LEASES = root .. 'leases'  -- running jobs, by when the lease ends
 local DELAYS = root .. 'delays'  -- released jobs, by when each is ready again
@@ -17,7 +18,7 @@ local PARTS = {
   'plain',   -- ready jobs, in order
   'serial',  -- ready serial jobs, by since when
   'waits',   -- pair(blocker, waiter), in lexical order
-  'counts',  -- running, done, turn
+  'counts',  -- running, done, turn, bulletin
 }
 local SWEEP_LIMIT = 1000
 
@@ -81,6 +82,7 @@ end
 local function add(new, after)
   local run, id = new.run, new.id
   call('SADD', RUNS, run)
+  call('SADD', BUSY, run)
   local job = load(run, id)
   if job then
     if job.serial and job.token then
@@ -173,6 +175,7 @@ function operations.finish(run, id, token, following, cause)
   free_waiters(run, id)
   operations.add(following)
   if job.again then add(job, {}) end
+  if call('HLEN', key(run, 'jobs')) == 0 then call('SREM', BUSY, run) end
 end
 
 function operations.release(run, id, token, cause, delay, counts)
@@ -213,12 +216,20 @@ function operations.job_ids(run) return {call('HKEYS', key(run, 'jobs')), call('
 
 function operations.lags()
   local rows = {}
-  for _, run in ipairs(call('SMEMBERS', RUNS)) do
+  for _, run in ipairs(call('SMEMBERS', BUSY)) do
     local added = call('ZRANGE', key(run, 'ages'), 0, 0, 'WITHSCORES')[2]
     if added then rows[#rows + 1] = {run, math.max(now - added, 0)} end
   end
   return rows
 end
+
+function operations.publish(run, bulletin)
+  if call('HDEL', key(run, 'counts'), 'bulletin') + call('SISMEMBER', RUNS, run) > 0 then
+    call('HSET', key(run, 'counts'), 'bulletin', bulletin)
+  end
+end
+
+function operations.bulletin(run) return call('HGET', key(run, 'counts'), 'bulletin') or '' end
 
 function operations.totals() return call('HGETALL', TOTALS) end
 
@@ -226,6 +237,7 @@ function operations.dead_letters(run) return call('HVALS', key(run, 'dead')) end
 
 function operations.forget(run)
   call('SREM', RUNS, run)
+  call('SREM', BUSY, run)
   call('ZREM', TURNS, run)
   for _, part in ipairs(PARTS) do call('UNLINK', key(run, part)) end
   for _, queue in ipairs({LEASES, DELAYS}) do

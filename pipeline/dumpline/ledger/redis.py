@@ -65,6 +65,13 @@ class RedisLedger:
         """By run id, the age in seconds of the oldest open job."""
         return {run.decode(): age / 1000 for run, age in self._call("lags")}
 
+    def publish(self, run: str, bulletin: str) -> None:
+        self._call("publish", run, bulletin)
+
+    def bulletin(self, run: str) -> str:
+        """What was last published for the run. Empty if nothing was, or Redis has lost it."""
+        return str(self._call("bulletin", run).decode())
+
     def totals(self) -> tuple[dict[tuple[str, str], int], dict[str, float]]:
         """Attempts by stage and outcome, and the seconds that they took by stage, since the ledger began."""
         flat = self._call("totals")

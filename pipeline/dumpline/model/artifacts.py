@@ -39,5 +39,3 @@ class Artifact:
     plan: str = ""
     """What the format's scanner knew from the whole step and its reader cannot see in one part, as JSON."""
     selection: Selection | None = None
-    inline: str = ""
-    """The bytes of a part that is too small to have a file, in Base64. Its one path then only names it."""

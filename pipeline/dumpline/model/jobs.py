@@ -21,10 +21,12 @@ class Job:
     """Ids of jobs that must end first, as done or dead-lettered."""
     attempt: str = ""
     """The name of the run's attempt whose steps it concerns."""
+    batch: str = ""
+    """For a measure job, the batch of its part. With no digest, it measures all of the batch's."""
 
     @property
     def id(self) -> str:
-        own = f"{self.stage}:{self.step}:{self.rank}:{self.digest}:{self.stamp}"
+        own = f"{self.stage}:{self.step}:{self.rank}:{self.digest or self.batch}:{self.stamp}"
         return f"{own}:{self.attempt}" if self.attempt else own
 
     @property
@@ -32,7 +34,13 @@ class Job:
         """True for the jobs that take in others' results, and must run again if asked for while running."""
         return self.stage in ("commit", "diagnose")
 
+    @property
+    def is_batch(self) -> bool:
+        return bool(self.batch) and not self.digest
+
     def __str__(self) -> str:
+        if self.is_batch:
+            return f"measure the batch {self.batch}"
         if self.stage in ("measure", "merge"):
             return f"{self.stage} rank {self.rank}, step {self.step}"
         if self.stage == "compact":

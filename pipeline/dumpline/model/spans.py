@@ -1,5 +1,6 @@
 """Sets of ranks or steps as sorted inclusive spans, which stay small at a million steps."""
 
+import bisect
 from collections.abc import Iterable
 
 Spans = list[tuple[int, int]]
@@ -24,6 +25,15 @@ def to_spans(numbers: Iterable[int]) -> Spans:
 
 def to_numbers(spans: Spans) -> list[int]:
     return [number for first, last in spans for number in range(first, last + 1)]
+
+
+def holds(spans: Spans, number: int) -> bool:
+    at = bisect.bisect_right(spans, (number, NEVER))
+    return at > 0 and number <= spans[at - 1][1]
+
+
+def size_of(spans: Spans) -> int:
+    return sum(last - first + 1 for first, last in spans)
 
 
 def united(spans: Iterable[tuple[int, int]]) -> Spans:

@@ -2,26 +2,34 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
-Number = float | str
+from pydantic import FiniteFloat
+
+Number = FiniteFloat | Literal["NaN", "Infinity", "-Infinity"]
 """One that is not finite is spelt `NaN`, `Infinity` or `-Infinity`, since JSON has no such numbers."""
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    seconds: float
+    seconds: FiniteFloat
     """From the end of the step before, by the host's clock. So are the three phases."""
-    forward: float = 0.0
-    backward: float = 0.0
-    update: float = 0.0
+    forward: FiniteFloat = 0.0
+    backward: FiniteFloat = 0.0
+    update: FiniteFloat = 0.0
     loss: Number | None = None
     """The sum of what `backward` was called on, unscaled."""
     grad_norm: Number | None = None
     """Of the weights that this rank holds whole, as the last backward pass left it, unscaled."""
     shard_norm: Number | None = None
     """Of the other weights, weighted so that the squares of all ranks' add up to the square of their whole norm."""
-    lr: float | None = None
+    lr: FiniteFloat | None = None
     """That of the first group of the optimizer that ended the step."""
+    losses: tuple[Number, ...] = ()
+    """In a light step with several backward passes, those of the first few."""
+    gradient_norms: tuple[Number, ...] = ()
+    """In a light step, this rank's norm for each group of blocks. So are the weights', where they were read whole."""
+    weight_norms: tuple[Number, ...] = ()
 
 
 def spelt(number: float, digits: int = 17) -> Number:

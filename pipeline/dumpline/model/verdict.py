@@ -10,6 +10,12 @@ Severity = Literal["fault", "warning", "note"]
 
 CUT_SHORT = "is cut short: the job raised"
 """How the reason begins for a step that its job did not finish."""
+NOT_CLOSED = "was not closed. Was the job killed, or is it still running?"
+"""The reason for a recording that is open. The verdict adds the last step, so that a rank's record needn't change."""
+PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
+LIGHT_CAVEAT = (
+    "Some steps were recorded at the light level, which checks only the loss and the norms of gradients and weights"
+)
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from dumpline.errors import BadArgument
 from dumpline.model.codec import digest
 from dumpline.model.names import require_watchpoint
+from dumpline.model.spans import NEVER
 from dumpline.query.cache import Cache
 from dumpline.query.objects import read_hits
 from dumpline.query.patterns import matching
@@ -137,7 +138,7 @@ def _own_counts(snapshot: Snapshot) -> dict[str, Counts]:
     manifest = snapshot.manifest
     pages = [
         _PAGE_COUNTS.get((snapshot.blobs, page.key, manifest.catalog), partial(_page_counts, snapshot, number))
-        for number, page in reversed(list(enumerate(manifest.pages)))  # a live run keeps replacing its last
+        for number, page in reversed(list(snapshot.pages.with_parts(0, NEVER)))  # a live run keeps replacing its last
     ]
     return _added(pair for counts in pages for pair in counts.items())
 
@@ -163,7 +164,7 @@ def _added(pairs: Iterable[tuple[str, Counts]]) -> dict[str, Counts]:
 
 def _groups_being_checked(snapshot: Snapshot) -> set[str]:
     """Each group is checked from the first step to the last, so the two ends of the open work tell."""
-    numbers = [at for at, ref in enumerate(snapshot.manifest.pages) if ref.tally.to_check]
+    numbers = [at for at, _ in snapshot.pages.where(lambda ref: ref.tally.to_check)]
     steps = (checks for number in {*numbers[:1], *numbers[-1:]} for checks in snapshot.page(number).checks.values())
     return {check.group for checks in steps for check in checks if check.result is None}
 

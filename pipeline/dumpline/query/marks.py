@@ -20,7 +20,7 @@ def marked(snapshot: Snapshot, rows: pa.Table) -> pa.Table:
         return _with(snapshot, rows, [])
     places = set(zip(rows["step"].to_pylist(), rows["rank"].to_pylist(), strict=True))
     steps = sorted({step for step, _ in places})
-    cells = [cell for step in steps for cell in cells_at(snapshot.page(snapshot.page_number(step)), step, "hits")]
+    cells = [cell for step in steps for cell in cells_at(snapshot.page_at(step), step, "hits")]
     cells = [cell for cell in cells if cell.rank == ALL_RANKS or (cell.step, cell.rank) in places]
     return _with(snapshot, rows, in_parallel(lambda cell: read_cell(snapshot, "hits", cell), cells))
 

@@ -9,12 +9,15 @@ import pyarrow as pa
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.graph.dataflow import Dataflow
+from dumpline.query.cache import Cache
 from dumpline.results.checks import Check
 from dumpline.results.graphs import decode_graph
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
 from dumpline.results.records import RankStep
-from dumpline.results.segments import SCHEMA
+from dumpline.results.segments import SCHEMA, BatchSegment
+
+_BATCHES: Cache[BatchSegment] = Cache(64 << 20, lambda segment: segment.table.get_total_buffer_size())
 
 
 def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] | None = None) -> pa.Table:
@@ -23,9 +26,22 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
     for part in entry.parts:
         if part.summary and part.summary.rows:
             key = keys.segment(entry.step, entry.rank, part)
-            tables.append(from_parquet(blobs.get(key), key, columns))
+            if part.summary.in_batch:
+                rows = _rows_in_batch(blobs, key, entry, part.summary.rows)
+                tables.append(rows if columns is None else rows.select(columns))
+            else:
+                tables.append(from_parquet(blobs.get(key), key, columns))
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table().select(columns or SCHEMA.names)
     return table.append_column("order", pa.array(np.arange(table.num_rows)))
+
+
+def _rows_in_batch(blobs: Blobs, key: str, entry: RankStep, count: int) -> pa.Table:
+    def read() -> BatchSegment:
+        return BatchSegment(from_parquet(blobs.get(key), key))
+
+    rows = _BATCHES.get((blobs, key), read).rows(entry.step, entry.rank)
+    # A job that ran again can have added rows.
+    return rows if rows.num_rows >= count else read().rows(entry.step, entry.rank)
 
 
 def read_hits(blobs: Blobs, keys: Keys, check: Check) -> pa.Table:

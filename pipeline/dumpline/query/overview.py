@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dumpline.errors import BadArgument
+from dumpline.model.spans import NEVER
 from dumpline.query.cache import Cache
 from dumpline.query.lanes import Lanes, Stored
 from dumpline.query.objects import read_hits
@@ -127,7 +128,7 @@ def _tiled(stored: Stored) -> pa.Table:
 def _cells(snapshot: Snapshot) -> pa.Table:
     """The overview, with `hits` and `faults`."""
     table, manifest = overview_of(snapshot), snapshot.manifest
-    pages = list(enumerate(manifest.pages)) if manifest.may_have_hits else []
+    pages = list(snapshot.pages.with_parts(0, NEVER)) if manifest.may_have_hits else []
     hits = [
         _KEPT.get((snapshot.blobs, page.key, manifest.catalog), partial(_hits, snapshot, number))
         for number, page in reversed(pages)  # a live run keeps replacing its last

@@ -173,5 +173,5 @@ def _figures(snapshot: Snapshot, index: GraphIndex, rank: int, step: int | None)
         return None
     entry = entries[0]
     # A page's key changes with any step or check in it, and the catalog's with the watchpoints.
-    revision = snapshot.manifest.pages[snapshot.page_number(entry.step)].key, snapshot.manifest.catalog
+    revision = snapshot.pages[snapshot.pages.number_of(entry.step)].key, snapshot.manifest.catalog
     return _FIGURES.get((ref(index), rank, step, revision), lambda: figures_of(snapshot, entry, index))

@@ -12,8 +12,7 @@ from dumpline.graph.step import StepGraph
 from dumpline.model.rows import Row
 from dumpline.model.tensors import STATE_ROLES, Identity
 from dumpline.query.objects import read_flows
-from dumpline.results import documents
-from dumpline.results.descriptors import Descriptor
+from dumpline.results.descriptors import read_descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import RankStep
 
@@ -39,8 +38,7 @@ class StepFacts:
 
 
 def format_of(blobs: Blobs, keys: Keys, entry: RankStep) -> str:
-    part = entry.parts[0]
-    return documents.read(blobs, keys.descriptor(part.digest, part.stamp), Descriptor).artifact.format
+    return read_descriptor(blobs, keys, entry.parts[0]).artifact.format
 
 
 def earlier_of(rows: Sequence[Row], facts: Sequence[Facts], *, is_adjacent: bool) -> Earlier:

@@ -91,7 +91,7 @@ class _Places:
     def pages(self) -> Iterator[tuple[Page, int]]:
         page = lru_cache(maxsize=1)(self._snapshot.page)
         for step in sorted(self.steps) if self.ranks else ():
-            yield page(self._snapshot.page_number(step)), step
+            yield page(self._snapshot.pages.number_of(step)), step
 
 
 def _tensors(snapshot: Snapshot, request: Request, tiled: bool) -> Iterator[Piece]:

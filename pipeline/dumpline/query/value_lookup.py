@@ -14,8 +14,7 @@ from dumpline.model.spans import describe, to_numbers, to_spans
 from dumpline.query.objects import read_rows
 from dumpline.query.raw_values import RawValues
 from dumpline.query.values import Value
-from dumpline.results import documents
-from dumpline.results.descriptors import Descriptor
+from dumpline.results.descriptors import read_descriptor
 from dumpline.results.records import Part, RankStep
 from dumpline.results.segments import has_values
 from dumpline.results.snapshot import Snapshot
@@ -115,7 +114,7 @@ def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row:
             "To see its values, dump whole tensors, as the sync preset of a dump config does."
         )
     part = _part_of(entry, row["order"])
-    descriptor = documents.read(snapshot.blobs, snapshot.keys.descriptor(part.digest, part.stamp), Descriptor)
+    descriptor = read_descriptor(snapshot.blobs, snapshot.keys, part)
     repeat = sum(each["path"] == path and each["order"] < row["order"] for each in rows)
     raw = RawValues(
         snapshot.blobs, descriptor, path, node, repeat, row["side"], row["slot"], dtype, shape, row["fingerprint"]

@@ -94,15 +94,15 @@ def _read(store: Store, entry: RunEntry, attempt: int | None = None) -> tuple[Ve
 
 def _reach(pages: list[PageRef]) -> tuple[list[int], list[int]]:
     """The ranks and the steps that have results."""
-    ranks = to_numbers(united(span for page in pages for span in page.tally.measured[0]))
-    return ranks, [step for page in pages for step in to_numbers(page.tally.measured[1])]
+    ranks = to_numbers(united(span for page in pages for span in page.tally.reached[0]))
+    return ranks, [step for page in pages for step in to_numbers(page.tally.reached[1])]
 
 
 def _attempts(manifest: Manifest) -> list[AttemptSummary]:
     summaries, own = [], manifest.own_pages
     for number, ref in enumerate(manifest.attempts):
         ranks, steps = (
-            united(span for page in own[ref.attempt.name] for span in page.tally.measured[at]) for at in (0, 1)
+            united(span for page in own[ref.attempt.name] for span in page.tally.reached[at]) for at in (0, 1)
         )
         first, last = (steps[0][0], steps[-1][1]) if steps else (None, None)
         abandoned_from = min((spans[0][0] for page in ref.abandoned for _, spans in page.tally.coverage), default=None)

@@ -47,7 +47,7 @@ def loose_cells(snapshot: Snapshot, lanes: list[Lane], within: Tile | None = Non
     first, last = (within.first, within.last) if within else (0, max((lane.last for lane in lanes), default=0))
     for lane in lanes:
         for start, end in lane.gaps(lane.tiles):
-            for number in _pages(snapshot, max(start, first), min(end, last)):
+            for number, _ in snapshot.pages.with_parts(max(start, first), min(end, last)):
                 gaps.setdefault(number, {}).setdefault(lane.block, []).append((start, end))
     stale_steps = {step for step, _ in stale if first <= step <= last}
 
@@ -62,12 +62,8 @@ def loose_cells(snapshot: Snapshot, lanes: list[Lane], within: Tile | None = Non
                         yield cell
 
     # The last page is the one that a live run keeps replacing, so it is read while this revision is fresh.
-    numbers = sorted({*gaps, *map(snapshot.page_number, stale_steps)}, reverse=True)
+    numbers = sorted({*gaps, *map(snapshot.pages.number_of, stale_steps)}, reverse=True)
     return sorted((cell for number in numbers for cell in of_page(number)), key=lambda each: (each.step, each.rank))
-
-
-def _pages(snapshot: Snapshot, first: int, last: int) -> range:
-    return range(snapshot.page_number(first), snapshot.page_number(last) + 1) if first <= last else range(0)
 
 
 def _hits(check: Check) -> int:

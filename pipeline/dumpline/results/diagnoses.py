@@ -11,9 +11,10 @@ def with_diagnoses(manifest: Manifest, notes: Sequence[Diagnosis]) -> Manifest:
     note = max(notes, key=lambda note: note.diagnosed.revision, default=None)
     if not note or note.diagnosed.revision <= manifest.diagnosed.revision:
         return manifest
-    # A note that came in between may have replaced some of the checkpoints that this one found.
-    named = {*note.written, *(ref.key for ref in manifest.diagnosed.checkpoints.values())}
-    checkpoints = {place: ref for place, ref in note.diagnosed.checkpoints.items() if ref.key in named}
+    # A page may have gone into a volume since the job read it.
+    places = {page.place for page in manifest.all_pages}
+    new = {place: ref for place, ref in note.diagnosed.checkpoints.items() if place in places}
+    checkpoints = manifest.diagnosed.checkpoints | new
     concluded = {ref.attempt.name: ref for ref in note.concluded}
     attempts = [_with_conclusion(ref, concluded.get(ref.attempt.name)) for ref in manifest.attempts]
     manifest = replace(manifest, diagnosed=replace(note.diagnosed, checkpoints=checkpoints), attempts=attempts)

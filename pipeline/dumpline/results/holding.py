@@ -5,6 +5,7 @@ from dumpline.results import documents
 from dumpline.results.layout import Keys
 from dumpline.results.records import Page
 from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.volumes import Pages
 
 
 class Held(Snapshot):
@@ -12,12 +13,12 @@ class Held(Snapshot):
 
     def __init__(self, snapshot: Snapshot, pages: dict[str, bytes]) -> None:
         vars(self).update(vars(snapshot), catalog=snapshot.catalog, ranks=snapshot.ranks)
-        self._pages = pages
+        self._pages, self.pages = pages, Pages(self.blobs, [ref for _, ref in snapshot.pages.where()])
 
     def page(self, number: int) -> Page:
-        if not self.manifest.pages:
+        if not self.pages:
             return Page()
-        key = self.manifest.pages[number].key
+        key = self.pages[number].key
         return documents.parse(self.blobs, key, Page, self._pages[key])
 
 
@@ -27,7 +28,7 @@ def hold(blobs: Blobs, keys: Keys, attempt: int | None = None) -> Held:
     def fetch(snapshot: Snapshot) -> Held:
         snapshot = snapshot.of_attempt(attempt)
         held = Held(snapshot, pages)
-        wanted = [each.key for each in reversed(snapshot.manifest.pages)]  # the last is the first to be replaced
+        wanted = [each.key for each in reversed(held.pages.refs)]  # the last is the first to be replaced
         for key in pages.keys() - wanted:
             del pages[key]
         for key in wanted:

@@ -10,9 +10,11 @@ from typing import TypeVar
 from dumpline.blobs.contract import Blobs
 from dumpline.results import documents
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Outcome
+from dumpline.results.records import Announcement, Outcome, Window
 
 T = TypeVar("T")
+WINDOW = ".window.json.z"
+"""How a window's key ends. Before that it has its first step and its number of rows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,24 +22,31 @@ class Notes:
     keys: list[str]
     announcements: list[Announcement]
     outcomes: list[Outcome]
+    windows: list[Window]
     more: bool
 
 
-def post(blobs: Blobs, keys: Keys, note: Announcement | Outcome) -> None:
-    folder = keys.announcements if isinstance(note, Announcement) else keys.outcomes
-    documents.write(blobs, f"{folder}{time.time_ns():020d}-{os.urandom(6).hex()}.json.z", note)
+def post(blobs: Blobs, keys: Keys, note: Announcement | Outcome | Window) -> None:
+    folder = keys.outcomes if isinstance(note, Outcome) else keys.announcements
+    ending = f".{note.steps[0]}.{len(note.steps)}{WINDOW}" if isinstance(note, Window) else ".json.z"
+    documents.write(blobs, f"{folder}{time.time_ns():020d}-{os.urandom(6).hex()}{ending}", note)
 
 
-def collect(blobs: Blobs, keys: Keys, most_outcomes: int | None = None) -> Notes:
-    """Raises MissingObject if a note is taken meanwhile."""
+def collect(blobs: Blobs, keys: Keys, most_outcomes: int | None = None, light_steps: int = 0) -> Notes:
+    """Windows are taken from the lowest step on, until they have `light_steps`. Raises MissingObject if a note goes."""
     # In this order, the announcement that an outcome answers is either in the manifest already or among these.
     outcomes = list(itertools.islice(blobs.keys(keys.outcomes), most_outcomes))
-    announcements = list(blobs.keys(keys.announcements))
+    announced = list(blobs.keys(keys.announcements))
+    announcements = [key for key in announced if not key.endswith(WINDOW)]
+    waiting = sorted((key for key in announced if key.endswith(WINDOW)), key=_first_and_size)
+    sizes = itertools.accumulate((_first_and_size(key)[1] for key in waiting), initial=0)
+    windows = [key for key, before in zip(waiting, sizes, strict=False) if before < light_steps]
     return Notes(
-        announcements + outcomes,
+        announcements + outcomes + windows,
         sorted(_read_all(blobs, announcements, Announcement), key=lambda note: note.stamp),
         _read_all(blobs, outcomes, Outcome),
-        len(outcomes) == most_outcomes,
+        _read_all(blobs, windows, Window),
+        len(outcomes) == most_outcomes or len(windows) < len(waiting),
     )
 
 
@@ -49,6 +58,11 @@ def last_noted(blobs: Blobs, keys: Keys) -> float | None:
     """When the newest note that still waits was left, in seconds since the epoch."""
     names = (key.rpartition("/")[2] for folder in (keys.announcements, keys.outcomes) for key in blobs.keys(folder))
     return max((int(name[:20]) / 1e9 for name in names if name[:20].isdecimal()), default=None)
+
+
+def _first_and_size(window: str) -> tuple[int, int]:
+    *_, first, size = window.removesuffix(WINDOW).split(".")
+    return int(first), int(size)
 
 
 def _read_all(blobs: Blobs, keys: list[str], kind: type[T]) -> list[T]:

@@ -15,16 +15,30 @@ from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import PackIndex, is_pruned
 from dumpline.errors import MissingObject, StoreError
 from dumpline.model.codec import decode, digest
-from dumpline.results import agreements, hits, segments, tiles
-from dumpline.results.descriptors import Descriptor
+from dumpline.model.spans import size_of
+from dumpline.results import agreements, hits, segments, sheets, tiles
+from dumpline.results.curves import ACROSS_RANKS
+from dumpline.results.descriptors import BatchDescriptor, Descriptor
 from dumpline.results.graphs import decode_graph
+from dumpline.results.inbox import WINDOW
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import Announcement, Catalog, Manifest, Outcome, Page, Roster
+from dumpline.results.records import (
+    Announcement,
+    Catalog,
+    CheckpointRef,
+    Manifest,
+    Outcome,
+    Page,
+    PageRef,
+    Roster,
+    Window,
+)
+from dumpline.results.volumes import Volume
 
 PIECE_BYTES = 8 << 20
 DEPTH = 3
-"""Of the longest chain below the manifest: a page, a descriptor and a pack."""
+"""Of the longest chain below a volume: a page, a descriptor and a pack."""
 Role = Literal["result", "note", "upload", "tile", "shortcut"]
 """A tile can be made again from the results, and a shortcut only saves work."""
 
@@ -81,11 +95,8 @@ def items_of(keys: Keys, manifest: Manifest) -> Iterator[Item]:
             yield Item(attempt.roster, "result", _roster)
         if attempt.conclusion:
             yield Item(attempt.conclusion, "result", _document)
-    for ref in reversed(manifest.all_pages):
-        yield Item(ref.key, "result", partial(_page, keys))
-        if ref.checkpoint:
-            yield Item(ref.checkpoint, "shortcut", _document)
-    yield from (Item(ref.key, "shortcut", _document) for ref in reversed(manifest.diagnosed.checkpoints.values()))
+        yield from (Item(layer.key, "result", partial(_table, ACROSS_RANKS, layer.rows)) for layer in attempt.curves)
+    yield from _listed(keys, manifest.all_pages, manifest.diagnosed.checkpoints)
     for lane in manifest.lanes:
         for tile in lane.tiles:
             folder = keys.tile(lane.kind, lane.block, tile)
@@ -95,10 +106,25 @@ def items_of(keys: Keys, manifest: Manifest) -> Iterator[Item]:
                 yield Item(folder + tiles.SUMMARY_OBJECT, "tile", partial(_table, empty.schema, None))
 
 
+def _listed(keys: Keys, refs: list[PageRef], checkpoints: dict[str, CheckpointRef]) -> Iterator[Item]:
+    """A volume's plan and checkpoint are those of its last page, and come with that."""
+    for ref in reversed(refs):
+        yield Item(ref.key, "result", partial(_volume if ref.height else _page, keys))
+        if not ref.height:
+            rules = checkpoints[ref.place].key if ref.place in checkpoints else ""
+            yield from (Item(key, "shortcut", _document) for key in (ref.checkpoint, rules) if key)
+
+
+def _volume(keys: Keys, data: bytes) -> list[Item]:
+    volume = decode(Volume, zlib.decompress(data))
+    return list(_listed(keys, volume.pages, volume.checkpoints))
+
+
 def notes_of(blobs: Blobs, keys: Keys) -> Iterator[Item]:
     """Nothing names them, and each goes once it is folded in."""
     for folder, kind in ((keys.announcements, Announcement), (keys.outcomes, Outcome)):
-        yield from (Item(key, "note", partial(_note, kind)) for key in blobs.keys(folder))
+        for key in blobs.keys(folder):
+            yield Item(key, "note", partial(_note, Window if key.endswith(WINDOW) else kind))
 
 
 def _note(kind: type, data: bytes) -> list[Item]:
@@ -124,10 +150,18 @@ def _page(keys: Keys, data: bytes) -> list[Item]:
     page, items = decode(Page, zlib.decompress(data)), []
     for entry in (each for ranks in page.steps.values() for each in ranks.values()):
         for part in (part for version in entry.versions for part in version.parts):
-            items.append(Item(keys.descriptor(part.digest, part.stamp), "upload", _descriptor))
+            if part.batch:
+                items.append(Item(keys.batch_descriptor(part.batch), "upload", _batch))
+            else:
+                items.append(Item(keys.descriptor(part.digest, part.stamp), "upload", _descriptor))
             if part.summary and part.summary.rows:
-                key = keys.segment(entry.step, entry.rank, part)
-                items.append(Item(key, "result", partial(_table, segments.SCHEMA, part.summary.rows)))
+                key, rows = keys.segment(entry.step, entry.rank, part), part.summary.rows
+                items.append(
+                    Item(key, "result", partial(_table, segments.SCHEMA, None if part.summary.in_batch else rows))
+                )
+    if page.sheet:
+        rows = sum(size_of(ranks) * size_of(steps) for ranks, steps in page.light)
+        items.append(Item(page.sheet, "result", partial(_table, sheets.SCHEMA, rows)))
     for closed in page.closed.values():
         if not closed.failure:
             items.append(Item(keys.agreement(closed.step, closed.digest), "result", _agreement))
@@ -140,6 +174,11 @@ def _page(keys: Keys, data: bytes) -> list[Item]:
 def _descriptor(data: bytes) -> list[Item]:
     pack = decode(Descriptor, zlib.decompress(data)).pack
     return [Item(pack.key, "upload", pack=pack)] if pack else []
+
+
+def _batch(data: bytes) -> list[Item]:
+    packs = decode(BatchDescriptor, zlib.decompress(data)).packs.values()
+    return [Item(pack.key, "upload", pack=pack) for pack in packs]
 
 
 def _names(folder: str, data: bytes) -> list[Item]:

@@ -56,6 +56,20 @@ class Keys:
     def raw(self) -> str:
         return f"{self.root}raw/"
 
+    @property
+    def finished(self) -> str:
+        return f"{self.root}finished"
+
+    def batch_descriptor(self, batch: str) -> str:
+        return f"{self.root}artifacts/batch-{batch}.json.z"
+
+    def batch_segment(self, batch: str) -> str:
+        return f"{self.root}segments/batch-{batch}.parquet"
+
+    def pack_of(self, step: int, part: Part) -> str:
+        """A batch has one for each step, so that steps can be pruned apart."""
+        return self.pack(part.batch, step) if part.batch else self.pack(part.digest, part.stamp)
+
     def descriptor(self, digest: str, stamp: int) -> str:
         return f"{self.root}artifacts/{digest}-{stamp}.json.z"
 
@@ -66,6 +80,8 @@ class Keys:
         return f"{self.root}graphs/{content_hash}.parquet"
 
     def segment(self, step: int, rank: int, part: Part) -> str:
+        if part.summary and part.summary.in_batch:
+            return self.batch_segment(part.batch)
         ending = ".trimmed.parquet" if part.trimmed else ".parquet"
         return f"{self.root}segments/{step}/{rank}-{part.digest}-{part.stamp}{ending}"
 
@@ -84,5 +100,5 @@ class Keys:
         assert tile.built
         return f"{self.builds(kind, block, tile)}{tile.built.attempt}/"
 
-    def new_index(self, kind: str) -> str:
-        return f"{self.root}index/{kind}-{os.urandom(8).hex()}.json.z"
+    def new_index(self, kind: str, ending: str = "json.z") -> str:
+        return f"{self.root}index/{kind}-{os.urandom(8).hex()}.{ending}"

@@ -5,12 +5,15 @@ from typing import Any, Literal
 
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
-from dumpline.model.spans import Spans, to_numbers
+from dumpline.model.spans import NEVER, Spans, to_numbers, united
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import CUT_SHORT, Finding, Problem, Unchecked
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Check, Counts, Linked, Memory, Reach, Watched
 from dumpline.results.tiling import Compacted, Lane
+
+Coverage = list[tuple[Spans, Spans]]
+"""Pairs of ranks and steps: each of those steps has exactly those ranks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class Summary:
     rules: dict[str, Any] = field(default_factory=dict)
     """Each rule's summary of the rows, by its name and version. One that is missing is made from the segment."""
     totals: Totals | None = None
+    in_batch: bool = False
+    """True if its rows are in the segment of its part's batch."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +60,8 @@ class Part:
     summary: Summary | None = None
     trimmed: bool = False
     """Whether its segment has only the rows that the step's other parts lack."""
+    batch: str = ""
+    """The batch of small parts whose descriptor has this one's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +218,18 @@ class Closed:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    """A note from a producer: light steps of one attempt, in columns. They need no measuring."""
+
+    attempt: str
+    blocks: dict[int, list[str]] = field(default_factory=dict)
+    """By rank, the names of the groups of blocks."""
+    steps: list[int] = field(default_factory=list)
+    ranks: list[int] = field(default_factory=list)
+    totals: list[Totals] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
 class Announcement:
     """A note from a producer."""
 
@@ -268,6 +287,14 @@ class Page:
     steps: dict[int, dict[int, RankStep]] = field(default_factory=dict)
     closed: dict[int, Closed] = field(default_factory=dict)
     checks: dict[int, list[Check]] = field(default_factory=dict)
+    sheet: str = ""
+    """The key of the table of its light steps, which are not among `steps`."""
+    light: Coverage = field(default_factory=list)
+
+    @property
+    def numbers(self) -> list[int]:
+        """Those of all its steps, in order."""
+        return sorted({*self.steps, *(step for _, steps in self.light for step in to_numbers(steps))})
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,8 +307,8 @@ class Tally:
     """Parts with no result."""
     oldest: int = 0
     """The stamp of the part that has waited longest."""
-    coverage: list[tuple[Spans, Spans]] = field(default_factory=list)
-    """Pairs of ranks and steps: at each of those steps, exactly those ranks were announced."""
+    coverage: Coverage = field(default_factory=list)
+    """Of all that was announced."""
     measured: tuple[Spans, Spans] = field(default_factory=lambda: ([], []))
     """The ranks and the steps that have any rows."""
     to_close: list[tuple[int, str]] = field(default_factory=list)
@@ -292,6 +319,15 @@ class Tally:
     """The step, rank and stamp of each later version that is ready to be merged."""
     patient_until: int = 0
     """When a step that lacks some ranks is to be compared without them, in nanoseconds. 0 if none waits."""
+    light: Coverage = field(default_factory=list)
+    may_improve: bool = True
+    """False if no job of it is worth another try."""
+
+    @property
+    def reached(self) -> tuple[Spans, Spans]:
+        """The ranks and the steps that have rows, or are light."""
+        ranks, steps = ([*self.measured[at], *(span for pair in self.light for span in pair[at])] for at in (0, 1))
+        return united(ranks), united(steps)
 
     @property
     def queued(self) -> int:
@@ -304,6 +340,8 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class PageRef:
+    """Names a page, or a volume of consecutive pages. A volume's tally is that of them all."""
+
     first: int
     """The page holds the steps from this one up to the next page's first."""
     key: str
@@ -311,11 +349,28 @@ class PageRef:
     """In a run with watchpoints, the key of their plan as it stood after this page. It can be made again."""
     tally: Tally = field(default_factory=Tally)
     attempt: str = ""
+    sheet: str = ""
+    height: int = 0
+    """0 for a page, 1 for a volume of pages, 2 for a volume of such volumes, and so on."""
+    count: int = 1
+    """The number of pages."""
 
     @property
     def place(self) -> str:
         """Stays the same while the page grows."""
-        return f"{self.attempt}:{self.first}"
+        return f"{self.attempt}:{self.first}:{self.height}"
+
+    @property
+    def last(self) -> int:
+        return max(self.first, self.tally.last_step)
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """A table of an attempt's curves across ranks, with a row for each of some steps."""
+
+    key: str
+    rows: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -346,6 +401,12 @@ class AttemptRef:
     """Those of its conclusion."""
     unread: list[Problem] = field(default_factory=list)
     """One of the problems of its abandoned steps, if they have any."""
+    unplanned: int = NEVER
+    """The step from which the checks of its watchpoints have yet to be planned."""
+    rechecked: list[str] = field(default_factory=list)
+    """The groups whose checks that planning is to ask for again."""
+    curves: list[Layer] = field(default_factory=list)
+    """A later layer's row for a step takes the place of an earlier one's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -355,8 +416,10 @@ class CheckpointRef:
     key: str
     page: str
     """The key of the page as it then was."""
+    before: str
+    """A digest of all pages before it."""
     inputs: str
-    """A digest of the page and of all before it."""
+    """The same, with the page."""
     rules: str
     """A digest of their names and versions."""
 
@@ -369,11 +432,13 @@ class Diagnosed:
     """That of the manifest which it read."""
     rules: str = ""
     checkpoints: dict[str, CheckpointRef] = field(default_factory=dict)
-    """By the place of their page."""
+    """By the place of their page. A volume has one if all of its pages have."""
     is_whole: bool = True
     """False while pages are left for another job, and the findings are older than the checkpoints."""
     steps: Spans = field(default_factory=list)
     """Those of the history that had results when the findings were made."""
+    frontier: tuple[str, int] | None = None
+    """The attempt and step at which the next job carries on. No volume may hold that step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -381,6 +446,7 @@ class Diagnosis:
     """How one diagnose job ended."""
 
     diagnosed: Diagnosed
+    """With only the checkpoints that are new."""
     written: list[str]
     """The keys of the objects that it made."""
     concluded: list[AttemptRef]
@@ -400,6 +466,7 @@ class Outcome:
     compacted: Compacted | None = None
     merged: Merged | None = None
     diagnosis: Diagnosis | None = None
+    batch: list[Measured] = field(default_factory=list)
     attempt: str = ""
 
 
@@ -450,10 +517,11 @@ class Manifest:
     @property
     def index_keys(self) -> set[str]:
         """The objects in `index/` that it names itself."""
-        of_pages = (key for page in self.all_pages for key in (page.key, page.checkpoint))
+        of_pages = (key for page in self.all_pages for key in (page.key, page.checkpoint, page.sheet))
         of_attempts = (key for ref in self.attempts for key in (ref.roster, ref.conclusion))
+        layers = (layer.key for ref in self.attempts for layer in ref.curves)
         checkpoints = (ref.key for ref in self.diagnosed.checkpoints.values())
-        return {self.catalog, *of_pages, *of_attempts, *checkpoints} - {""}
+        return {self.catalog, *of_pages, *of_attempts, *layers, *checkpoints} - {""}
 
     @property
     def may_have_hits(self) -> bool:
@@ -473,6 +541,11 @@ class Manifest:
         return self.diagnosed.revision < self.changed
 
     @property
+    def is_unplanned(self) -> bool:
+        return any(ref.unplanned < NEVER for ref in self.attempts)
+
+    @property
     def waiting(self) -> int:
         """Jobs whose results are still to come."""
-        return self.indexing + self.is_undiagnosed + sum(page.tally.queued for page in self.all_pages)
+        queued = sum(page.tally.queued for page in self.all_pages)
+        return self.indexing + self.is_undiagnosed + self.is_unplanned + queued

@@ -1,6 +1,6 @@
 """A run's next revision: a snapshot with notes folded in. Their order and their repeats don't change the result."""
 
-import bisect
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +13,7 @@ from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
 from dumpline.results.attempts import Attempt, in_order
 from dumpline.results.checks import Check, Linked
+from dumpline.results.descriptors import read_batch
 from dumpline.results.diagnoses import with_diagnoses
 from dumpline.results.inbox import Notes, collect
 from dumpline.results.layout import Keys
@@ -24,13 +25,16 @@ from dumpline.results.records import (
     Measured,
     Merged,
     Page,
+    PageRef,
     Part,
     RankStep,
     Roster,
     Summary,
+    Window,
 )
 from dumpline.results.retrying import Tries
 from dumpline.results.snapshot import Snapshot, consistently, read_page, read_roster
+from dumpline.results.volumes import Pages
 
 T = TypeVar("T")
 
@@ -44,18 +48,23 @@ class Revision:
         self.diagnosed = with_diagnoses(snapshot.manifest, diagnoses)
         """The snapshot's manifest, with the newest findings."""
         self.diagnosis_keys = {key for diagnosis in diagnoses for key in diagnosis.written}
-        self.has_news = bool(notes.announcements) or not all(
+        self.has_news = bool(notes.announcements or notes.windows) or not all(
             note.diagnosis or note.compacted for note in notes.outcomes
         )
+        self.may_change_tiles = bool(notes.announcements) or not all(note.diagnosis for note in notes.outcomes)
         old = snapshot.catalog
         self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))
         self.refs = {ref.attempt.name: ref for ref in self.diagnosed.attempts}
-        self.stored_pages = snapshot.manifest.own_pages
+        self._stored = {name: Pages(snapshot.blobs, refs) for name, refs in snapshot.manifest.own_pages.items()}
         self._attempts = {name: ref.attempt for name, ref in self.refs.items()}
-        self._firsts = {name: [page.first for page in pages] for name, pages in self.stored_pages.items()}
         self.rosters: dict[str, Roster] = {}
         self.changed: dict[str, dict[int, Page]] = {}
         """Like `rosters`, it has only those that a note has touched."""
+        self.windows = notes.windows
+        self.totalled: dict[str, set[int]] = {}
+        """The steps whose totals may have changed."""
+        self._loosened: dict[str, None] = {}
+        """The batches that have lost a member."""
         self.rechecked: set[str] = set()
         self.outdated: dict[str, set[int]] = {}
         """For an earlier edition, the steps that it has just gained."""
@@ -65,17 +74,21 @@ class Revision:
             self._attempts[attempt.name] = self._attempts.get(attempt.name, attempt).joined(attempt)
         for announcement in notes.announcements:
             self._announce(announcement)
+        for window in notes.windows:
+            self._lit(window)
         for outcome in notes.outcomes:
             if outcome.indexed:
                 self._indexed(outcome.indexed)
-            if outcome.measured:
-                self._measured(outcome.attempt, outcome.measured)
+            for measured in filter(None, [outcome.measured, *outcome.batch]):
+                self._measured(outcome.attempt, measured)
             if outcome.merged:
                 self._merged(outcome.attempt, outcome.merged)
             if outcome.closed:
                 self._closed(outcome.attempt, outcome.closed)
             if outcome.linked:
                 self._linked(outcome.attempt, outcome.linked)
+        for batch in self._loosened:
+            self._release_batch(batch)
         groups, memories = self.catalog.groups, self.catalog.memories
         self.retired.update(each.key for each in memories if each.group not in groups)
         self.catalog.memories = [each for each in memories if each.group in groups]
@@ -88,38 +101,42 @@ class Revision:
         ref = self.refs.get(name)
         return self.rosters.get(name) or read_roster(self.snapshot.blobs, ref.roster if ref else "")
 
-    def page_count(self, name: str) -> int:
-        return max(len(self.stored_pages.get(name, ())), len(self.changed.get(name, ())))
+    def stored(self, name: str) -> Pages:
+        return self._stored.get(name) or Pages(self.snapshot.blobs, [])
 
     def page(self, name: str, number: int) -> Page:
         return self.changed.get(name, {}).get(number) or self.stored_page(name, number)
 
     def stored_page(self, name: str, number: int) -> Page:
-        refs = self.stored_pages.get(name)
-        return read_page(self.snapshot.blobs, refs[number].key) if refs else Page()
+        return read_page(self.snapshot.blobs, pages[number].key) if (pages := self.stored(name)) else Page()
 
-    def pages(self) -> Iterator[tuple[str, int]]:
-        """The name and number of each. The last come first, since a live run soon replaces them."""
-        for attempt in reversed(self.attempts):
-            yield from ((attempt.name, number) for number in reversed(range(self.page_count(attempt.name))))
+    def pages(self, test: Callable[[PageRef], object] = lambda ref: ref.tally.parts) -> Iterator[tuple[str, int]]:
+        """The name and number of each that a note has changed, or that passes the test as it is stored.
 
-    def rank_steps(self) -> Iterator[RankStep]:
-        """Of all attempts, in no order."""
-        for name, number in self.pages():
+        The last come first, since a live run soon replaces them.
+        """
+        for name in (attempt.name for attempt in reversed(self.attempts)):
+            numbers = {*self.changed.get(name, ()), *(number for number, _ in self.stored(name).where(test))}
+            yield from ((name, number) for number in sorted(numbers, reverse=True))
+
+    def rank_steps(self, test: Callable[[PageRef], object] = lambda ref: ref.tally.parts) -> Iterator[RankStep]:
+        """Those in such pages of all attempts, in no order."""
+        for name, number in self.pages(test):
             yield from (entry for ranks in self.page(name, number).steps.values() for entry in ranks.values())
 
     def entry(self, name: str, step: int, rank: int) -> RankStep | None:
         return self.page(name, self._number(name, step)).steps.get(step, {}).get(rank)
 
     def _number(self, name: str, step: int) -> int:
-        return max(0, bisect.bisect_right(self._firsts.get(name, ()), step) - 1)
+        return self.stored(name).number_of(step)
 
     def _edit(self, name: str, step: int) -> Page:
         number, changed = self._number(name, step), self.changed.setdefault(name, {})
         if number not in changed:
             old = self.stored_page(name, number)
             steps = {at: dict(ranks) for at, ranks in old.steps.items()}
-            changed[number] = Page(steps, dict(old.closed), {at: list(each) for at, each in old.checks.items()})
+            checks = {at: list(each) for at, each in old.checks.items()}
+            changed[number] = replace(old, steps=steps, closed=dict(old.closed), checks=checks)
         return changed[number]
 
     def _edit_roster(self, name: str) -> Roster:
@@ -132,6 +149,8 @@ class Revision:
     def _put(self, entry: RankStep) -> None:
         self._attempts[entry.attempt] = self._attempts.get(entry.attempt, Attempt(entry.attempt)).with_step(entry.step)
         page = self._edit(entry.attempt, entry.step)
+        if any(summary.totals for summary in entry.summaries):
+            self.totalled.setdefault(entry.attempt, set()).add(entry.step)
         ranks = page.steps.setdefault(entry.step, {})
         old, ranks[entry.rank] = ranks.get(entry.rank), entry
         if (not old or old.stamp != entry.stamp) and (closed := page.closed.pop(entry.step, None)):
@@ -158,6 +177,14 @@ class Revision:
                 self._attempts[rank.attempt] = self._attempts[rank.attempt].with_step(rank.rotated[0][0])
         for entry in note.steps:
             self._offered(entry)
+
+    def _lit(self, window: Window) -> None:
+        """The writer of the pages puts its rows in their sheets."""
+        name, steps = window.attempt, set(window.steps)
+        self._attempts[name] = self._attempts.get(name, Attempt(name)).with_step(min(steps))
+        self.totalled.setdefault(name, set()).update(steps)
+        for step in steps:
+            self._edit(name, step)
 
     def _offered(self, new: RankStep) -> None:
         """Rows that were measured stay in place until a merge job has held the new ones against them."""
@@ -251,16 +278,36 @@ class Revision:
 
     def _release(self, place: RankStep, parts: Iterable[Part]) -> None:
         """Retires the objects of those parts that no version or edition of the rank's step names."""
-        attempt = self._attempts.get(place.attempt)
-        names = [name for name, each in self._attempts.items() if attempt and each.id == attempt.id]
-        entries = filter(None, (self.entry(name, place.step, place.rank) for name in names))
-        named = {_key(part) for entry in entries for version in entry.versions for part in version.parts}
+        named = self._named(place.attempt, place.step, place.rank)
         for part in parts:
             if _key(part) not in named:
-                self.retired.add(self._keys.segment(place.step, place.rank, part))
-            if not {(part.digest, part.stamp, False), (part.digest, part.stamp, True)} & named:
+                self.retired.add(self._keys.segment(place.step, place.rank, replace(part, summary=None)))
+            if {(part.digest, part.stamp, False), (part.digest, part.stamp, True)} & named:
+                continue
+            if part.batch:
+                self._loosened[part.batch] = None
+            else:
                 pack = self._keys.pack(part.digest, part.stamp)
                 self.retired.update((self._keys.descriptor(part.digest, part.stamp), pack, pruned_key(pack)))
+
+    def _release_batch(self, name: str) -> None:
+        """Its objects stay while any member is named."""
+        packs: list[str] = []
+        with contextlib.suppress(MissingObject):  # it was retired before, and its job has run again
+            batch = read_batch(self.snapshot.blobs, self._keys, name)
+            for member in batch.members:
+                if (member.digest, member.stamp) in {
+                    key[:2] for key in self._named(batch.attempt, member.step, member.rank)
+                }:
+                    return
+            packs = [key for pack in batch.packs.values() for key in (pack.key, pruned_key(pack.key))]
+        self.retired.update((self._keys.batch_descriptor(name), self._keys.batch_segment(name), *packs))
+
+    def _named(self, name: str, step: int, rank: int) -> set[tuple[str, int, bool]]:
+        attempt = self._attempts.get(name)
+        names = [name for name, each in self._attempts.items() if attempt and each.id == attempt.id]
+        entries = filter(None, (self.entry(name, step, rank) for name in names))
+        return {_key(part) for entry in entries for version in entry.versions for part in version.parts}
 
 
 def latest(blobs: Blobs, keys: Keys, read: Callable[[Revision], T]) -> T:
@@ -291,5 +338,5 @@ def _improves(new: Part, old: Part) -> bool:
     return not old.summary or _worth(new.summary) >= _worth(old.summary)
 
 
-def _worth(summary: Summary) -> tuple[int, bool, bool]:
-    return summary.rows, not summary.retry, not summary.buried
+def _worth(summary: Summary) -> tuple[int, bool, bool, bool]:
+    return summary.rows, not summary.retry, not summary.buried, not summary.in_batch

@@ -1,5 +1,6 @@
 """Segments: the statistics of one part of a rank's step, a row per tensor in execution order."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -46,6 +47,21 @@ Row = tuple[Identity, str, str, tuple[int, ...], bytes | Reported, str | None]
 """A tensor's identity, path, dtype and shape, the kernel's measurement or the framework's, and its details."""
 
 
+class BatchSegment:
+    """The segments of a batch's members, one after another."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        steps, ranks = table["step"].to_numpy(), table["rank"].to_numpy()
+        starts = np.flatnonzero(np.diff(steps, prepend=-1) | np.diff(ranks, prepend=-1))
+        places = zip(steps[starts].tolist(), ranks[starts].tolist(), strict=True)
+        self._slices = dict(zip(places, itertools.pairwise([*starts.tolist(), len(steps)]), strict=True))
+
+    def rows(self, step: int, rank: int) -> pa.Table:
+        start, stop = self._slices.get((step, rank), (0, 0))
+        return self.table.slice(start, stop - start)
+
+
 def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:
     identities, paths, dtypes, shapes, results, details = zip(*rows, strict=True)
     columns: dict[str, Any] = dict(zip(IDENTITY, zip(*identities, strict=True), strict=True))
@@ -63,7 +79,7 @@ def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:
     return pa.table([pa.array(columns[each.name], each.type) for each in SCHEMA], schema=SCHEMA)
 
 
-def batch_segment(rank: int, step: int, given: Mapping[str, Any]) -> pa.Table:
+def segment_of_columns(rank: int, step: int, given: Mapping[str, Any]) -> pa.Table:
     size = len(given["node"])
     columns = {**given, "rank": np.full(size, rank, np.int32), "step": np.full(size, step, np.int64)}
     return pa.table(

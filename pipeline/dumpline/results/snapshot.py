@@ -1,6 +1,5 @@
 """One revision of a run: its manifest, and the immutable objects that the manifest names."""
 
-import bisect
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import BadArgument, MissingObject, RunNotFound, StoreError
-from dumpline.model.spans import describe, to_numbers
+from dumpline.model.spans import NEVER, describe, to_numbers
 from dumpline.results import documents, format_1
 from dumpline.results.attempts import lineage
 from dumpline.results.checks import ALL_RANKS, Check
@@ -17,6 +16,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Conclusion, Manifest, Page, PageRef, Rank, RankStep, Roster
 from dumpline.results.retrying import Tries
 from dumpline.results.tiling import Lane, block_of
+from dumpline.results.volumes import Pages
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Snapshot:
         """`whole` stays as it is stored where `manifest` is narrowed to an attempt."""
         self.attempt: int | None = None
         """The number of the attempt to which it is narrowed."""
-        self._firsts = [page.first for page in self.manifest.pages]
+        self.pages = Pages(blobs, self.manifest.pages)
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -87,22 +87,24 @@ class Snapshot:
         return self._narrowed(number, [page for at, end in ends.items() for page in own[at] if page.first < end], {})
 
     def page(self, number: int) -> Page:
-        return read_page(self.blobs, self.manifest.pages[number].key) if self.manifest.pages else Page()
+        return read_page(self.blobs, self.pages[number].key) if self.pages else Page()
 
-    def page_number(self, step: int) -> int:
-        return max(0, bisect.bisect_right(self._firsts, step) - 1)
+    def page_at(self, step: int) -> Page:
+        return self.page(self.pages.number_of(step))
 
     def ranks_at(self, step: int) -> list[RankStep]:
-        ranks = self.page(self.page_number(step)).steps.get(step, {})
+        ranks = self.page_at(step).steps.get(step, {})
         return [ranks[rank] for rank in sorted(ranks) if ranks[rank].parts]
 
     def entry(self, step: int, rank: int) -> RankStep:
-        return self.page(self.page_number(step)).steps[step][rank]
+        return self.page_at(step).steps[step][rank]
 
     def rank_steps(self, rank: int | None = None, *, non_finite: bool = False) -> Iterator[RankStep]:
         """By step, then rank. With `non_finite`, pages that have no NaN or Inf are passed over."""
         # The last page is the one that a live run keeps replacing, so it is read while this revision is fresh.
-        numbers = [at for at, ref in enumerate(self.manifest.pages) if ref.tally.non_finite or not non_finite]
+        numbers = [
+            at for at, _ in self.pages.where(lambda ref: ref.tally.non_finite if non_finite else ref.tally.parts)
+        ]
         last = self.page(numbers[-1]) if numbers else Page()
         for number in numbers:
             page = last if number == numbers[-1] else self.page(number)
@@ -111,7 +113,7 @@ class Snapshot:
 
     def checks(self, start: int = 0) -> Iterator[Check]:
         """From that step on, in order."""
-        for number in range(self.page_number(start), len(self._firsts)) if self.catalog.groups else ():
+        for number, _ in self.pages.with_parts(start, NEVER) if self.catalog.groups else ():
             for step, checks in sorted(self.page(number).checks.items()):
                 yield from checks if step >= start else ()
 
@@ -120,7 +122,7 @@ class Snapshot:
         vars(view).pop("ranks", None)
         lanes = self.whole.lanes if pages == self.whole.pages else _untiled(pages)
         view.manifest, view.attempt = replace(self.whole, pages=pages, lanes=lanes, **fields), number
-        view._firsts = [page.first for page in pages]
+        view.pages = Pages(self.blobs, pages)
         return view
 
 

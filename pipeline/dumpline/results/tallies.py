@@ -1,10 +1,12 @@
 """What a page holds in brief, and which of its steps are ready to be compared across ranks."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dumpline.model.spans import Spans, extend, to_spans
-from dumpline.results.records import Catalog, Manifest, Page, RankStep, Roster, Tally
+from dumpline.model.spans import Spans, to_spans, united
+from dumpline.results.coverage import by_step, coverage_of, from_steps
+from dumpline.results.records import Catalog, Coverage, Manifest, Page, RankStep, Roster, Tally
 from dumpline.results.revision import closing_digest
 
 PATIENCE_NS = 5 * 10**9
@@ -50,22 +52,38 @@ def tally_of(page: Page, quorum: Quorum) -> Tally:
     to_close, patient_until = _to_close(page, steps, quorum, is_idle=not stamps)
     return Tally(
         *(sum(entry.rows for entry in entries), len(parts), len(stamps), min(stamps, default=0)),
-        coverage=_coverage(steps),
+        coverage=_coverage(steps, page.light),
         measured=_measured(entries),
         to_close=to_close,
         to_check=sum(check.result is None for checks in page.checks.values() for check in checks),
         non_finite=sum(entry.non_finite for entry in entries),
         to_merge=[(entry.step, entry.rank, entry.pending[0].stamp) for entry in entries if entry.can_merge],
         patient_until=patient_until,
+        light=page.light,
+        may_improve=any(part.summary and part.summary.retry for part in parts)
+        or any(closed.failure for closed in page.closed.values())
+        or any(check.is_open for checks in page.checks.values() for check in checks),
     )
 
 
-def _coverage(steps: dict[int, list[RankStep]]) -> list[tuple[Spans, Spans]]:
-    coverage: dict[tuple[int, ...], Spans] = {}
+def tally_of_all(tallies: Sequence[Tally]) -> Tally:
+    """Of consecutive pages that wait for nothing."""
+    ranks, steps = (united(span for tally in tallies for span in tally.measured[at]) for at in (0, 1))
+    return Tally(
+        *(sum(tally.tensors for tally in tallies), sum(tally.parts for tally in tallies)),
+        coverage=coverage_of(pair for tally in tallies for pair in tally.coverage),
+        measured=(ranks, steps),
+        non_finite=sum(tally.non_finite for tally in tallies),
+        light=coverage_of(pair for tally in tallies for pair in tally.light),
+        may_improve=any(tally.may_improve for tally in tallies),
+    )
+
+
+def _coverage(steps: dict[int, list[RankStep]], light: Coverage) -> Coverage:
+    ranks = by_step(light)
     for step, entries in steps.items():
-        if entries:
-            extend(coverage.setdefault(tuple(entry.rank for entry in entries), []), step)
-    return [(to_spans(ranks), own) for ranks, own in coverage.items()]
+        ranks[step] = united([*ranks.get(step, ()), *to_spans(entry.rank for entry in entries)])
+    return from_steps(ranks)
 
 
 def _measured(entries: list[RankStep]) -> tuple[Spans, Spans]:

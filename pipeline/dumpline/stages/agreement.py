@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dumpline.blobs.contract import Blobs
 from dumpline.model.codec import digest
 from dumpline.query.objects import read_rows
+from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.results.layout import Keys
 from dumpline.results.records import RankStep
 from dumpline.results.segments import TENSOR_ID, signatures_of, tensor_ids
@@ -24,11 +25,16 @@ def compare_ranks(blobs: Blobs, keys: Keys, entries: list[RankStep]) -> tuple[di
     layouts: dict[tuple[str, ...], NDArray[np.int64]] = {}
     described: list[pa.Table] = []
     ranks = []
-    for entry in entries:
-        layout = tuple(summary.layout for summary in entry.summaries)
-        table = read_rows(
-            blobs, keys, entry, _VALUES if layout in layouts else [*{*TENSOR_ID, *_DESCRIBING}, *_VALUES, "details"]
+    firsts = {_layout(entry): entry for entry in reversed(entries)}
+
+    def read(entry: RankStep) -> pa.Table:
+        is_first = firsts[_layout(entry)] is entry
+        return read_rows(
+            blobs, keys, entry, [*{*TENSOR_ID, *_DESCRIBING}, *_VALUES, "details"] if is_first else _VALUES
         )
+
+    for entry, table in zip(entries, in_parallel_if_remote(blobs, read, entries), strict=True):
+        layout = _layout(entry)
         if layout not in layouts:
             known = len(places)
             layouts[layout] = np.array([places.setdefault(each, len(places)) for each in tensor_ids(table)], np.int64)
@@ -57,6 +63,10 @@ def compare_ranks(blobs: Blobs, keys: Keys, entries: list[RankStep]) -> tuple[di
     columns["sharded"] = [sharded.get(each, False) for each in details]
     differing = [f"{name}={digest(each)}" for name, each in zip(places, groups, strict=True) if each]
     return columns, digest(*differing) if differing else ""
+
+
+def _layout(entry: RankStep) -> tuple[str, ...]:
+    return tuple(summary.layout for summary in entry.summaries)
 
 
 def _leaders(signatures: NDArray[np.uint64]) -> NDArray[np.int64]:

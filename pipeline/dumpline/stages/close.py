@@ -16,7 +16,7 @@ def close(context: Context, job: Job) -> list[Job]:
 
     def compare(snapshot: Snapshot) -> list[Job]:
         snapshot = snapshot.up_to(job.attempt)
-        page = snapshot.page(snapshot.page_number(job.step))
+        page = snapshot.page_at(job.step)
         done = page.closed.get(job.step)
         if closing_digest(page.steps.get(job.step, {})) != job.digest:
             return []  # the step has changed since, and will be closed by another job

@@ -10,12 +10,15 @@ from dumpline.results.retrying import Tries
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot, consistently, read_page
 from dumpline.results.tallies import has_overdue_steps
+from dumpline.results.volumes import all_index_keys
 from dumpline.stages.context import Context
 from dumpline.stages.diagnose import needs_diagnosis
 from dumpline.stages.manifest_writer import ManifestWriter
+from dumpline.stages.paging import can_plan
 from dumpline.submit.jobs import MAX_STEP_JOBS, compact_job, link_jobs
 
 MAX_OUTCOMES = 5_000
+MAX_LIGHT_STEPS = 65_536
 MAX_LINK_JOBS = 1_024
 
 
@@ -25,6 +28,7 @@ def commit(context: Context, job: Job) -> list[Job]:
     while (done := consistently(blobs, keys, _advance)) is None:
         tries.failed()  # another writer came first
     manifest, more = done
+    context.publish(job.run, manifest)
     pages, jobs = manifest.all_pages, list[Job]()
     for page in pages:
         jobs += [Job(job.run, "close", digest, step=step, attempt=page.attempt) for step, digest in page.tally.to_close]
@@ -34,7 +38,17 @@ def commit(context: Context, job: Job) -> list[Job]:
     jobs += [compact_job(job.run, lane, tile) for lane in manifest.lanes for tile in lane.planned if not tile.failure]
     if needs_diagnosis(manifest):
         jobs.append(Job(job.run, "diagnose"))
-    return [*jobs, job] if more else jobs
+    return [*jobs, job] if more or _has_more_to_plan(manifest) else jobs
+
+
+def _has_more_to_plan(manifest: Manifest) -> bool:
+    return manifest.is_unplanned and can_plan(manifest.all_pages)
+
+
+def _named(now: Snapshot, ours: Manifest) -> set[str]:
+    """The keys that the run may have taken from `ours`."""
+    has_lost = now.manifest.revision == ours.revision and now.stored != encode(ours)
+    return set() if has_lost else all_index_keys(now.blobs, now.manifest)
 
 
 def _links(snapshot: Snapshot) -> list[Job]:
@@ -48,8 +62,8 @@ def _links(snapshot: Snapshot) -> list[Job]:
 def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
     """The new manifest, and whether notes are left."""
     blobs, keys, old = snapshot.blobs, snapshot.keys, snapshot.manifest
-    notes = inbox.collect(blobs, keys, MAX_OUTCOMES)
-    if not notes.keys and not has_overdue_steps(old):
+    notes = inbox.collect(blobs, keys, MAX_OUTCOMES, MAX_LIGHT_STEPS)
+    if not notes.keys and not has_overdue_steps(old) and not _has_more_to_plan(old):
         return old, False
     writer = ManifestWriter(Revision(snapshot, notes))
     try:
@@ -59,7 +73,7 @@ def _advance(snapshot: Snapshot) -> tuple[Manifest, bool] | None:
         raise
     if not blobs.swap(keys.manifest, snapshot.stored, encode(manifest)):
         # A swap that was sent twice reports failure after it has succeeded, so only unnamed objects may go.
-        blobs.delete(set(writer.written) - Snapshot(blobs, keys).manifest.index_keys)
+        blobs.delete(set(writer.written) - consistently(blobs, keys, lambda now: _named(now, manifest)))
         return None
     retired = [*old.retired, *manifest.retired]
     blobs.delete([*notes.keys, *(key for each in retired for key in (blobs.keys(each) if each[-1] == "/" else [each]))])

@@ -8,7 +8,7 @@ from dumpline.diagnosis.runner import Checkpoint, results_of, state_of
 from dumpline.diagnosis.step_problems import MAX_PROBLEMS, StepProblems
 from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.model.spans import NEVER, Spans, united
-from dumpline.model.verdict import Problem
+from dumpline.model.verdict import LIGHT_CAVEAT, Problem
 from dumpline.results.attempts import Attempt, lineage
 from dumpline.results.records import AttemptRef, Conclusion, PageRef
 from dumpline.results.snapshot import Snapshot, read_roster
@@ -44,10 +44,11 @@ class Concluder:
         if unlisted := steps.unlisted + len(gaps[MAX_PROBLEMS:]):
             problems.append(Problem(source, f"has {unlisted:,} more problems, which are not listed"))
         findings = rank_findings(results.candidates, hits.first_hits(watchpoints))
+        caveats = results.caveats + hits.doubts(watchpoints) + restarts.rotation_caveat(rotated, pages)
         conclusion = Conclusion(
             restarts.with_attempts(findings, pages, self._numbers),
             problems,
-            results.caveats + hits.doubts(watchpoints) + restarts.rotation_caveat(rotated, pages),
+            list(dict.fromkeys(caveats + [LIGHT_CAVEAT] * any(page.tally.light for page in pages))),
             {name: total.counts for name, total in hits.totals(watchpoints).items()},
             list(unread),
             results.unchecked if any(page.tally.tensors for page in pages) else [],
@@ -78,11 +79,14 @@ class Concluder:
             rotated = united(rotated + (removed := completeness.rotated_steps(roster, end)))
             if name != own and not tallies and not removed:
                 continue
-            gaps += completeness.rank_problems(roster, catalog.graphs, end if name == own else min(end, NEVER - 1))
+            gaps += completeness.rank_problems(
+                roster, catalog.graphs, tallies, end if name == own else min(end, NEVER - 1)
+            )
             if name == own and is_latest and catalog.declared_finished:
                 gaps += completeness.unsent(roster)
             gaps += completeness.missing_ranks(roster, self._quorum(name), tallies, source)
         queued = sum(page.tally.queued for page in (self._manifest.all_pages if is_latest else pages))
-        tensors = sum(page.tally.tensors for page in pages)
+        queued += is_latest and self._manifest.is_unplanned
+        tensors = sum(page.tally.tensors + len(page.tally.light) for page in pages)
         gaps += completeness.no_results(self._rosters[own], self._quorum(own), catalog, queued, tensors, source)
         return list(dict.fromkeys(gaps)), rotated

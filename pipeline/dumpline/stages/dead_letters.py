@@ -25,7 +25,26 @@ def is_obsolete(context: Context, job: Job) -> bool:
         parts = [part for version in entry.versions for part in version.parts] if entry else []
         return any((part.digest, part.stamp) == (job.digest, job.stamp) for part in parts)
 
+    if job.is_batch:
+        return not split(context, job)
     return job.stage == "measure" and not latest(context.store.blobs, Keys(job.run), is_named)
+
+
+def split(context: Context, job: Job) -> list[Job]:
+    """A job for each part of a batch that keeps failing, so that only the part at fault is given up."""
+
+    def read(revision: Revision) -> list[Job]:
+        versions = (
+            version for entry in revision.rank_steps(lambda ref: ref.tally.waiting) for version in entry.versions
+        )
+        return [
+            replace(job, digest=part.digest, stamp=part.stamp, step=version.step, rank=version.rank)
+            for version in versions
+            for part in version.parts
+            if part.batch == job.batch and not part.summary
+        ]
+
+    return latest(context.store.blobs, Keys(job.run), read)
 
 
 def bury(context: Context, job: Job, cause: str) -> list[Job]:
@@ -45,10 +64,10 @@ def bury(context: Context, job: Job, cause: str) -> list[Job]:
     elif job.stage == "measure":
         path = f"rank {job.rank}, step {job.step}"
         with contextlib.suppress(StoreError):
-            paths = context.artifact(job)[0].files.paths
+            paths = context.artifact_of(job)[0].files.paths
             path = paths[0] if len(paths) == 1 else paths[0].rpartition("/")[0]
         summary = Summary(problems=[Problem(path, reason)], retry=True, buried=True)
-        outcome = Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary)))
+        outcome = Outcome(measured=Measured(job.step, job.rank, Part(job.digest, job.stamp, summary, batch=job.batch)))
     else:
         return []  # the notes that it didn't fold in keep the run incomplete
     inbox.post(context.store.blobs, Keys(job.run), replace(outcome, attempt=job.attempt))

@@ -58,9 +58,11 @@ class _Diagnoser:
     def note(self) -> Diagnosis:
         conclusion = self._conclusion()
         manifest, is_whole = self._manifest, conclusion is not None
-        measured = united(span for page in manifest.pages for span in page.tally.measured[1])
+        measured = united(span for page in manifest.pages for span in page.tally.reached[1])
         steps = measured if is_whole else manifest.diagnosed.steps
-        diagnosed = Diagnosed(manifest.revision, rules_digest(), self._replay.checkpoints, is_whole, steps)
+        diagnosed = Diagnosed(
+            manifest.revision, rules_digest(), self._replay.made, is_whole, steps, self._replay.frontier
+        )
         return Diagnosis(diagnosed, self.written, self._concluded, conclusion)
 
     def _conclusion(self) -> Conclusion | None:
@@ -81,12 +83,13 @@ class _Diagnoser:
         refs, pages, catalog = self._manifest.attempts, self._concluder.pages(number), self._snapshot.catalog
         ref, attempts = refs[number], [ref.attempt for ref in refs]
         read = attempts, [earlier.roster for earlier in refs[: number + 1]], catalog.graphs, catalog.active
-        own = [page.tally for page in pages], ref.faults if ref.attempt.edition else None
-        inputs = digest(rules_digest(), *self._replay.inputs(pages)[-1:], encode((*read, *own)))
-        if inputs == ref.concluded_from:
+        own = [page.tally for page in pages if page.tally.queued], ref.faults if ref.attempt.edition else None
+        others = digest(rules_digest(), encode((*read, *own)))
+        if digest(others, str(self._replay.inputs(pages))) == ref.concluded_from:
             return ref
         if (checkpoint := self._replay.after(pages)) is None:
             return None
+        inputs = digest(others, str(self._replay.inputs(pages)))
         said = self._concluder.conclusion(number, checkpoint)
         faults = [finding for finding in said.findings if finding.severity == "fault"]
         unread = self._concluder.unread(number, checkpoint)

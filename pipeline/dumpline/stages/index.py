@@ -16,7 +16,7 @@ from dumpline.stages.context import Context
 
 def index(context: Context, job: Job) -> list[Job]:
     blobs, keys = context.store.blobs, Keys(job.run)
-    artifact, source = context.artifact(job)
+    artifact, source = context.artifact_of(job)
     try:
         graph = _stored(context, job) or read_graph(artifact, source)
     except BadFile as error:

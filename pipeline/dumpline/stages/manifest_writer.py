@@ -6,13 +6,14 @@ from dataclasses import replace
 from dumpline.diagnosis.restarts import in_attempt
 from dumpline.model.spans import Spans, to_spans
 from dumpline.model.verdict import Finding
-from dumpline.results import documents
 from dumpline.results.attempts import Attempt, lineage
 from dumpline.results.records import AttemptRef, Manifest, PageRef
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import read_roster
-from dumpline.results.tallies import Quorum, is_overdue, quorum_of, tally_of
+from dumpline.results.tallies import Quorum, quorum_of
 from dumpline.results.tiling import Lane
+from dumpline.results.volumes import Pages
+from dumpline.stages.index_writer import IndexWriter
 from dumpline.stages.paging import Pager, PlanLost
 from dumpline.stages.tiling import Outlook, Tiler
 
@@ -20,8 +21,9 @@ from dumpline.stages.tiling import Outlook, Tiler
 class ManifestWriter:
     def __init__(self, revision: Revision) -> None:
         self._revision, self._snapshot, self._old = revision, revision.snapshot, revision.diagnosed
-        self.written: list[str] = []
-        self._pager = Pager(revision, self._write)
+        self._index = IndexWriter(self._snapshot, self._old.diagnosed)
+        self.written = self._index.written
+        self._pager = Pager(revision, self._index)
         self._attempts = revision.attempts or [Attempt("")]
         self._own: dict[str, list[PageRef]] = {}
         """The new pages of each attempt that has been brought up to date."""
@@ -33,6 +35,7 @@ class ManifestWriter:
                 catalog.watchpoints != self._snapshot.catalog.watchpoints or bool(revision.rechecked)
             )
         except PlanLost:
+            self._pager = Pager(revision, self._index)
             refs = self._brought_up(True)
         latest, history = self._attempts[-1], self._line(len(self._attempts) - 1)
         shown = {page.key for page in history}
@@ -41,28 +44,41 @@ class ManifestWriter:
             for ref in refs
         ]
         graphs = {content_hash for name in self._own for content_hash in revision.roster(name).graph_hashes}
+        has_news = revision.has_news or old.is_unplanned or history != old.pages
         new = replace(
             old,
             revision=old.revision + 1,
-            changed=old.revision + 1 if revision.has_news or history != old.pages else old.changed,
+            changed=old.revision + 1 if has_news else old.changed,
             updated=time.time(),
-            catalog=old.catalog if catalog == self._snapshot.catalog else self._write("catalog", catalog),
+            catalog=old.catalog if catalog == self._snapshot.catalog else self._index.write("catalog", catalog),
             pages=history,
             attempts=refs if revision.attempts else [],
             watchers=self._watchers(latest),
             finished=self._quorum(latest).finished,
             indexing=len(graphs - catalog.graphs.keys()),
-            lanes=self._lanes(history, self._quorum(latest)),
         )
-        known = {*self._snapshot.manifest.index_keys, *revision.diagnosis_keys, *self.written}
-        return replace(new, retired=sorted(known - new.index_keys | revision.retired))
+        if revision.may_change_tiles or old.is_unplanned or _attempts_in(history) != _attempts_in(old.pages):
+            new = replace(new, lanes=self._lanes(new, self._quorum(latest)))
+        known = {*self._snapshot.manifest.index_keys, *revision.diagnosis_keys, *self._index.uncovered, *self.written}
+        new = self._with_checkpoints(new)
+        return self._sealed(replace(new, retired=sorted(known - new.index_keys | revision.retired)))
+
+    def _sealed(self, new: Manifest) -> Manifest:
+        """Every object that it names stays named, itself or through a volume."""
+        unplanned = [ref.unplanned for ref in new.attempts]
+        attempts = [replace(ref, abandoned=self._index.sealed(ref.abandoned, unplanned)) for ref in new.attempts]
+        return self._with_checkpoints(replace(new, pages=self._index.sealed(new.pages, unplanned), attempts=attempts))
+
+    def _with_checkpoints(self, new: Manifest) -> Manifest:
+        return replace(new, diagnosed=replace(new.diagnosed, checkpoints=self._index.checkpoints(new.all_pages)))
 
     def _brought_up(self, from_start: bool) -> list[AttemptRef]:
         revision, refs = self._revision, []
         for number, attempt in enumerate(self._attempts):
             ref = replace(revision.refs.get(attempt.name) or AttemptRef(attempt), attempt=attempt)
-            if (roster := revision.roster(attempt.name)) != read_roster(self._snapshot.blobs, ref.roster):
-                ref = replace(ref, roster=self._write("roster", roster))
+            roster = revision.rosters.get(attempt.name)
+            if roster and roster != read_roster(self._snapshot.blobs, ref.roster):
+                ref = replace(ref, roster=self._index.write("roster", roster))
             if attempt.edition:
                 ref = replace(ref, faults=self._remembered(number, ref))
             refs.append(self._paged(number, ref, from_start))
@@ -72,22 +88,14 @@ class ManifestWriter:
         """Gives the attempt its new pages."""
         revision, attempt, name = self._revision, ref.attempt, ref.attempt.name
         self._own[name] = []
-        inherited, quorum = self._line(number), self._quorum(attempt)
+        before, quorum = [None, *self._line(number)][-1], self._quorum(attempt)
         later = (other for other in self._attempts[number + 1 :] if other.stepped and not other.edition)
         cuts = [] if attempt.edition else sorted({other.first_step for other in later})
-        base, regrouped = inherited[-1].checkpoint if inherited else "", quorum != self._old_quorum(name)
-        replanned = from_start or base != ref.base or (regrouped and "ranks" in revision.catalog.groups.values())
-        start = 0 if replanned else self._pager.first_changed(name, cuts)
-        pages = [self._tallied(page, quorum, regrouped) for page in revision.stored_pages.get(name, [])[:start]]
-        if start < revision.page_count(name):
-            pages += self._pager.pages(name, start, [None, *inherited, *pages][-1], quorum, cuts)
-        self._own[name] = pages
-        return replace(ref, base=base)
-
-    def _tallied(self, page: PageRef, quorum: Quorum, regrouped: bool) -> PageRef:
-        """For one whose steps have not changed."""
-        is_due = regrouped or is_overdue(page.tally)
-        return replace(page, tally=tally_of(self._pager.page(page), quorum)) if is_due else page
+        base, regrouped = before.checkpoint if before else "", quorum != self._old_quorum(name)
+        if from_start or base != ref.base or (regrouped and "ranks" in revision.catalog.groups.values()):
+            ref = replace(ref, base=base, unplanned=0, rechecked=sorted({*ref.rechecked, *revision.rechecked}))
+        self._own[name], ref = self._pager.pages(ref, before, quorum, cuts, regrouped=regrouped)
+        return ref
 
     def _line(self, number: int) -> list[PageRef]:
         """The pages of the history as it stood with that attempt."""
@@ -122,18 +130,27 @@ class ManifestWriter:
                 watched.setdefault(rank.watcher, []).append(rank.rank)
         return {watcher: to_spans(ranks) for watcher, ranks in sorted(watched.items())}
 
-    def _lanes(self, history: list[PageRef], quorum: Quorum) -> list[Lane]:
-        revision, page = self._revision, self._pager.page
+    def _lanes(self, new: Manifest, quorum: Quorum) -> list[Lane]:
+        revision, blobs, page = self._revision, self._snapshot.blobs, self._pager.page
         tiler = Tiler(self._snapshot, revision.compacted, revision.retired)
-        same = {ref.key for ref in self._old.pages} & {ref.key for ref in history}
-        tiler.compare(*((page(ref) for ref in refs if ref.key not in same) for refs in (self._old.pages, history)))
-        idle = not any(ref.tally.waiting or ref.tally.to_check or ref.tally.to_merge for ref in history)
-        firsts = [ref.first for ref in history]
-        return tiler.plan(
-            Outlook(firsts, lambda number: page(history[number]), len(quorum.ranks), quorum.finished, idle)
+        old, history = self._snapshot.pages, Pages(blobs, new.pages)
+        gone, come = _apart(old, history), _apart(history, old)
+        tiler.compare(
+            *(
+                (page(ref) for key, ref in one.items() if key not in other)
+                for one, other in ((gone, come), (come, gone))
+            )
         )
+        is_busy = any(ref.tally.waiting or ref.tally.to_check or ref.tally.to_merge for ref in new.pages)
+        return tiler.plan(Outlook(history, page, len(quorum.ranks), quorum.finished, not (is_busy or new.is_unplanned)))
 
-    def _write(self, kind: str, record: object) -> str:
-        self.written.append(self._snapshot.keys.new_index(kind))
-        documents.write(self._snapshot.blobs, self.written[-1], record)
-        return self.written[-1]
+
+def _attempts_in(pages: list[PageRef]) -> dict[str, int]:
+    """The first step of each. An attempt's first light step can abandon the steps of another."""
+    return {ref.attempt: ref.first for ref in reversed(pages)}
+
+
+def _apart(pages: Pages, others: Pages) -> dict[str, PageRef]:
+    """By key and in order, the pages with parts that are not in something which `others` lists too."""
+    shared = {ref.key for ref in others.refs}
+    return {ref.key: ref for _, ref in pages.where(lambda ref: ref.tally.parts and ref.key not in shared)}

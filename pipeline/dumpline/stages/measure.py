@@ -1,43 +1,96 @@
-"""The measure stage: the statistics of one part of a rank's step."""
+"""The measure stage: the statistics of one part of a rank's step, or of a batch of small ones."""
 
 import contextlib
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from dumpline import kernel
+from dumpline.blobs.contract import Blobs
+from dumpline.blobs.source import Source
 from dumpline.diagnosis.rows import Rows
 from dumpline.diagnosis.summaries import summarize_all
 from dumpline.errors import BadFile, MissingObject
 from dumpline.formats.failures import problem_of
 from dumpline.formats.readers import step_reader
+from dumpline.model.artifacts import Artifact
 from dumpline.model.jobs import Job
 from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import Problem
 from dumpline.query.step_facts import StepFacts
 from dumpline.results import inbox
+from dumpline.results.descriptors import read_batch
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import Measured, Outcome, Part
-from dumpline.results.segments import SCHEMA, Row, batch_segment, build_segment, encode_segment
+from dumpline.results.records import Measured, Outcome, Part, Summary
+from dumpline.results.segments import SCHEMA, BatchSegment, Row, build_segment, encode_segment, segment_of_columns
 from dumpline.stages.context import Context
 from dumpline.stages.row_matching import match_rows
 from dumpline.stages.summaries import still_unread, summary_of
+from dumpline.submit.jobs import member_jobs
+
+
+class _Reading(NamedTuple):
+    table: pa.Table
+    summary: Summary
 
 
 def measure(context: Context, job: Job) -> list[Job]:
+    if job.is_batch:
+        return _measure_batch(context, job)
+    blobs, keys, part = context.store.blobs, Keys(job.run), Part(job.digest, job.stamp, batch=job.batch)
+    artifact, source = context.artifact(job.run, part)
+    key = keys.segment(job.step, job.rank, part)
+    earlier = _stored(blobs, key) or (job.batch and _stored(blobs, keys.batch_segment(job.batch)))
+    earlier = BatchSegment(earlier).rows(job.step, job.rank) if earlier else None
+    table, summary = _read(StepFacts(blobs, keys, artifact.format, artifact.graphs), job, artifact, source, earlier)
+    if table.num_rows:
+        blobs.put(key, encode_segment(table))
+    measured = Measured(job.step, job.rank, replace(part, summary=summary))
+    inbox.post(blobs, keys, Outcome(measured=measured, attempt=job.attempt))
+    return [Job(job.run, "commit")]
+
+
+def _measure_batch(context: Context, job: Job) -> list[Job]:
     blobs, keys = context.store.blobs, Keys(job.run)
-    artifact, source = context.artifact(job)
-    facts = StepFacts(blobs, keys, artifact.format, artifact.graphs)
-    flows = facts.graphs
+    batch, key = read_batch(blobs, keys, job.batch), keys.batch_segment(job.batch)
+    earlier = BatchSegment(stored) if (stored := _stored(blobs, key)) else None
+    tables, results = [], []
+    for step in dict.fromkeys(member.step for member in batch.members):
+        members = batch.of_step(step)
+        paths = [path for member in members for path in member.descriptor.artifact.files.paths]
+        source = context.source(paths, batch.packs.get(step))
+        for member, own in zip(members, member_jobs(job, members), strict=True):
+            artifact = member.descriptor.artifact
+            facts = StepFacts(blobs, keys, artifact.format, artifact.graphs)
+            table, summary = _read(facts, own, artifact, source, earlier and earlier.rows(step, member.rank))
+            tables.append(table)
+            part = Part(member.digest, member.stamp, replace(summary, in_batch=True), batch=job.batch)
+            results.append(Measured(step, member.rank, part))
+    if table := pa.concat_tables(tables).combine_chunks():
+        blobs.put(key, encode_segment(table))
+    inbox.post(blobs, keys, Outcome(batch=results, attempt=job.attempt))
+    return [Job(job.run, "commit")]
+
+
+def _stored(blobs: Blobs, key: str) -> pa.Table | None:
+    """A segment is there only if its job has run before."""
+    with contextlib.suppress(MissingObject):
+        return from_parquet(blobs.get(key), key).cast(SCHEMA)
+    return None
+
+
+def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlier: pa.Table | None) -> _Reading:
     rows: list[Row] = []
     tables: list[pa.Table] = []
     problems: list[Problem] = []
     caveats: list[str] = []
     overflows: list[str] | None = None
     totals: Totals | None = None
-    for item in step_reader(artifact)(artifact, source, flows):
+    for item in step_reader(artifact)(artifact, source, facts.graphs):
         if type(item) is Record:
             identity, path, (dtype, shape, values), details = item
             try:
@@ -48,7 +101,7 @@ def measure(context: Context, job: Job) -> list[Job]:
                 rows.append((identity, path, dtype, shape, result, details))
         elif isinstance(item, Batch):
             tables += [build_segment(job.rank, job.step, rows)] if rows else []
-            tables.append(batch_segment(job.rank, job.step, item.columns))
+            tables.append(segment_of_columns(job.rank, job.step, item.columns))
             rows = []
         elif isinstance(item, Overflows):
             overflows = [*(overflows or ()), *item.nodes]
@@ -60,27 +113,23 @@ def measure(context: Context, job: Job) -> list[Job]:
             problems.append(item)
 
     tables += [build_segment(job.rank, job.step, rows)] if rows else []
-    table, part = pa.concat_tables(tables or [SCHEMA.empty_table()]), Part(job.digest, job.stamp)
-    key = keys.segment(job.step, job.rank, part)
-    with contextlib.suppress(MissingObject):  # it is there only if this job has run before
-        earlier = from_parquet(blobs.get(key), key).cast(SCHEMA)
+    table = pa.concat_tables(tables or [SCHEMA.empty_table()])
+    if earlier:
         table, problems = _no_less(earlier, table), still_unread(problems, earlier)
     table = table.combine_chunks()
-    if table.num_rows:
-        blobs.put(key, encode_segment(table))
     summary = summary_of(table, problems)
-    retry = summary.retry or len(flows) < len(artifact.graphs)
+    retry = summary.retry or len(facts.graphs) < len(artifact.graphs)
     rules = summarize_all(Rows(table, facts)) if table.num_rows else {}
-    summary = replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules, totals=totals)
-    part = replace(part, summary=summary)
-    inbox.post(blobs, keys, Outcome(measured=Measured(job.step, job.rank, part), attempt=job.attempt))
-    return [Job(job.run, "commit")]
+    return _Reading(
+        table, replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules, totals=totals)
+    )
 
 
 def _no_less(earlier: pa.Table, table: pa.Table) -> pa.Table:
     """The files may have gone since, or have been written again by another attempt."""
     gone, changed, added = match_rows(earlier, table)
-    return pa.concat_tables([earlier, table.filter(added)]) if gone or changed else table
+    kept = earlier.take(np.arange(earlier.num_rows))  # a copy, since a slice has the buffers of its whole batch
+    return pa.concat_tables([kept, table.filter(added)]) if gone or changed else table
 
 
 def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes | Reported:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from dumpline.model.jobs import Job
 from dumpline.model.verdict import Problem
 from dumpline.query.objects import read_rows
-from dumpline.results import documents, inbox
-from dumpline.results.descriptors import Descriptor
+from dumpline.results import inbox
+from dumpline.results.descriptors import read_descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import Merged, Outcome, Part, RankStep, Summary
 from dumpline.results.segments import encode_segment
@@ -71,7 +71,7 @@ def _file_problems(snapshot: Snapshot, part: Part) -> list[Problem]:
     """Not those that say what the part lacks, which the old rows make up for."""
     if not part.summary or not part.summary.problems:
         return []
-    descriptor = documents.read(snapshot.blobs, snapshot.keys.descriptor(part.digest, part.stamp), Descriptor)
+    descriptor = read_descriptor(snapshot.blobs, snapshot.keys, part)
     paths = set(descriptor.artifact.files.paths)
     return [problem for problem in part.summary.problems if part.summary.buried or problem.path in paths]
 

@@ -21,7 +21,6 @@ from dumpline.formats.placement import Measured, tensor_at
 from dumpline.formats.placing import place_tensor
 from dumpline.kernel.dtypes import itemsize
 from dumpline.model.artifacts import Artifact
-from dumpline.model.jobs import Job
 from dumpline.model.tensors import Chunks
 from dumpline.model.verdict import Problem
 from dumpline.results.records import RankStep
@@ -90,7 +89,7 @@ class Rereader:
     def _part(self, number: int) -> tuple[Artifact, Source, dict[str, int]]:
         if number not in self._parts:
             part = self._entry.parts[number]
-            artifact, source = self._context.artifact(Job(self._run, "measure", part.digest, part.stamp))
+            artifact, source = self._context.artifact(self._run, part)
             self._parts[number] = artifact, source, {path: at for at, path in enumerate(artifact.files.paths)}
         return self._parts[number]
 

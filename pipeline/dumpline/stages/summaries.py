@@ -48,5 +48,5 @@ def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
         f"gives neither NaN and Inf counts nor a max and min for {len(rows):,} float tensors, such as one of "
         f"{rows[0]['node']}"
     )
-    advice = ". Add max and min to statistic_category" * rows[0]["path"].lower().endswith(".csv")
-    return [Problem(rows[0]["path"], reason + advice)]
+    path = rows[0]["path"] or f"rank {table['rank'][0]}, step {table['step'][0]}"
+    return [Problem(path, reason + ". Add max and min to statistic_category" * path.lower().endswith(".csv"))]

@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import get_args
 
+from dumpline.model.spans import NEVER
 from dumpline.results.cells import cells_at
 from dumpline.results.checks import ALL_RANKS
-from dumpline.results.records import Page
+from dumpline.results.records import Page, PageRef
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.tiling import Compacted, Kind, Lane, Tile, block_of
+from dumpline.results.volumes import Pages
 
 BUILD_ROWS = 250_000
 """The loose rows that one job holds."""
@@ -37,8 +39,8 @@ MAX_PLANNED = 4
 class Outlook:
     """The run as the new revision has it."""
 
-    firsts: list[int]
-    page: Callable[[int], Page]
+    pages: Pages
+    page: Callable[[PageRef], Page]
     expected: int
     finished: bool
     idle: bool
@@ -144,7 +146,7 @@ class Tiler:
                 peers = self._lanes.values() if lane.kind == "rollup" else [lane]
                 due = cells > FEW_CELLS or any(each.tiles or each.planned for each in peers)
             else:
-                old = bisect.bisect_right(outlook.firsts, first) <= len(outlook.firsts) - LIVE_PAGES
+                old = len(list(itertools.islice(outlook.pages.with_parts(first, NEVER), LIVE_PAGES + 1))) > LIVE_PAGES
                 due = not outlook.finished and cells > 0 and (old or cells >= LIVE_CELLS)
             if first <= last and (due or (rows >= BUILD_ROWS and not outlook.finished)):
                 yield first, last
@@ -168,11 +170,10 @@ class Tiler:
                 yield run[-LIVE_TILES].first, run[-1].last
 
     def _between(self, first: int, last: int, outlook: Outlook) -> Iterator[_Step]:
-        start, end = (max(0, bisect.bisect_right(outlook.firsts, step) - 1) for step in (first, last))
-        for number in range(start, end + 1) if outlook.firsts else ():
+        for number, ref in outlook.pages.with_parts(first, last):
             if number not in self._steps:
-                patient = not outlook.finished and number >= len(outlook.firsts) - LIVE_PAGES
-                page = outlook.page(number)
+                patient = not outlook.finished and number >= len(outlook.pages) - LIVE_PAGES
+                page = outlook.page(ref)
                 self._steps[number] = [_step(page, at, outlook.expected * patient) for at in sorted(page.steps)]
             yield from (each for each in self._steps[number] if first <= each.step <= last)
 

@@ -34,8 +34,11 @@ class Gate:
         self.confirming = False
         """Set when a step waits only for its second listing."""
 
-    def filter(self, found: FoundRank, *, leaving: bool = False) -> FoundRank:
-        """`leaving` says that no later scan will follow, so that what is held back must be listed as a problem."""
+    def filter(self, found: FoundRank, *, leaving: bool = False, is_partial: bool = False) -> FoundRank:
+        """`leaving` says that no later scan will follow, so that what is held back must be listed as a problem.
+
+        A scan that `is_partial` leaves out older steps, and so cannot tell which are missing.
+        """
         now, steps, doubts = time.monotonic(), [], []
         start = found.rank, found.origin.id if found.origin else "", found.began if found.later_starts else 0
         for step in found.steps:
@@ -54,7 +57,11 @@ class Gate:
 
         # An empty folder or half a row is no problem while its step is being written.
         before = self._problems.get(start, {})
-        first_seen = self._problems[start] = {each: before.get(each, now) for each in found.problems}
+        seen = (each for each in found.problems if not (is_partial and each in found.absences))
+        first_seen = {each: before.get(each, now) for each in seen}
+        if is_partial:
+            before.update(first_seen)
+        self._problems[start] = before if is_partial else first_seen
         newest = max(found.steps, key=lambda each: each.step, default=None)
         settled = {each.location for each in steps if each is not newest or each.whole}
         problems = [

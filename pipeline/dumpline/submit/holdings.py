@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.formats.contract import FoundStep
-from dumpline.results import documents
+from dumpline.model.spans import Spans, holds, united
 from dumpline.results.attempts import Attempt, in_order, lineage
-from dumpline.results.descriptors import Descriptor
+from dumpline.results.descriptors import Descriptor, read_descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Rank, RankStep, Roster
 from dumpline.results.revision import Revision, latest
@@ -26,6 +26,10 @@ class Holdings:
         self._rosters: dict[str, Roster] = {}
         self._steps: dict[int, dict[str, dict[int, RankStep]]] = {}
         self._listed: dict[tuple[int, str], RankStep] = {}
+        self.light: dict[tuple[str, int], Spans] = {}
+        """By attempt and rank."""
+        self.unsent: dict[int, Descriptor] = {}
+        """By stamp, those of the parts that wait for their batch."""
         self._stamp = 0
         self.is_fresh = False
 
@@ -56,6 +60,10 @@ class Holdings:
         self._steps |= {rank: {} for rank in wanted}
         for entry in entries:
             self.put(entry)
+        for name in rosters:
+            for held, steps in (pair for ref in revision.stored(name).refs for pair in ref.tally.light):
+                for rank in (rank for rank in wanted if holds(held, rank)):
+                    self.light[name, rank] = united([*self.light.get((name, rank), ()), *steps])
         stamps = [rank.stamp for roster in rosters.values() for rank in roster.ranks.values()]
         stamps += [entry.versions[-1].stamp for entry in entries]
         self._stamp = max(self._stamp, self.catalog.reopened, *stamps)
@@ -110,11 +118,9 @@ class Holdings:
     def descriptors(self, entry: RankStep) -> list[Descriptor]:
         """Of all its versions, oldest first. One that a merge has dropped since is left out."""
         found = []
-        for key in dict.fromkeys(
-            self._keys.descriptor(p.digest, p.stamp) for each in entry.versions for p in each.parts
-        ):
+        for part in {(p.digest, p.stamp): p for each in entry.versions for p in each.parts}.values():
             try:
-                found.append(documents.read(self._blobs, key, Descriptor))
+                found.append(self.unsent.get(part.stamp) or read_descriptor(self._blobs, self._keys, part))
             except MissingObject:
                 continue
         return found

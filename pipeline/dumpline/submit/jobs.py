@@ -1,15 +1,20 @@
 """The jobs that a run's records call for."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 from dumpline.blobs.contract import Blobs
 from dumpline.formats.contract import FoundStep
 from dumpline.model.codec import digest
 from dumpline.model.jobs import Job
 from dumpline.results.checks import Check, Reach
+from dumpline.results.descriptors import Member
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, Page, Part, RankStep
+from dumpline.results.records import Catalog, Page, PageRef, Part, RankStep
 from dumpline.results.revision import Revision, latest
 from dumpline.results.snapshot import Snapshot, read_page
 from dumpline.results.tiling import Lane, Tile
+from dumpline.results.volumes import Pages
 
 MEASURE_VERSION = 1
 """Raise it when the same files would give other rows: they are then measured again when next offered."""
@@ -28,10 +33,11 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
         unread = [each for each in sorted(hashes) if each not in catalog.graphs or catalog.graphs[each].retry]
         graph_jobs = {each: Job(keys.run, "index", each) for each in unread}
         jobs = list(graph_jobs.values())
-        for entry in sorted(filter(_has_work, revision.rank_steps()), key=lambda each: (each.step, each.rank)):
+        entries = filter(_has_work, revision.rank_steps(_may_have_work))
+        for entry in sorted(entries, key=lambda each: (each.step, each.rank)):
             for version in entry.versions:
                 jobs += measure_jobs(keys.run, version, list(filter(_may_do_better, version.parts)), graph_jobs)
-        for name, number in revision.pages():
+        for name, number in revision.pages(_may_have_work):
             page = revision.page(name, number)
             failed = (each for each in page.closed.values() if each.failure)
             jobs += [Job(keys.run, "close", each.digest, step=each.step, attempt=name) for each in failed]
@@ -40,7 +46,7 @@ def pending_jobs(blobs: Blobs, keys: Keys) -> list[Job]:
             compact_job(keys.run, lane, each) for lane in revision.snapshot.manifest.lanes for each in lane.planned
         ]
         has_merges = any(page.tally.to_merge for page in revision.snapshot.manifest.all_pages)
-        return [*jobs, Job(keys.run, "diagnose" if has_merges else "commit")]
+        return [*once_each(jobs), Job(keys.run, "diagnose" if has_merges else "commit")]
 
     return latest(blobs, keys, read)
 
@@ -52,8 +58,25 @@ def digest_of(step: FoundStep) -> str:
 def measure_jobs(run: str, entry: RankStep, parts: list[Part], graph_jobs: dict[str, Job]) -> list[Job]:
     after = tuple(graph_jobs[each].id for each in sorted(graph_jobs.keys() & entry.graphs.values()))
     return [
-        Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after, entry.attempt) for part in parts
+        Job(run, "measure", after=after, attempt=entry.attempt, batch=part.batch)
+        if part.batch and not part.summary
+        else Job(run, "measure", part.digest, part.stamp, entry.step, entry.rank, after, entry.attempt, part.batch)
+        for part in parts
     ]
+
+
+def member_jobs(job: Job, members: list[Member]) -> list[Job]:
+    """Those that would each measure one member of the job's batch."""
+    return [replace(job, digest=each.digest, stamp=each.stamp, step=each.step, rank=each.rank) for each in members]
+
+
+def once_each(jobs: Iterable[Job]) -> list[Job]:
+    """A batch's job waits for all that any member's does. It stands where it was last asked for, after those."""
+    found: dict[str, Job] = {}
+    for job in jobs:
+        earlier = found.pop(job.id, None) if job.is_batch or job.serial else None
+        found[job.id] = replace(job, after=tuple(sorted({*earlier.after, *job.after}))) if earlier else job
+    return list(found.values())
 
 
 def merge_job(run: str, attempt: str, step: int, rank: int, stamp: int) -> Job:
@@ -84,15 +107,22 @@ def checks_of(snapshot: Snapshot, job: Job) -> list[Check]:
     """Those that a link job has yet to make."""
     if job.digest not in snapshot.catalog.groups:
         return []
-    refs = snapshot.whole.own_pages.get(job.attempt, [])
+    own, has_failed = (
+        Pages(snapshot.blobs, snapshot.whole.own_pages.get(job.attempt, [])),
+        snapshot.whole.unread_watchpoints,
+    )
     if size := STEPS_PER_JOB.get(snapshot.catalog.groups[job.digest]):
-        refs = [ref for ref in refs if ref.first <= job.step][-1:]
-    elif not snapshot.whole.unread_watchpoints:
-        refs = [ref for ref in refs if ref.tally.to_check]
+        refs = [own[own.number_of(job.step)]] if own else []
+    else:
+        refs = [ref for _, ref in own.where(lambda ref: ref.tally.to_check or (has_failed and ref.tally.may_improve))]
     pages = [read_page(snapshot.blobs, ref.key) for ref in refs]
     steps = [(page, step) for page in pages for step in sorted(page.steps) if step >= job.step][:size]
     checks = (each for page, step in steps for each in page.checks.get(step, ()))
     return [each for each in checks if each.place == (job.digest, job.rank) and each.is_open]
+
+
+def _may_have_work(ref: PageRef) -> bool:
+    return bool(ref.tally.queued or ref.tally.may_improve)
 
 
 def _has_work(entry: RankStep) -> bool:

@@ -38,10 +38,23 @@ class FolderMemo(Memo):
         self._looks: dict[str, _Look] = {}
         self.changed = self.scanned = time.monotonic()
         """When any folder was last found to have changed, and when the last scan began."""
+        self.stamps: dict[str, int | None] = {}
+        """The times of the folders that the last scan asked for. None if one has no time, or has expired."""
+
+    def begin_scan(self) -> None:
+        self.scanned, self.stamps = time.monotonic(), {}
+
+    def is_still(self) -> bool:
+        """True if no file has come to or gone from those folders since."""
+        return bool(self.stamps) and all(stamp and stamp == stamp_of(path) for path, stamp in self.stamps.items())
+
+    def last_listing(self, path: str) -> tuple[Listing, int | None] | None:
+        look = self._looks.get(path)
+        return (look.value, look.stamp) if look and isinstance(look.value, Listing) else None
 
     def recall(self, path: str, look: Callable[[str], T]) -> T:
         old, now = self._looks.get(path), time.monotonic()
-        stamp = _stamp(path)  # first, so that a change during the look shows next time
+        stamp = self.stamps[path] = stamp_of(path)  # first, so that a change during the look shows next time
         if old and not old.expired and old.stamp == stamp and now - old.taken < BACKOFF * (old.taken - old.changed):
             may_gain_steps = stamp is None and isinstance(old.value, Listing) and old.value.folders
             if not may_gain_steps:
@@ -57,11 +70,12 @@ class FolderMemo(Memo):
 
     def expire(self, path: str) -> None:
         """Have a folder listed again the next time."""
-        for spelling in self._looks.keys() & {path, f"{path}/"}:
-            self._looks[spelling].expired = True
+        self.stamps[path] = None
+        for look in filter(None, map(self._looks.get, (path, f"{path}/"))):
+            look.expired = True
 
 
-def _stamp(path: str) -> int | None:
+def stamp_of(path: str) -> int | None:
     try:
         return os.stat(path).st_mtime_ns
     except OSError:

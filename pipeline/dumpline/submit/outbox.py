@@ -7,7 +7,8 @@ from dumpline.blobs.contract import Blobs
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Rank, RankStep
+from dumpline.results.records import Announcement, Rank, RankStep, Window
+from dumpline.submit.jobs import once_each
 
 Enqueue = Callable[[Sequence[Job]], None]
 
@@ -17,29 +18,33 @@ BATCH_SECONDS = 0.25
 class Outbox:
     def __init__(self, blobs: Blobs, keys: Keys, enqueue: Enqueue) -> None:
         self._blobs, self._keys, self._enqueue = blobs, keys, enqueue
-        self.notes: list[Announcement] = []
+        self.notes: list[Announcement | Window] = []
         self.ranks: list[Rank] = []
         self.steps: list[RankStep] = []
         self.jobs: list[Job] = []
         self._began: float | None = None
 
     def is_due(self) -> bool:
-        """Whether jobs have been waiting here for long enough, since it was first asked."""
+        """Whether it is long enough since it was first asked."""
         self._began = self._began or time.monotonic()
-        return bool(self.jobs) and time.monotonic() - self._began > BATCH_SECONDS
+        return time.monotonic() - self._began > BATCH_SECONDS
 
     def send(self) -> None:
         """The store hears first, so a job that never reaches the ledger still keeps its run incomplete."""
         if self.ranks or self.steps:
             self.notes.append(Announcement(0, self.ranks, self.steps))
             self.ranks, self.steps = [], []
+        self.send_notes()
+
+    def send_notes(self) -> None:
+        """Leaves the ranks and steps, and their jobs."""
         commit = Job(self._keys.run, "commit")
         while self.notes:
             inbox.post(self._blobs, self._keys, self.notes[0])
             del self.notes[0]
             if commit not in self.jobs[-1:]:
                 self.jobs.append(commit)
-        if self.jobs:
-            self._enqueue(self.jobs)
+        if self.jobs and not self.steps:
+            self._enqueue(once_each(self.jobs))
             self.jobs = []
         self._began = None

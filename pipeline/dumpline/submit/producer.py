@@ -10,11 +10,13 @@ from dumpline.errors import AnotherJob
 from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.jobs import Job
 from dumpline.model.spans import NEVER, describe, to_numbers, to_spans
+from dumpline.model.verdict import NOT_CLOSED, PARTLY_SENT
 from dumpline.results.attempts import Attempt
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, Rank, RankProblem, RankStep, RunEntry
 from dumpline.submit.gate import QUIET_SECONDS
 from dumpline.submit.holdings import Holdings
+from dumpline.submit.light import WINDOW_ROWS, windows_of
 from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 from dumpline.submit.placement import Placement
@@ -22,8 +24,6 @@ from dumpline.submit.ranks import rank_of, with_status_of
 from dumpline.submit.rewriting import find_restart, is_below, is_recompiled
 from dumpline.submit.sending import Sender
 from dumpline.submit.sightings import Sighting, renumbered, sight
-
-_PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +47,10 @@ class Producer:
         self._settled: dict[tuple[int, str], tuple[str, bool]] = {}
         """By rank and digest, each step that needs nothing more: its attempt, and whether files of it have gone."""
         self._doubted: dict[tuple[int, str], float] = {}
+        self._starts: list[tuple[FoundRank, str]] = []
+        """Those of this scan that have light steps, each with its attempt."""
+        self._reached: dict[int, tuple[str, FoundStep | None]] = {}
+        """By rank, the attempt of its last start, and the step up to which all of that is settled."""
         self._notices = Notices()
         self.watcher = ""
         """The id of the watcher that it serves, if any."""
@@ -60,7 +64,7 @@ class Producer:
         `ended` says that the ranks which are present will write no more.
         """
         scan, holdings = _Scan(expected, others, ended), self.holdings
-        holdings.is_fresh = False
+        holdings.is_fresh, self._starts = False, []
         unsure: list[tuple[FoundRank, list[Sighting]]] = []
         previous: dict[int, Attempt] = {}
         for found in ranks:
@@ -73,7 +77,7 @@ class Producer:
             elif found.origin:
                 attempt = self._placement.of_origin(found, found.origin, before)
                 sightings = self._sightings(found, [attempt])
-            elif before and not found.steps:
+            elif before and not found.steps and not found.windows:
                 continue  # only its steps can show which attempt it is
             else:
                 found = renumbered(found, holdings)
@@ -87,7 +91,28 @@ class Producer:
                 unsure.append((found, sightings))
         if unsure:
             self._offer_together(unsure, scan)
-        self._outbox.send()
+        self._send_all()
+
+    def add_recent(self, ranks: Iterable[FoundRank]) -> bool:
+        """For a scan that leaves out older steps. If more has come than new steps, it sends nothing and is False."""
+        attempt = self.holdings.attempts[-1].name
+        latest = [
+            found if found.origin else renumbered(found, self.holdings) for found in ranks if not found.later_starts
+        ]
+        if not all(self._has_only_grown(found, attempt) for found in latest):
+            return False
+        for found in latest:
+            for step in self._after_reached(found):
+                if (found.rank, step.digest) not in self._settled:
+                    self.sender.step(found.rank, Sighting(step), attempt)
+                    self._settled[found.rank, step.digest] = attempt, False
+            self._reach(replace(found, steps=self._after_reached(found)), attempt, self._reached[found.rank][1])
+        self._starts = [(found, attempt) for found in latest]
+        self._send_all()
+        return True
+
+    def is_settled(self, rank: int, step: FoundStep) -> bool:
+        return (rank, step.digest) in self._settled
 
     def finish(self) -> None:
         """Declares that the job has ended, whichever ranks have come."""
@@ -101,6 +126,48 @@ class Producer:
         for found in ranks:
             for step in found.steps:
                 self._refuse_another_dump(found, step, self.holdings.entries(found.rank, step.step))
+
+    def _send_all(self) -> None:
+        """The ranks' records go last, so that the run is not healthy if this producer dies."""
+        for window in windows_of(self._starts, self.holdings, self.sender.sent):
+            self._outbox.notes.append(window)
+            if len(window.steps) == WINDOW_ROWS:
+                self._outbox.send_notes()
+        self.sender.flush()
+        self._outbox.send()
+
+    def _has_only_grown(self, found: FoundRank, attempt: str) -> bool:
+        rank, (owner, last) = (
+            self.holdings.roster(attempt).ranks.get(found.rank),
+            self._reached.get(found.rank, ("", None)),
+        )
+        if not rank or found.rank not in self._reached or owner != attempt or found.origin not in (None, rank.origin):
+            return False
+        known, problems = {each.problem for each in rank.problems}, set(found.problems)
+        has_closed = any(each.reason == NOT_CLOSED for each in known - problems)
+        if (
+            has_closed
+            or problems - known
+            or {graph.hash for graph in found.graphs} - {file.hash for file in rank.graphs}
+        ):
+            return False
+        if last and (last.step, last.digest) not in {(step.step, step.digest) for step in found.steps}:
+            return False
+        new = (step.step for step in self._after_reached(found) if not self.is_settled(found.rank, step))
+        held = self.holdings.steps(attempt, found.rank)
+        return not any(step in held if found.origin else self.holdings.entries(found.rank, step) for step in new)
+
+    def _after_reached(self, found: FoundRank) -> list[FoundStep]:
+        last = self._reached[found.rank][1]
+        return [step for step in found.steps if not last or step.step > last.step]
+
+    def _reach(self, found: FoundRank, attempt: str, last: FoundStep | None) -> None:
+        end = min((step for step in found.held_back if not last or step > last.step), default=NEVER)
+        for step in found.steps:
+            if step.step > end or not self.is_settled(found.rank, step):
+                break
+            last = step
+        self._reached[found.rank] = attempt, last
 
     def _sightings(self, found: FoundRank, attempts: list[Attempt]) -> list[Sighting]:
         """`attempts` are those that it may belong to."""
@@ -155,6 +222,7 @@ class Producer:
                 if self._outbox.is_due():
                     self._announce_part(found, owner, scan)
                     partly_sent.add(owner.name)
+                    self.sender.flush()
                     self._outbox.send()
                 self.sender.step(found.rank, sighting, owner.name)
                 self._settled[key] = owner.name, sighting.change == "less"
@@ -162,8 +230,11 @@ class Producer:
         attempt = attempt or self.holdings.attempts_of(found.rank)[-1]
         for name in partly_sent - {attempt.name}:
             rank = self.holdings.roster(name).ranks[found.rank]
-            self._announce(replace(rank, problems=[each for each in rank.problems if each.reason != _PARTLY_SENT]))
+            self._announce(replace(rank, problems=[each for each in rank.problems if each.reason != PARTLY_SENT]))
         self._expect(found, attempt, scan)
+        self._starts += [(replace(found, steps=[]), attempt.name)] if found.windows else []
+        if self.watcher and not found.later_starts:
+            self._reach(found, attempt.name, None)
         ended = scan.ended or found.later_starts > 0
         watcher, rank = "" if ended else self.watcher, rank_of(found, attempt.name, placed, self.holdings, self._path)
         self._announce(replace(rank, finished=ended, watched=bool(watcher), watcher=watcher))
@@ -206,7 +277,7 @@ class Producer:
         self._expect(found, attempt, scan)
         rank = self.holdings.roster(attempt.name).ranks.get(found.rank)
         rank = rank or rank_of(replace(found, problems=[]), attempt.name, {}, self.holdings, self._path)
-        problems = [*dict.fromkeys([*rank.problems, RankProblem(self._path, _PARTLY_SENT, NEVER)])]
+        problems = [*dict.fromkeys([*rank.problems, RankProblem(self._path, PARTLY_SENT, NEVER)])]
         self._announce(replace(rank, problems=problems, finished=False))
 
     def _announce(self, rank: Rank) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from dumpline.formats.contract import FoundRank, FoundStep
-from dumpline.model.spans import to_spans, without
+from dumpline.model.spans import holds, to_spans, without
 from dumpline.model.verdict import Problem
 from dumpline.results.records import GraphFile, Rank, RankProblem, RankStep
 from dumpline.submit.holdings import Holdings
@@ -22,13 +22,13 @@ def rank_of(found: FoundRank, attempt: str, placed: Placed, holdings: Holdings, 
     problems = _problems(found, old, attempt, placed, holdings, path)
     if unlisted := len(problems[MAX_RANK_PROBLEMS:]):
         problems[MAX_RANK_PROBLEMS:] = [RankProblem(path, f"has {unlisted:,} more problems, which are not listed")]
-    rotated = found.rotated or old.rotated
+    rotated, light = found.rotated or old.rotated, holdings.light.get((attempt, found.rank), [])
     return replace(
         Rank(found.rank, 0, found.location, _graphs(found, old, holdings.steps(attempt, found.rank)), problems),
         saved_files=sorted({*old.saved_files, *found.saved_files}),
         attempt=attempt,
         origin=found.origin or old.origin or found.shipped_by,
-        rotated=without(rotated, to_spans(holdings.steps(attempt, found.rank))) if rotated else [],
+        rotated=without(rotated, to_spans(holdings.steps(attempt, found.rank)) + light) if rotated else [],
     )
 
 
@@ -64,6 +64,9 @@ def _problems(
     if found.origin is None:
         diminished = {step: entry for step, entry in diminished.items() if is_below(entry.location, path)}
     gone = {folder for entry in diminished.values() for folder in (entry.location, *entry.folders)}
+    if light := holdings.light.get((attempt, found.rank)):
+        absent = (location for locations in found.absences.values() for location in locations)
+        gone.update(location for location in absent if holds(light, int(location.rpartition("_")[2])))
     steps = _steps_by_folder(found, held) if set(found.problems) - found.steps_of.keys() else {}
     ends = holdings.ends()
 

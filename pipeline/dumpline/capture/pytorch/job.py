@@ -15,7 +15,6 @@ from dumpline.capture.pytorch.blocks import layers_of
 from dumpline.capture.pytorch.collective_hooks import CollectiveHooks
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.hooks import ModuleHooks
-from dumpline.capture.pytorch.light_step import light_node
 from dumpline.capture.pytorch.loop_mode import LoopMode
 from dumpline.capture.pytorch.module_tree import ModuleEntry, root_of
 from dumpline.capture.pytorch.no_grad import NoGradCalls
@@ -26,7 +25,7 @@ from dumpline.capture.pytorch.patches import Patch
 from dumpline.capture.pytorch.recording import JobOptions, Recording
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.weights import Weight
-from dumpline.capture.step_record import RecordedNode, StepRecord
+from dumpline.capture.step_record import StepRecord
 from dumpline.capture.value_files import ValueFiles
 
 
@@ -55,8 +54,9 @@ class Job:
     def paused(self) -> Any:
         return private.DisableTorchDispatch()
 
-    def light_nodes(self) -> list[RecordedNode]:
-        return [light_node(self._recording.groups)]
+    @property
+    def blocks(self) -> list[str]:
+        return self._recording.groups.names
 
     def attach(self) -> set[bool | None]:
         """Returns the marks that the modules have."""

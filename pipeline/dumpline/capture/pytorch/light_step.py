@@ -1,7 +1,7 @@
 """Watch a step at the light level: hold the model's calls, and reduce their results and the weights to numbers."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import FrameType
 from typing import Any, Literal, NamedTuple
@@ -10,22 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dumpline import kernel
-from dumpline.capture.call_stacks import NOWHERE, CallStacks
+from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import private, tensor_tracker
 from dumpline.capture.pytorch.blocks import BlockGroups
 from dumpline.capture.pytorch.grouped import Reduced, maxima_of, norms_of
 from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
-from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
+from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.step_context import Guard
 from dumpline.capture.pytorch.tally import Tally
-from dumpline.capture.pytorch.tensors import as_numpy, tensors_in
+from dumpline.capture.pytorch.tensors import tensors_in
 from dumpline.capture.pytorch.weights import Inventory
-from dumpline.capture.step_record import Measurement, RecordedNode, StepRecord
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
-from dumpline.model.totals import spelt
+from dumpline.model.totals import Number, Totals, spelt
 
 MAX_OUTPUTS = 4
+MAX_LOSSES = 64
 MAX_RESULTS = 1_024
 SAMPLED, WHOLE_WEIGHTS_EVERY = 4_096, 16
 
@@ -59,14 +58,6 @@ class LightCall:
         ]
 
 
-def light_node(groups: BlockGroups) -> RecordedNode:
-    """Make the one node of a light step's graph."""
-    node = RecordedNode(f"{LOOP}/Loss-op0", "Loss", "activation", LOOP, 0, NOWHERE, True)
-    node.kind, node.result, node.position = "module", True, 0
-    node.attributes = {"loop": True, "loss": True, "blocks": tuple(groups.names)}
-    return node
-
-
 class LightStep:
     def __init__(
         self, inventory: Inventory, tally: Tally, held: HeldCalls, call_stacks: CallStacks, guard: Guard
@@ -87,11 +78,11 @@ class LightStep:
         self._open.append(module)
         if len(self._open) > 1 or not torch.is_grad_enabled() or private.current_graph_task_id() != -1:
             return
-        if self._called and (len(self.tally.passes) != self._passes or (entry in self._called and not entry.path)):
+        if self._called and (self.tally.pass_count != self._passes or (entry in self._called and not entry.path)):
             self.micro_batch += 1
             self._called.clear()
         self._called.add(entry)
-        self._passes, self.busy = len(self.tally.passes), True
+        self._passes, self.busy = self.tally.pass_count, True
         self._call = LightCall(
             entry, self.held.hold(entry, args, kwargs, self._call_stacks.of(frame), self.micro_batch)
         )
@@ -150,17 +141,14 @@ class LightStep:
         self._weight_norms = dict(zip(weights, norms.tolist(), strict=True))
         return "finite" if np.isfinite(norms).all() else "spoilt by now"
 
-    def finish(self, record: StepRecord, groups: BlockGroups) -> None:
-        record.is_light = True
-        record.calls.append(node := light_node(groups))
-        if self.tally.loss() is None:
-            return
-        losses = self.tally.losses
-        array = as_numpy(losses[0].tensor) if len(losses) == 1 else np.array([float(one.tensor) for one in losses])
-        value = node.give(kernel.dtype_name(array.dtype), array.shape)
-        value.measurement = Measurement(kernel.measure_array(array))
-        norms = {"gradient_norms": self.tally.gradient_norms(), "weight_norms": self._weight_norms}
-        value.details = {key: _by_group(found, groups) for key, found in norms.items() if found}
+    def totals(self, groups: BlockGroups) -> Totals:
+        losses = self.tally.each_loss()
+        return replace(
+            self.tally.totals(),
+            losses=tuple(spelt(loss, 4) for loss in losses[:MAX_LOSSES]) if len(losses) > 1 else (),
+            gradient_norms=_by_group(self.tally.gradient_norms(), groups),
+            weight_norms=_by_group(self._weight_norms, groups),
+        )
 
 
 def _is_seen_finite(tensor: Tensor) -> bool:
@@ -181,8 +169,8 @@ def _note_gradient(call: LightCall, position: int, number: int, gradients: tuple
         call.gradients[position] = norms_of([gradients[number]])
 
 
-def _by_group(norms: dict[Any, float], groups: BlockGroups) -> list[Any]:
-    squares = [0.0] * len(groups.names)
+def _by_group(norms: dict[Any, float], groups: BlockGroups) -> tuple[Number, ...]:
+    squares = [0.0] * len(groups.names) if norms else []
     for weight, norm in norms.items():
         squares[groups.number_of(weight.entry)] += norm * norm
-    return [spelt(math.sqrt(square), 4) for square in squares]
+    return tuple(spelt(math.sqrt(square), 4) for square in squares)

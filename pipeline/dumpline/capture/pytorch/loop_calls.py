@@ -17,12 +17,11 @@ from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.signatures import camel
 from dumpline.capture.pytorch.step_context import Guard, StepContext
 from dumpline.capture.pytorch.tensors import tensors_in
-from dumpline.capture.step_record import RecordedNode, RecordedTensor
+from dumpline.capture.step_record import MAX_SCALARS, RecordedNode, RecordedTensor
 from dumpline.model.tensors import Role
 
 MAX_TENSORS = 5_000
 """A step's calls are followed until this many tensors have been measured."""
-MAX_SCALARS = 4
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _PLUMBING = (
     os.path.dirname(os.path.dirname(__file__)),

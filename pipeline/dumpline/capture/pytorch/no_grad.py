@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from dumpline.capture.pytorch.module_tree import ModuleEntry
+from dumpline.capture.pytorch.optimizer_hooks import held_by
 
 NO_GRAD = "_no_grad"
 MAX_IN_A_ROW = 4
@@ -30,7 +31,7 @@ class NoGradCalls:
     def may_train(self, entry: ModuleEntry) -> bool:
         """False for the whole model, and for a part that is being trained and has been put in eval mode."""
         if entry.path and entry not in self._trained:
-            held = {id(weight) for one in self._optimizers for group in one.param_groups for weight in group["params"]}
+            held = set[int]().union(*map(held_by, self._optimizers))
             self._trained[entry] = any(id(weight) in held for weight in entry.module.parameters())
         return bool(entry.path) and (entry.module.training or not self._trained[entry])
 

@@ -19,9 +19,8 @@ from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, Guard, S
 from dumpline.capture.pytorch.tensors import extent, tensors_in
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
 from dumpline.capture.pytorch.weights import Sources, Weight
-from dumpline.capture.step_record import RecordedNode, RecordedTensor
+from dumpline.capture.step_record import MAX_SCALARS, RecordedNode, RecordedTensor
 
-MAX_SCALARS = 4
 _FUSED = {torch.ops.aten._transformer_encoder_layer_fwd.default, torch.ops.aten._native_multi_head_attention.default}
 
 

@@ -86,14 +86,14 @@ class OptimizerHooks:
     def _stands_in(self, optimizer: Any) -> bool:
         """True if it updates the model, and all that the last given optimizer would have updated of it."""
         weights = set(map(id, self._model.parameters()))
-        held = _held_by(optimizer) & weights
-        return bool(held) and (self.last is None or _held_by(self.last) & weights <= held)
+        held = held_by(optimizer) & weights
+        return bool(held) and (self.last is None or held_by(self.last) & weights <= held)
 
     def _awaits_another(self) -> bool:
         left = {id(weight) for weight in self._model.parameters() if weight.requires_grad}
-        left = left.difference(*map(_held_by, self._updates))
+        left = left.difference(*map(held_by, self._updates))
         others = (one for one in gc.get_objects() if issubclass(type(one), Optimizer)) if left else ()
-        return any(one not in self._given and not left.isdisjoint(_held_by(one)) for one in others)
+        return any(one not in self._given and not left.isdisjoint(held_by(one)) for one in others)
 
     def _before_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A closure does the forward and backward pass, so the update begins after it."""
@@ -177,7 +177,7 @@ def _innermost(optimizer: Any) -> Any:
     )
 
 
-def _held_by(optimizer: Any) -> set[int]:
+def held_by(optimizer: Any) -> set[int]:
     return {id(weight) for group in getattr(optimizer, "param_groups", ()) for weight in group["params"]}
 
 

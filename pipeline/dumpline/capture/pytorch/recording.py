@@ -20,6 +20,7 @@ from dumpline.capture.pytorch.light_step import LightStep
 from dumpline.capture.pytorch.loop_calls import LoopCalls
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.no_grad import NoGradCalls
+from dumpline.capture.pytorch.optimizer_hooks import held_by
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
 from dumpline.capture.pytorch.tally import Tally
@@ -172,8 +173,7 @@ class Recording:
     def let_go(self, optimizer: Any = None) -> None:
         """Drop the held calls whose weights an optimizer has changed, or all of them."""
         if (step := self._step or self.light) and (held := step.held):
-            groups = optimizer.param_groups if optimizer else ()
-            changed = {id(weight) for group in groups for weight in group["params"]}
+            changed = held_by(optimizer)
             weights = ((call, call.entry.module.parameters()) for call in held.calls)
             held.drop([call for call, own in weights if not optimizer or not changed.isdisjoint(map(id, own))])
 
@@ -205,12 +205,10 @@ class Recording:
             self._check_light(spoilt=True)
             if self._updated and weights == "spoilt":
                 self.tell(Step.note_past_update, self._updated)
-        if self.light and self._record:
-            self.light.finish(self._record, self.groups)
 
     def _add_totals(self) -> None:
         assert self._record
-        self._record.totals = self.tally.totals()
+        self._record.totals = self.light.totals(self.groups) if self.light else self.tally.totals()
 
     def _look_closer(self, *, scaled: bool = False) -> None:
         """If harm has begun in the model, run it again. The job's own hooks are idle meanwhile."""

@@ -4,6 +4,7 @@ import math
 import time
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from dumpline.capture.pytorch.grouped import Reduced, norms_of
@@ -14,7 +15,7 @@ from dumpline.model.topology import Group
 from dumpline.model.totals import Totals, spelt
 
 MAX_PASSES = 1_024
-"""A step's later losses and backward passes take the place of the last."""
+"""A step's later losses are added to the last, and its later backward passes take the place of the last."""
 
 
 class Loss(NamedTuple):
@@ -35,6 +36,8 @@ class Tally:
         self._inventory, self._began = inventory, time.perf_counter()
         self.losses: list[Loss] = []
         self.passes: list[BackwardPass] = []
+        self.pass_count = 0
+        self._norms: dict[Weight, float] = {}
         self.scale: Any = None
         """This is the loss scale, if the job has one."""
         self._is_scaled = False
@@ -54,6 +57,9 @@ class Tally:
             plain = local(tensor) if tensor.numel() == 1 else None
             if plain is not None and plain.numel() == 1 and not plain.is_meta and not is_capturing(plain.device):
                 loss = plain.detach().reshape(()).clone()  # the job may go on to divide it in place
+                if len(self.losses) == MAX_PASSES:
+                    last = self.losses[-1].tensor  # a sum in 16 bits would soon stop growing
+                    loss = last.to(torch.promote_types(last.dtype, torch.float32)) + loss.to(last.device)
                 self.losses[MAX_PASSES - 1 :] = [Loss(loss, micro_batch, stack)]
         self._is_scaled = scale is not None
         self.scale = self.scale if scale is None else scale
@@ -62,25 +68,29 @@ class Tally:
         weights = [weight for weight in self._inventory.weights if weight.parameter.grad is not None]
         norms = norms_of([weight.parameter.grad for weight in weights])
         self.passes[MAX_PASSES - 1 :] = [BackwardPass(micro_batch, weights, norms)]
+        self.pass_count, self._norms = self.pass_count + 1, {}
 
     def note_update(self, optimizer: Any) -> None:
         self._lr = next((group.get("lr") for group in optimizer.param_groups), None)
 
     def forget_passes(self) -> None:
         """An optimizer is about to evaluate its closure afresh."""
-        self.losses, self.passes = [], []
+        self.losses, self.passes, self._norms = [], [], {}
+
+    def each_loss(self) -> list[float]:
+        if not self.losses or is_capturing(self.losses[0].tensor.device):
+            return []
+        return [float(loss.tensor.real) for loss in self.losses]
 
     def loss(self) -> float | None:
-        if not self.losses or is_capturing(self.losses[0].tensor.device):
-            return None
-        return sum(float(loss.tensor.real) for loss in self.losses)
+        return sum(losses) if (losses := self.each_loss()) else None
 
     def gradient_norms(self) -> dict[Weight, float]:
         """Return each weight's as the last backward pass left it, unscaled."""
-        if not self.passes or not self.passes[-1].norms.is_known:
-            return {}
-        scale = (float(self.scale) if self.scale is not None else 1.0) or math.nan
-        return dict(zip(self.passes[-1].weights, (self.passes[-1].norms.numbers() / scale).tolist(), strict=True))
+        if not self._norms and self.passes and (last := self.passes[-1]).norms.is_known:
+            scale = (float(self.scale) if self.scale is not None else 1.0) or math.nan
+            self._norms = dict(zip(last.weights, (last.norms.numbers() / scale).tolist(), strict=True))
+        return self._norms
 
     def totals(self) -> Totals:
         whole, shards = list[float](), list[float]()
@@ -91,13 +101,16 @@ class Tally:
                 whole.append(norm * norm)
         is_readable = isinstance(self._lr, Tensor) and not is_capturing(self._lr.device)
         lr = float(self._lr) if is_readable or isinstance(self._lr, int | float) else math.nan
+        forward, backward, update = (round(seconds, 6) for seconds in self._phases.values())
         return Totals(
             round(time.perf_counter() - self._began, 6),
+            forward,
+            backward,
+            update,
             loss=None if (loss := self.loss()) is None else spelt(loss),
             grad_norm=spelt(math.sqrt(sum(whole)), 7) if whole else None,
             shard_norm=spelt(math.sqrt(sum(shards)), 7) if shards else None,
             lr=lr if math.isfinite(lr) else None,
-            **{phase: round(seconds, 6) for phase, seconds in self._phases.items()},
         )
 
 

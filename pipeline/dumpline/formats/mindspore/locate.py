@@ -31,14 +31,14 @@ class RankFolder:
     """Iteration folders that were copied out of their rank's folder. `path` is then only their parent."""
 
 
-def rank_at(source: Source, path: str, listing: Listing) -> RankFolder | None:
+def rank_at(source: Source, memo: Memo, path: str, listing: Listing) -> RankFolder | None:
     """A rank is known by what it holds, since people rename folders and plain dumps have `rank_0` too."""
     names = path.split("/")
     if SETTINGS in listing.folders or _has_graphs(source, path, listing):
         return RankFolder(place_of(names[-1:]).rank or 0, path)
     if _RANK.fullmatch(names[-1]):
         with contextlib.suppress(OSError):
-            if any(holds_tensors(source.list(each.path)) for each in iteration_folders(source, Memo(), path)[0]):
+            if any(holds_tensors(source.list(each.path)) for each in iteration_folders(source, memo, path)[0]):
                 return RankFolder(int(names[-1][5:]), path)
     return None
 
@@ -49,7 +49,7 @@ def rank_around(source: Source, path: str) -> RankFolder | None:
         parent, _, name = path.rpartition("/")
         with contextlib.suppress(OSError):
             if name in source.list(parent).folders:
-                return rank_at(source, match[1], source.list(match[1]))
+                return rank_at(source, Memo(), match[1], source.list(match[1]))
     return None
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,7 +22,7 @@ _ORDER_FILE = re.compile(r"ms_global_execution_order_graph_(\d+)\.csv")
 # A line with no end may be cut in the middle of its number.
 _ITERATION = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})(?:\.0+)?[ ",;\t]*[\r\n]')
 _STEP_END = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})[ "]*[,;\t][ "]*(\d{1,18})[ "]*[\r\n]')
-_MAX_BYTES = 64 << 20
+_MAX_BYTES, _RECENT_BYTES = 64 << 20, 2 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,26 +81,34 @@ def read_graphs(source: Source, folder: str) -> Graphs:
     return graphs
 
 
-def read_launches(source: Source, folder: str) -> dict[str, set[int]]:
+def read_launches(source: Source, folder: str, only_recent: bool) -> dict[str, set[int]]:
     """For each graph with an order file, the iterations that it began."""
     begun: dict[str, set[int]] = {}
     with contextlib.suppress(OSError):
-        for name, size, _ in source.list(folder).files:
+        for name, _, _ in source.list(folder).files:
             if match := _ORDER_FILE.fullmatch(name):
                 begun[match[1]] = set()
                 with contextlib.suppress(OSError):
-                    text = source.read(f"{folder}/{name}", min(size, _MAX_BYTES)).decode("utf-8-sig", errors="replace")
+                    text = _lines(source, f"{folder}/{name}", only_recent)
                     begun[match[1]] = set(map(int, _ITERATION.findall(text)))
     return begun
 
 
-def read_step_ends(source: Source, folder: str) -> dict[int, list[int]] | None:
+def read_step_ends(source: Source, folder: str, only_recent: bool) -> dict[int, list[int]] | None:
     """When each training step ended, in each job. None unless the folders are numbered by training steps."""
     try:
-        text = source.read(f"{folder}/{STEP_ENDS}", _MAX_BYTES).decode("utf-8-sig", errors="replace")
+        text = _lines(source, f"{folder}/{STEP_ENDS}", only_recent)
     except OSError:
         return None
     ends: dict[int, list[int]] = {}
     for step, time in _STEP_END.findall(text):
         ends.setdefault(int(step), []).append(int(time))
     return ends
+
+
+def _lines(source: Source, path: str, only_recent: bool) -> str:
+    with source.open(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        if file.seek(max(0, size - _RECENT_BYTES) if only_recent else 0):
+            file.readline()  # it may have begun earlier
+        return file.read(min(size, _MAX_BYTES)).decode("utf-8-sig", errors="replace")

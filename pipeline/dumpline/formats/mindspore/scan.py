@@ -88,8 +88,8 @@ class _RankScan:
         if rank.loose:
             return
         # Read before the folders are listed: an iteration's line is written before its folder is.
-        self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}")
-        self._ends = metadata.read_step_ends(source, f"{rank.path}/{metadata.ORDER}")
+        self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}", memo.is_partial)
+        self._ends = metadata.read_step_ends(source, f"{rank.path}/{metadata.ORDER}", memo.is_partial)
         self._folders, self._problems = iteration_folders(source, memo, rank.path)
         self._apart, unread = read_debug_files(source, memo, rank.path)
         self._problems += unread

@@ -21,8 +21,6 @@ SHELF = re.compile(r"steps_\d{1,15}", re.ASCII)
 STEP_FILE = re.compile(r"step_(\d{1,15})(?:\.(graph_\d{1,9}))?\.safetensors", re.ASCII)
 VALUES_FILE = re.compile(r"step_(\d{1,15})\.values_(\d{1,9})\.safetensors", re.ASCII)
 WINDOW_FILE = re.compile(r"window_\d{1,9}\.bin", re.ASCII)
-LIGHT_GRAPH = "graph_0"
-"""The graph of every step in a window."""
 STEPS_PER_SHELF = 1_000
 """A watcher lists again only the folder that is growing."""
 REMOVED = "removed to keep the recording within max_bytes"
@@ -89,6 +87,8 @@ class Status:
     origin: Origin | None = None
     fault: int | None = None
     """The first step at which a non-finite value did harm."""
+    blocks: list[str] = field(default_factory=list)
+    """The names of the groups of blocks whose norms a light step has."""
 
 
 @dataclass(slots=True)

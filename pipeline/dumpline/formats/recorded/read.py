@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -27,9 +26,6 @@ from dumpline.model.artifacts import Artifact
 from dumpline.model.tensors import Batch, Caveat, Identity
 from dumpline.model.verdict import Problem
 
-_LIGHT = (
-    "Some steps were recorded at the light level, which checks only the loss and the norms of gradients and weights"
-)
 _FROM_NODES = ("weight", "state", "buffer", "frozen", "sharded", "loss", "recomputed", "forward")
 """The attributes of a node that its rows repeat in their details."""
 
@@ -46,7 +42,7 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
     named = layout.STEP_FILE.fullmatch(posixpath.basename(path))
     assert named
     try:
-        step = decode_step(b64decode(artifact.inline) or _whole(source, path, artifact.files.sizes[0]))
+        step = decode_step(_whole(source, path, artifact.files.sizes[0]))
         files = list(_value_files(artifact, int(named[1]), step.document.files))
         paths = [each if isinstance(each, str) else None for each in files]
         columns = _identities(step, named[2] or "", graphs.get(named[2])) | _statistics(step, paths)
@@ -57,7 +53,7 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
         yield Batch(columns)
     yield from (each for each in files if isinstance(each, Problem))
     yield from (Problem(path, reason) for reason in step.document.problems)
-    yield from map(Caveat, [*step.document.caveats, *[_LIGHT] * bool(artifact.inline and step.document.totals)])
+    yield from map(Caveat, step.document.caveats)
     yield from filter(None, [step.document.totals])
 
 

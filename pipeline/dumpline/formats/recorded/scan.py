@@ -1,29 +1,28 @@
 """Finding a recording's ranks, graphs and steps."""
 
-import contextlib
 import json
 import posixpath
 import re
-from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import DumpNotFound
-from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, Memo
+from dumpline.errors import DumpChanged, DumpNotFound
+from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, FoundWindow, Memo
 from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.graph_files import find_graph
 from dumpline.formats.places import MAX_RANK, check_rank, place_of
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
-from dumpline.formats.recorded.windows import WINDOW_BYTES, Frame, frames_in
+from dumpline.formats.recorded.windows import WINDOW_BYTES, WindowScan, read_window, scan_window
 from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.codec import decode, digest
 from dumpline.model.names import listed
 from dumpline.model.origins import Origin
 from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
-from dumpline.model.verdict import Problem
+from dumpline.model.totals import Totals
+from dumpline.model.verdict import NOT_CLOSED, Problem
 
 MAX_STATUS_BYTES = 1 << 20
 MAX_ABSENT = 1_000_000
@@ -130,14 +129,15 @@ class _Recording:
                         self._shelf(found, f"{folder}/{name}", graphs)
                     elif layout.RESTART.fullmatch(name) and f"{folder}/{name}" not in dict(starts):
                         found.problems.extend(self._listings.get(f"{folder}/{name}", Listing()).unusable)
-                self._windows(found, listing, graphs, isinstance(status, Status) and not status.closed)
+                self._windows(found, listing, isinstance(status, Status) and not status.closed)
                 found.steps.sort(key=lambda each: each.step)
                 if isinstance(status, Problem):
                     found.problems.append(status)
                     if all(name != STATUS for name, _, _ in listing.files):
                         found = replace(found, lost_status=status)
                 elif folder in self._listings:
-                    _account(found, status)
+                    found.blocks.extend(status.blocks)
+                    _account(found, status, self._memo.is_partial)
                 yield found
 
     def _statuses(self) -> Iterator[Status]:
@@ -161,23 +161,32 @@ class _Recording:
                     found.problems.append(graph)
         return {each.name: each.hash for each in found.graphs}
 
-    def _windows(self, found: FoundRank, listing: Listing, graphs: dict[str, str], is_open: bool) -> None:
+    def _windows(self, found: FoundRank, listing: Listing, is_open: bool) -> None:
         """The last frame of a recording that is still open may be only partly there."""
-        used = {name: graphs[name] for name in [layout.LIGHT_GRAPH] if name in graphs}
-        for path in (f"{found.location}/{name}" for name, _, _ in listing.files if layout.WINDOW_FILE.fullmatch(name)):
-            frames, damage = read = self._memo.recall(path, partial(_read_window, self._source))
-            known = self._memo.shared.get(path)
-            if not (known and known[0] is read and known[1] == used):
-                steps = [_light_step(self._source, path, frame, used) for frame in frames]
-                known = self._memo.shared[path] = read, used, steps
-            found.steps.extend(known[2])
-            found.problems.extend([damage] if damage and not is_open else [])
+        for name, size, _ in listing.files:
+            if not layout.WINDOW_FILE.fullmatch(name):
+                continue
+            path = f"{found.location}/{name}"
+            scan = self._memo.shared.get((path, found.origin)) or WindowScan()
+            try:
+                if not (scan.is_full and scan.end == size):
+                    scan = scan_window(self._source.read(path, WINDOW_BYTES + 1), scan)
+            except OSError as error:
+                if not (is_open and isinstance(error, FileNotFoundError)):  # or it has just made room
+                    found.problems.append(problem_of(path, error))
+                continue
+            self._memo.shared[path, found.origin] = scan
+            read = partial(_light_steps, self._source, path, scan.end)
+            found.windows.append(FoundWindow(path, scan.steps, scan.is_full, read))
+            if scan.is_damaged and not is_open:
+                found.problems.append(Problem(path, f"is damaged or cut short from byte {scan.end:,}"))
+        found.windows.sort(key=lambda window: window.steps)
 
     def _shelf(self, found: FoundRank, folder: str, graphs: dict[str, str]) -> None:
         listing = self._listings[folder]
         known = self._memo.shared.get(folder)
-        if not (known and known[0] is listing and known[1] == len(graphs)):
-            known = self._memo.shared[folder] = listing, len(graphs), *_steps_in(folder, listing, graphs)
+        if not (known and known[0] is listing and known[1] == graphs):
+            known = self._memo.shared[folder] = listing, graphs, *_steps_in(folder, listing, graphs)
         found.steps.extend(known[2])
         found.problems.extend(known[3])
 
@@ -204,32 +213,16 @@ def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[li
     steps = []
     for step, (head, graph) in heads.items():
         files, used = [head, *values.get(step, ())], {graph: graphs[graph]} if graph in graphs else {}
-        location = f"{folder}/step_{step}"
-        steps.append(FoundStep(step, digest(repr((files, used))), location, partial(_parts, files, used), whole=True))
+        content, paths = digest(repr((files, used))), tuple(file[0] for file in files)
+        steps.append(FoundStep(step, content, f"{folder}/step_{step}", partial(_parts, files, used), True, files=paths))
     return steps, problems
 
 
-def _read_window(source: Source, path: str) -> tuple[list[Frame], Problem | None]:
+def _light_steps(source: Source, path: str, end: int, wanted: Spans) -> Iterator[tuple[int, Totals]]:
     try:
-        frames, damaged_from = frames_in(source.read(path, WINDOW_BYTES + 1))
-    except OSError as error:
-        return [], problem_of(path, error)
-    return frames, None if damaged_from is None else Problem(
-        path, f"is damaged or cut short from byte {damaged_from:,}"
-    )
-
-
-def _light_step(source: Source, window: str, frame: Frame, graphs: dict[str, str]) -> FoundStep:
-    def parts() -> list[Artifact]:
-        data = b""
-        with contextlib.suppress(OSError), source.open(window) as file:  # its reader then reports it as missing
-            file.seek(frame.start)
-            data = file.read(frame.length)
-        files = Files([f"{window}/{layout.step_name(frame.step, layout.LIGHT_GRAPH)}"], [frame.length], [frame.time])
-        return [Artifact(FORMAT, files, graphs, inline=b64encode(data).decode())]
-
-    location = f"{posixpath.dirname(window)}/{layout.shelf_of(frame.step)}/step_{frame.step}"
-    return FoundStep(frame.step, digest(repr((window, frame, graphs))), location, parts, whole=True)
+        yield from read_window(source, path, end, wanted)
+    except (OSError, ValueError):
+        raise DumpChanged(f"{path} changed while it was being read. For a running job, use watch.") from None
 
 
 def _parts(files: list[_File], graphs: dict[str, str]) -> list[Artifact]:
@@ -237,15 +230,16 @@ def _parts(files: list[_File], graphs: dict[str, str]) -> list[Artifact]:
     return [Artifact(FORMAT, Files(paths, sizes, times), graphs)]
 
 
-def _account(found: FoundRank, status: Status) -> None:
+def _account(found: FoundRank, status: Status, is_partial: bool) -> None:
     """Holds the steps that are there against those that were due."""
     path, present = f"{found.location}/{STATUS}", to_spans(each.step for each in found.steps)
+    present = united([*present, *(span for window in found.windows for span in window.steps)])
     removed = [(gap.first, gap.last) for gap in status.gaps if gap.reason == layout.REMOVED]
     if removed and present:  # the status is not written again for each step that makes room
         removed.append((min(removed)[0], present[0][0] - 1))
     lost = [gap for gap in status.gaps if gap.reason != layout.REMOVED]
     explained = [(gap.first, gap.last) for gap in lost]
-    found.rotated.extend(without(united(removed), present + explained))
+    found.rotated.extend([] if is_partial else without(united(removed), present + explained))
 
     def lacks(spans: Spans, reason: str) -> None:
         """It is no problem for a run that took those steps while they were there."""
@@ -259,13 +253,12 @@ def _account(found: FoundRank, status: Status) -> None:
 
     for gap, span in zip(lost, explained, strict=True):
         lacks([span], f"lacks {describe('step', [span])}: {gap.reason}")
-    if absent := without(status.steps, explained + found.rotated + present):
+    if not is_partial and (absent := without(status.steps, explained + found.rotated + present)):
         lacks(absent, f"lists {describe('step', absent)}, of which no file is there")
     if status.fault is not None and not without([(status.fault, status.fault)], found.rotated):
         lacks(
             [(status.fault, status.fault)], f"had a non-finite value at step {status.fault}, which was {layout.REMOVED}"
         )
     if not status.closed:
-        where = f"after step {present[-1][1]}" if present else "before its first step"
-        found.problems.append(Problem(path, f"was not closed {where}. Was the job killed, or is it still running?"))
+        found.problems.append(Problem(path, NOT_CLOSED))
         found.steps_of[found.problems[-1]] = NEVER

@@ -1,39 +1,86 @@
-"""A window's file: many light steps, each in a frame that counts only once it is whole."""
+"""A window's file: the totals of many light steps, each in a frame that counts only once it is whole."""
 
 import struct
 import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from dumpline.blobs.source import Source
+from dumpline.model.codec import decode, encode
+from dumpline.model.spans import Spans, holds, to_spans, united
+from dumpline.model.totals import Totals
 
 MAGIC = b"dumpline-window\n"
 WINDOW_BYTES = 256 << 10
-HEAD = struct.Struct("<IIqq")
-"""The length of a step's bytes, a CRC-32 of all that follows it, the step's number, and its time in nanoseconds."""
+HEAD = struct.Struct("<IIq")
+"""The length of a step's bytes, a CRC-32 of all that follows it, and the step's number."""
 LENGTH_BYTES, _CHECKED_FROM = 4, 8
+PIECE_BYTES = 32 << 10
+"""A producer reads a window of every rank at once, so it holds only this much of each. No frame is longer."""
 
 
 class Frame(NamedTuple):
     step: int
-    time: int
-    start: int
-    length: int
-    checksum: int
+    data: bytes
+    end: int
 
 
-def encode_frame(step: int, time: int, data: bytes) -> bytes:
-    checked = HEAD.pack(0, 0, step, time)[_CHECKED_FROM:] + data
-    return HEAD.pack(len(data), zlib.crc32(checked), step, time) + data
+@dataclass(frozen=True, slots=True)
+class WindowScan:
+    steps: Spans = field(default_factory=list)
+    end: int = len(MAGIC)
+    """Where the last whole frame ends."""
+    is_full: bool = False
+    """True if the file ends there too, so that it will gain no step."""
+    is_damaged: bool = False
+    """True if what follows is not unused room."""
 
 
-def frames_in(data: bytes) -> tuple[list[Frame], int | None]:
-    """The whole frames, and the place from which the rest is neither frames nor unused room."""
-    if not data.startswith(MAGIC):
-        return [], 0
-    frames, at = [], len(MAGIC)
+def encode_frame(step: int, totals: Totals) -> bytes:
+    data = encode(totals)
+    return HEAD.pack(len(data), zlib.crc32(HEAD.pack(0, 0, step)[_CHECKED_FROM:] + data), step) + data
+
+
+def frames_in(data: bytes, at: int = len(MAGIC)) -> Iterator[Frame]:
     while at + HEAD.size <= len(data):
-        length, checksum, step, time = HEAD.unpack_from(data, at)
+        length, checksum, step = HEAD.unpack_from(data, at)
         end = at + HEAD.size + length
-        if not length or not 0 <= step < 10**15 or zlib.crc32(data[at + _CHECKED_FROM : end]) != checksum:
-            break
-        frames.append(Frame(step, time, at + HEAD.size, length, checksum))
+        is_sound = 0 < length <= PIECE_BYTES - HEAD.size and 0 <= step < 10**15
+        if not is_sound or zlib.crc32(data[at + _CHECKED_FROM : end]) != checksum:
+            return
+        yield Frame(step, data[at + HEAD.size : end], end)
         at = end
-    return frames, at if data[at:].strip(b"\0") else None
+
+
+def scan_window(data: bytes, before: WindowScan) -> WindowScan:
+    """Carries on from an earlier scan of the same file."""
+    if not data.startswith(MAGIC):
+        return WindowScan(end=0, is_damaged=True)
+    before = before if len(MAGIC) <= before.end <= len(data) else WindowScan()
+    steps, end = [], before.end
+    for frame in frames_in(data, end):
+        try:
+            decode(Totals, frame.data)
+        except ValueError:
+            break
+        steps.append(frame.step)
+        end = frame.end
+    is_damaged = data.count(0, end) < len(data) - end
+    return WindowScan(united([*before.steps, *to_spans(steps)]), end, end == len(data), is_damaged)
+
+
+def read_window(source: Source, path: str, end: int, wanted: Spans) -> Iterator[tuple[int, Totals]]:
+    """The wanted steps among the frames up to `end`. Raises OSError and ValueError."""
+    at = len(MAGIC)
+    while at < end:
+        with source.open(path) as file:
+            file.seek(at)
+            piece = file.read(min(PIECE_BYTES, end - at))
+        frame = None
+        for frame in frames_in(piece, 0):
+            if holds(wanted, frame.step):
+                yield frame.step, decode(Totals, frame.data)
+        if frame is None:
+            raise ValueError
+        at += frame.end

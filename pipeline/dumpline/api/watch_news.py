@@ -1,0 +1,83 @@
+"""What a watcher learns of its run: its faults, its attempts and its end."""
+
+import contextlib
+import math
+import time
+
+from dumpline.api.watch_link import Link
+from dumpline.engine.pool import LocalPool
+from dumpline.errors import MissingObject, Unavailable
+from dumpline.model.jobs import Job
+from dumpline.results.attempts import Attempt
+from dumpline.results.bulletins import Bulletin
+from dumpline.results.layout import Keys
+from dumpline.results.liveness import BEAT_SECONDS
+from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.submit.notices import Notices, log
+
+VERDICT_SECONDS = 5.0
+"""How long it waits at the end for workers to find a fault in the last steps."""
+POLL_SECONDS = 0.25
+
+
+class News:
+    """With a broker, it reads the manifest only when the workers' bulletin has changed."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._notices = link, Notices()
+        self._heard: tuple[str, bytes] | None = None
+        self._mark, self._marked = b"", -math.inf
+        self._told_earlier = self._told_fault = self.is_finished = False
+        self.attempts: list[Attempt] = []
+
+    def read(self) -> None:
+        link = self._link
+        blobs, keys, stale_finish = link.store.blobs, Keys(link.run.id), link.stale_finish
+
+        def read(snapshot: Snapshot) -> Bulletin:
+            self._tell_fault(snapshot)
+            self.attempts = [ref.attempt for ref in snapshot.manifest.attempts]
+            self.is_finished = snapshot.manifest.finished and snapshot.catalog.finished > stale_finish
+            return Bulletin.of(snapshot.manifest)
+
+        if isinstance(link.engine, LocalPool):
+            bulletin = consistently(blobs, keys, read)
+        else:
+            bulletin = link.engine.bulletin(link.run.id)
+            if (heard := (bulletin.news, self._finish_mark())) != self._heard:
+                consistently(blobs, keys, read)
+                self._heard = heard
+        if bulletin.is_overdue:  # some rank is silent, and no new step may come to wake the run
+            link.engine.enqueue([Job(link.run.id, "commit")])
+
+    def await_verdict(self) -> None:
+        link, deadline = self._link, time.monotonic() + VERDICT_SECONDS
+        with contextlib.suppress(Unavailable):  # all has been sent
+            while not self._told_fault:
+                busy = not isinstance(link.engine, LocalPool) and link.engine.is_working_on(link.run.id)
+                self.read()
+                if not busy or time.monotonic() > deadline:
+                    return
+                time.sleep(POLL_SECONDS)
+
+    def _finish_mark(self) -> bytes:
+        """A job's own shipper ends with the job, and so needn't look."""
+        link = self._link
+        if not link.job and time.monotonic() - self._marked > max(BEAT_SECONDS, link.pace):
+            with contextlib.suppress(MissingObject):
+                self._mark = link.store.blobs.get(Keys(link.run.id).finished)
+            self._marked = time.monotonic()
+        return self._mark
+
+    def _tell_fault(self, snapshot: Snapshot) -> None:
+        """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
+        for fault in (each for each in snapshot.manifest.findings if each.severity == "fault"):
+            where = f"rank {fault.rank}, step {fault.step}, {fault.node}"
+            ranks = {fault.rank, *fault.evidence.get("other_ranks", ())}
+            if all(each.stamp >= self._link.began for each in snapshot.ranks_at(fault.step) if each.rank in ranks):
+                self._notices.say("fault", f"Fault at {where}: {fault.summary}")
+                self._told_fault = True
+                return
+            if not self._told_earlier:
+                log.warning("The run %s already has a fault from earlier, at %s", self._link.run.name, where)
+                self._told_earlier = True

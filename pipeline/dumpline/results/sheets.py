@@ -1,0 +1,72 @@
+"""Sheets: the totals of a page's light steps, a row for each rank's step, in order of step and then rank."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from dumpline.blobs.contract import Blobs
+from dumpline.model.spans import Spans
+from dumpline.model.totals import Totals
+from dumpline.results.coverage import from_steps
+from dumpline.results.parquet import from_parquet, to_parquet
+from dumpline.results.records import Coverage, Page, Window
+
+NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update")
+_LISTS = ("losses", "gradient_norms", "weight_norms")
+TOTALS = pa.schema([("rank", pa.int32()), ("step", pa.int64()), *((name, pa.float64()) for name in NUMBERS)])
+SCHEMA = pa.schema([*TOTALS, *((name, pa.list_(pa.float64())) for name in _LISTS), ("blocks", pa.string())])
+
+
+def sheet_of(window: Window) -> pa.Table:
+    text = cache(lambda rank: json.dumps(window.blocks.get(rank, [])))
+    columns = {"rank": window.ranks, "step": window.steps, "blocks": list(map(text, window.ranks))}
+    lists = {name: [list(map(float, getattr(totals, name))) for totals in window.totals] for name in _LISTS}
+    return pa.table({**columns, **_numbers(window.totals), **lists}, schema=SCHEMA)
+
+
+def joined(tables: Sequence[pa.Table], by: Sequence[str] = ("step", "rank")) -> pa.Table:
+    """In order of those columns. Of rows that are equal in them, the first stays."""
+    table = pa.concat_tables(tables)
+    places = np.stack([table[name].to_numpy() for name in reversed(by)])
+    order = np.lexsort(places)
+    return table.take(order[np.diff(places[:, order], prepend=-1).any(axis=0)])
+
+
+def between(sheet: pa.Table, first: int, last: int) -> pa.Table:
+    steps = sheet["step"].to_numpy()
+    return sheet[np.searchsorted(steps, first) : np.searchsorted(steps, last, "right")]
+
+
+def coverage_in(sheet: pa.Table) -> Coverage:
+    steps, ranks = sheet["step"].to_numpy(), sheet["rank"].to_numpy()
+    starts = np.flatnonzero((np.diff(steps, prepend=-1) != 0) | (np.diff(ranks, prepend=-2) != 1))
+    ends = np.append(starts[1:], len(steps))[: len(starts)] - 1
+    spans: dict[int, Spans] = {}
+    for step, first, last in zip(steps[starts].tolist(), ranks[starts].tolist(), ranks[ends].tolist(), strict=True):
+        spans.setdefault(step, []).append((first, last))
+    return from_steps(spans)
+
+
+def encode_sheet(sheet: pa.Table) -> bytes:
+    return to_parquet(sheet, repeating=["rank", "step", "blocks"])
+
+
+def read_sheet(blobs: Blobs, key: str, schema: pa.Schema = SCHEMA) -> pa.Table:
+    """An empty key gives no rows."""
+    return from_parquet(blobs.get(key), key, schema.names).cast(schema) if key else schema.empty_table()
+
+
+def totals_of(page: Page, steps: Sequence[int], sheet: pa.Table) -> pa.Table:
+    """The sheet's rows, with one for each rank of those of the page's other steps."""
+    entries = [entry for step in steps for entry in page.steps.get(step, {}).values() if entry.parts]
+    totals = [next((summary.totals for summary in entry.summaries if summary.totals), None) for entry in entries]
+    columns = {"rank": [entry.rank for entry in entries], "step": [entry.step for entry in entries]}
+    return joined([sheet.select(TOTALS.names), pa.table({**columns, **_numbers(totals)}, schema=TOTALS)])
+
+
+def _numbers(totals: Sequence[Totals | None]) -> dict[str, list[float | None]]:
+    spelt = {name: [getattr(own, name, None) for own in totals] for name in NUMBERS}
+    return {name: [None if number is None else float(number) for number in spelt[name]] for name in NUMBERS}
