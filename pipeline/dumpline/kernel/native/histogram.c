@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "loops.h"
-
 enum { EXACT_LIMIT = 65536, SAMPLE_SIZE = 16384, GROUP = 16 };
 #define GOLDEN UINT64_C(0x9E3779B9)
 
@@ -39,6 +37,10 @@ static inline size_t slot_of(Source source, const void *values, size_t i) {
     return negative * WIDE.slots + WIDE.fraction_bits + exponent;
 }
 
+static inline uint64_t sampled_position(uint64_t run, uint64_t stride) {
+    return run * stride + ((run * GOLDEN & UINT32_MAX) * stride >> 32);
+}
+
 static inline __attribute__((always_inline)) void tally(Histogram *histogram, Source source, const void *values,
                                                         uint64_t start, size_t n) {
     uint64_t stride = histogram->stride, run = histogram->run;
@@ -47,11 +49,25 @@ static inline __attribute__((always_inline)) void tally(Histogram *histogram, So
         return;
     }
     for (;; run++) {
-        uint64_t i = run * stride + ((run * GOLDEN & UINT32_MAX) * stride >> 32) - start;
+        uint64_t i = sampled_position(run, stride) - start;
         if (i >= n) break;
         histogram->slots[slot_of(source, values, i)]++;
     }
     histogram->run = run;
+}
+
+/* Decodes the sample alone, so that the rest of the block needn't be. */
+static void tally_short_sample(Histogram *histogram, const TensorBlock *block, uint64_t start) {
+    uint16_t sample[BLOCK];
+    size_t size = 0;
+    for (uint64_t i; (i = sampled_position(histogram->run + size, histogram->stride) - start) < block->n; size++) {
+        sample[size] = ((const any_u16 *)block->data)[i];
+    }
+    if (size == 0) return;
+    histogram->run += size;
+    Scratch scratch;
+    const void *values = block->loops->decode(block->dtype->id, (const uint8_t *)sample, size, &scratch);
+    for (size_t i = 0; i < size; i++) histogram->slots[slot_of(FLOATS, values, i)]++;
 }
 
 /* Counts a whole block of floats, unless it holds a subnormal. Neighbours tend to share a slot, so they go to separate
@@ -85,16 +101,19 @@ void histogram_start(Histogram *histogram, const Dtype *dtype, uint64_t count) {
     memset(histogram->slots, 0, 2 * (dtype->wide ? WIDE : NARROW).slots * sizeof *histogram->slots);
 }
 
-void histogram_add(Histogram *histogram, const uint8_t *data, const void *values, uint64_t start, size_t n) {
+void histogram_add(Histogram *histogram, TensorBlock *block, uint64_t start) {
     const Dtype *dtype = histogram->dtype;
+    size_t n = block->n;
     if (dtype->id == INT64) {
-        tally(histogram, SIGNED_64, data, start, n);
+        tally(histogram, SIGNED_64, block->data, start, n);
     } else if (dtype->id == UINT64) {
-        tally(histogram, UNSIGNED_64, data, start, n);
+        tally(histogram, UNSIGNED_64, block->data, start, n);
     } else if (dtype->wide) {
-        tally(histogram, DOUBLES, values, start, n);
-    } else if (histogram->stride > 1 || n < BLOCK || !tally_block(histogram, values)) {
-        tally(histogram, FLOATS, values, start, n);
+        tally(histogram, DOUBLES, block_values(block), start, n);
+    } else if (histogram->stride > 1 && has_short_floats(block)) {
+        tally_short_sample(histogram, block, start);
+    } else if (histogram->stride > 1 || n < BLOCK || !tally_block(histogram, block_values(block))) {
+        tally(histogram, FLOATS, block_values(block), start, n);
     }
 }
 

@@ -1,7 +1,7 @@
 /* Counts by sign and power of two. ../histogram.py defines the codes and the sample. */
 #pragma once
 
-#include "dtype.h"
+#include "block.h"
 #include "record.h"
 
 /* Slots for one sign: the subnormal powers of two and the exponents, rounded up to a multiple of 16. */
@@ -15,7 +15,7 @@ typedef struct {
 } Histogram;
 
 void histogram_start(Histogram *histogram, const Dtype *dtype, uint64_t count);
-/* Takes the n elements from position `start`, both as given and as decoded. */
-void histogram_add(Histogram *histogram, const uint8_t *data, const void *values, uint64_t start, size_t n);
+/* Takes the block that begins at position `start`. */
+void histogram_add(Histogram *histogram, TensorBlock *block, uint64_t start);
 /* Writes the bins in use in ascending order, and returns how many there are. */
 size_t histogram_finish(const Histogram *histogram, RecordEntry *entries);

@@ -60,8 +60,9 @@ typedef struct {
     void (*integer_range)(const uint8_t *data, size_t n, uint64_t flip, int64_t range[2]);
     /* Folds 64-byte stripes into XXH3's accumulators, scrambling them after every sixteenth. */
     void (*hash_stripes)(uint64_t lanes[8], const uint8_t *data, size_t stripes, const uint8_t *secret);
-    /* A faster scan of BLOCK floats, whose sums are accurate only for moderate values spread about zero. */
-    Scan (*quick_scan)(const void *values, Upcoming upcoming);
+    /* A faster scan of BLOCK elements of FLOAT32, FLOAT16 or BFLOAT16, whose sums are accurate only for moderate
+     * values spread about zero. */
+    Scan (*quick_scan)(DtypeId dtype, const void *elements, Upcoming upcoming);
     FloatLoops narrow, wide;
 } Loops;
 

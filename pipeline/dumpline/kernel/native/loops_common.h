@@ -1,8 +1,8 @@
-/* Builds LOOPS for one instruction set. The including file defines PATH_NAME, TARGET, the vector types Floats, Doubles,
- * Ints and Longs, and the few operations that C's vector operators don't cover. */
+/* Builds LOOPS for one instruction set. The including file defines PATH_NAME and includes one of vectors_*.h. */
 #include "loops_decode.h"
+#include "loops_hash.h"
 
-enum { FLOAT_LANES = sizeof(Floats) / sizeof(float), DOUBLE_LANES = sizeof(Doubles) / sizeof(double) };
+TARGET static inline Doubles add_square_wide(Doubles sum, Doubles x) { return add_product(sum, x, x); }
 
 TARGET static inline double total(Doubles x) {
     double sum = x[0];

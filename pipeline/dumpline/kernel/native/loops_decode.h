@@ -1,21 +1,21 @@
-/* Turns elements into floats or doubles. Included once for each instruction set, after it defines TARGET.
+/* Turns elements into floats or doubles. Included by loops_common.h.
  * The loops have no branches, so that the compiler vectorises them. */
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 #include "loops.h"
+#include "small_float.h"
 
-/* A float of at most 16 bits with `width` bits after its sign. Magnitudes from `special` up are Inf or NaN. */
-TARGET static inline uint32_t small_float_bits(int32_t bits, int width, int fraction, int32_t special) {
-    int bias = (1 << (width - fraction - 1)) - 1;
-    int32_t magnitude = bits & ((1 << width) - 1);
-    uint32_t normal = ((uint32_t)magnitude << (23 - fraction)) + ((uint32_t)(127 - bias) << 23);
-    float tiny = (float)magnitude * (1.0f / (float)(1 << (bias - 1 + fraction)));
-    uint32_t subnormal, is_subnormal = -(uint32_t)(magnitude < 1 << fraction);
-    memcpy(&subnormal, &tiny, sizeof subnormal);
-    uint32_t sign = (uint32_t)(bits >> width) << 31, non_finite = -(uint32_t)(magnitude >= special) & 0x7F800000;
-    return sign | non_finite | (subnormal & is_subnormal) | (normal & ~is_subnormal);
+/* Converts whole vectors of float16 or bfloat16, and returns how many elements those were. */
+INLINE size_t decode_vectors(DtypeId dtype, const uint8_t *data, size_t n, Scratch *scratch) {
+    size_t i = 0;
+#pragma GCC unroll 2
+    for (; i + SHORT_LANES <= n; i += SHORT_LANES) {
+        Floats *values = (Floats *)(scratch->narrow + i);
+        if (dtype == FLOAT16) load_float16((const any_u16 *)data + i, values);
+        if (dtype == BFLOAT16) load_bfloat16((const any_u16 *)data + i, values);
+    }
+    return i;
 }
 
 TARGET static inline double complex64_magnitude(double real, double imag) { return sqrt(real * real + imag * imag); }
@@ -37,13 +37,13 @@ TARGET static inline double complex128_magnitude(double real, double imag) {
 
 TARGET static const void *decode(DtypeId dtype, const uint8_t *restrict data, size_t n, Scratch *restrict scratch) {
     size_t i = 0;
-    if (dtype == FLOAT16) i = decode_natively(FLOAT16, data, n, scratch);
-    if (dtype == BFLOAT16) i = decode_natively(BFLOAT16, data, n, scratch);
+    if (dtype == FLOAT16) i = decode_vectors(FLOAT16, data, n, scratch);
+    if (dtype == BFLOAT16) i = decode_vectors(BFLOAT16, data, n, scratch);
     switch (dtype) {
         case FLOAT32:
         case FLOAT64: break;
-        case FLOAT16: CONVERT(any_u16, any_u32, small_float_bits(in[i], 15, 10, 0x7C00))
-        case BFLOAT16: CONVERT(any_u16, any_u32, (uint32_t)in[i] << 16)
+        case FLOAT16: CONVERT(any_u16, any_u32, float16_bits(in[i]))
+        case BFLOAT16: CONVERT(any_u16, any_u32, bfloat16_bits(in[i]))
         case FLOAT8_E4M3FN: CONVERT(uint8_t, any_u32, small_float_bits(in[i], 7, 3, 0x7F))
         case FLOAT8_E5M2: CONVERT(uint8_t, any_u32, small_float_bits(in[i], 7, 2, 0x7C))
         case INT8: CONVERT(int8_t, any_f32, in[i])

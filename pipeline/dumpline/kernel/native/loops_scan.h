@@ -25,21 +25,14 @@ TARGET static inline void NAMED(add_to_tally)(NAMED(Tally) *tally, Vector x) {
     tally->negative -= (Mask)(x < 0);
 }
 
-TARGET static inline Scan NAMED(to_scan)(NAMED(Tally) tally, Doubles abs_sum, Doubles sum, Doubles squares) {
-    Value least = tally.low[0], greatest = tally.high[0];
+TARGET static inline void NAMED(find_extremes)(Vector low, Vector high, Scan *scan) {
+    Value least = low[0], greatest = high[0];
     for (size_t lane = 1; lane < LANES; lane++) {
-        least = tally.low[lane] < least ? tally.low[lane] : least;
-        greatest = tally.high[lane] > greatest ? tally.high[lane] : greatest;
+        least = low[lane] < least ? low[lane] : least;
+        greatest = high[lane] > greatest ? high[lane] : greatest;
     }
-    return (Scan){
-        .min = least,
-        .max = greatest,
-        .abs_sum = total(abs_sum),
-        .shifted_sum = total(sum),
-        .shifted_squares = total(squares),
-        .zero = total_count((Longs)tally.zero),
-        .negative = total_count((Longs)tally.negative),
-    };
+    scan->min = least;
+    scan->max = greatest;
 }
 
 TARGET static Scan NAMED(scan)(const void *block, size_t n, Upcoming upcoming) {
@@ -60,8 +53,15 @@ TARGET static Scan NAMED(scan)(const void *block, size_t n, Upcoming upcoming) {
             squares[half] = add_square_wide(squares[half], shifted);
         }
     }
-    Scan scan = NAMED(to_scan)(tally, abs_sum[0] + abs_sum[1], sum[0] + sum[1], squares[0] + squares[1]);
-    scan.pivot = pivot;
+    Scan scan = {
+        .abs_sum = total(abs_sum[0] + abs_sum[1]),
+        .pivot = pivot,
+        .shifted_sum = total(sum[0] + sum[1]),
+        .shifted_squares = total(squares[0] + squares[1]),
+        .zero = total_count((Longs)tally.zero),
+        .negative = total_count((Longs)tally.negative),
+    };
+    NAMED(find_extremes)(tally.low, tally.high, &scan);
     for (; i < n; i++) {
         double x = values[i];
         scan.min = x < scan.min ? x : scan.min;

@@ -29,9 +29,9 @@ static void add_block(Measurement *m, const uint8_t *data, size_t n) {
     if (beyond_double(dtype)) m->loops->integer_range(data, n, order_flip(dtype), m->integer_range);
 
     Scratch scratch;
-    const void *values = m->loops->decode(dtype->id, data, n, &scratch);
-    histogram_add(&m->histogram, data, values, m->measured, n);
-    moments_add(&m->moments, m->loops, dtype->wide, values, n, upcoming);
+    TensorBlock block = {m->loops, dtype, data, n, upcoming, &scratch, .values = NULL};
+    histogram_add(&m->histogram, &block, m->measured);
+    moments_add(&m->moments, &block);
     m->measured += n;
 }
 

@@ -53,24 +53,31 @@ static void merge(Moments *all, Moments *block) {
     all->max = greater(all->max, block->max);
 }
 
-void moments_add(Moments *moments, const Loops *loops, bool wide, const void *values, size_t n, Upcoming upcoming) {
-    const FloatLoops *floats = wide ? &loops->wide : &loops->narrow;
+static Scan quick_scan(TensorBlock *block) {
+    if (has_short_floats(block)) return block->loops->quick_scan(block->dtype->id, block->data, block->upcoming);
+    return block->loops->quick_scan(FLOAT32, block_values(block), block->upcoming);
+}
+
+void moments_add(Moments *moments, TensorBlock *input) {
+    bool wide = input->dtype->wide;
+    size_t n = input->n, patched = 0;
+    Upcoming upcoming = input->upcoming;
+    const FloatLoops *floats = wide ? &input->loops->wide : &input->loops->narrow;
     Scratch scratch;
     Scan scan = {.abs_sum = NAN};
-    size_t patched = 0;
     if (moments->quick && n == BLOCK) {
-        scan = loops->quick_scan(values, upcoming);
-        if (isfinite(scan.abs_sum) && !suits_quick_scan(&scan)) scan = floats->scan(values, n, upcoming);
+        scan = quick_scan(input);
+        if (isfinite(scan.abs_sum) && !suits_quick_scan(&scan)) scan = floats->scan(block_values(input), n, upcoming);
     } else if (!moments->patching) {
-        scan = floats->scan(values, n, upcoming);
+        scan = floats->scan(block_values(input), n, upcoming);
     }
-    if (!isfinite(scan.abs_sum)) {
-        patched = floats->patch(values, n, &scratch, &moments->counts, upcoming);
+    bool in_scratch = !isfinite(scan.abs_sum);
+    if (in_scratch) {
+        patched = floats->patch(block_values(input), n, &scratch, &moments->counts, upcoming);
         moments->patching = patched > 0;
         moments->quick = false;
         if (patched == n) return;
-        values = &scratch;
-        scan = floats->scan(values, n, upcoming);
+        scan = floats->scan(&scratch, n, upcoming);
     }
 
     /* Each patch is a copy of the pivot. It adds nothing to the shifted sums, and is taken back out of the rest. */
@@ -81,8 +88,9 @@ void moments_add(Moments *moments, const Loops *loops, bool wide, const void *va
     double largest = greater(-scan.min, scan.max);
     if (wide) block.exponent = largest > LARGEST_SAFE ? SHIFT : largest < SMALLEST_SAFE ? -SHIFT : 0;
     if (block.exponent != 0 && largest != 0) {
+        const any_f64 *values = in_scratch ? &scratch : block_values(input);
         double factor = ldexp(1, -block.exponent);
-        for (size_t i = 0; i < n; i++) scratch.wide[i] = ((const any_f64 *)values)[i] * factor;
+        for (size_t i = 0; i < n; i++) scratch.wide[i] = values[i] * factor;
         scan = floats->scan(&scratch, n, upcoming);
     }
 

@@ -1,7 +1,7 @@
 /* Counts, extremes and sums of a tensor, gathered a block at a time. */
 #pragma once
 
-#include "loops.h"
+#include "block.h"
 
 typedef struct {
     Counts counts;
@@ -17,7 +17,7 @@ typedef struct {
     bool patching, quick;
 } Moments;
 
-/* Adds n floats, or doubles if `wide`, to moments that began zeroed. */
-void moments_add(Moments *moments, const Loops *loops, bool wide, const void *values, size_t n, Upcoming upcoming);
+/* Adds a block to moments that began zeroed. */
+void moments_add(Moments *moments, TensorBlock *input);
 /* Fills in the counts, and `min` to `l2`. */
 void moments_finish(const Moments *moments, RecordHead *head);
