@@ -4,16 +4,19 @@ import math
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dumpline.kernel import Tolerance, change_of_arrays, kernel_name, stats
+from dumpline.kernel import Tolerance, change_of_arrays, paths, stats
 
 SIZE = 128 * 2**20
 ROUNDS = 15
-TARGETS: list[tuple[DTypeLike, float]] = [(np.float32, 0.35), (np.float16, 0.2), (ml_dtypes.bfloat16, 0.2)]
+DTYPES: list[DTypeLike] = [np.float32, np.float16, ml_dtypes.bfloat16]
+# For each of those, by the kernel's name in DUMPLINE_KERNEL.
+TARGETS = {"avx2": (0.7, 0.5, 0.5), "portable": (0.3, 0.2, 0.2)}
 CHANGE_ELEMENTS = 2**24
 CHANGE_ROUNDS = 5
 CHANGE_TARGET = 10
@@ -21,15 +24,26 @@ TOLERANCE = Tolerance(rtol=1e-5, atol=1e-8)
 
 
 def run() -> list[tuple[str, float, str, bool]]:
-    """Rows for each dtype: what was measured, the ratio, its target, and whether that was met."""
+    """Rows for each C kernel and dtype: what was measured, the ratio, its target, and whether that was met."""
+    kernels = [kernel for kernel in TARGETS if kernel in paths.PATHS]
+    if not kernels:
+        raise SystemExit("The C kernel isn't built. Install a C compiler, then run: pip install -e .")
     rows = []
-    for dtype, target in TARGETS:
+    for kernel in kernels:
+        with patch.object(paths, "ACTIVE", paths.PATHS[kernel]):
+            rows += _rows(kernel)
+    return rows
+
+
+def _rows(kernel: str) -> list[tuple[str, float, str, bool]]:
+    rows = []
+    for dtype, target in zip(DTYPES, TARGETS[kernel], strict=True):
         ratio = _speed_ratio(dtype)
-        what = f"stats on 128 MB of {np.dtype(dtype).name}, against max()"
+        what = f"{kernel}: stats on 128 MB of {np.dtype(dtype).name}, against max()"
         rows.append((what, ratio, f"at least {target}x", ratio >= target))
-    for dtype, _ in TARGETS:
+    for dtype in DTYPES:
         ratio = _change_ratio(dtype)
-        what = f"change of 16M {np.dtype(dtype).name}, against NumPy"
+        what = f"{kernel}: change of 16M {np.dtype(dtype).name}, against NumPy"
         rows.append((what, ratio, f"at least {CHANGE_TARGET}x", ratio >= CHANGE_TARGET))
     return rows
 
@@ -85,6 +99,5 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 if __name__ == "__main__":
-    print(f"Kernel: {kernel_name()}")
     for what, ratio, target, met in run():
-        print(f"{what:<45} {ratio:5.2f}x  {target:<15} {'met' if met else 'MISSED'}")
+        print(f"{what:<55} {ratio:5.2f}x  {target:<15} {'met' if met else 'MISSED'}")
