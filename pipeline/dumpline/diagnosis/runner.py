@@ -14,7 +14,7 @@ from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.errors import StoreError, Unavailable
 from dumpline.model.codec import adapter_of, digest
 from dumpline.model.verdict import Unchecked
-from dumpline.results.records import Page, Part, RankStep
+from dumpline.results.records import Closed, Page, Part, RankStep
 from dumpline.results.revision import closing_digest
 
 T = TypeVar("T")
@@ -126,17 +126,24 @@ class _Steps:
 
     def __init__(self, page: Page, reader: Reader, remembered: dict[str, Any]) -> None:
         self.page, self.reader, self.memory = page, reader, _Memory(remembered)
-        self._overviews: dict[tuple[int, int], Overview] = {}
+        self._overviews: dict[int, list[tuple[RankStep, Overview]]] = {}
+        self._compared: dict[int, Closed | None] = {}
 
     def entries(self, step: int, rule: AnyRule) -> Iterator[tuple[RankStep, bool]]:
         """Those that have what the rule needs, each with whether it holds NaN."""
-        for rank, entry in sorted(self.page.steps[step].items()):
-            if rule is StepProblems:
-                yield entry, False
-            elif entry.measured:
-                overview = self._overviews.get((step, rank)) or self._overview(entry)
-                if all(need in overview.has for need in rule.needs):
-                    yield entry, overview.has_nan
+        if rule is StepProblems:
+            return ((entry, False) for _, entry in sorted(self.page.steps[step].items()))
+        if step not in self._overviews:
+            entries = (entry for _, entry in sorted(self.page.steps[step].items()) if entry.measured)
+            self._overviews[step] = [(entry, self._overview(entry)) for entry in entries]
+        needs = set(rule.needs)
+        return ((entry, overview.has_nan) for entry, overview in self._overviews[step] if needs.issubset(overview.has))
+
+    def compared(self, step: int) -> Closed | None:
+        if step not in self._compared:
+            closed = self.page.closed.get(step)
+            self._compared[step] = closed if closed and closed.digest == closing_digest(self.page.steps[step]) else None
+        return self._compared[step]
 
     def summary(self, rule: AnyRule | None, entry: RankStep, part: Part, memory: _Memory) -> Any:
         """The one that the worker made or, for a rule that is newer than the part, one of its stored rows."""
@@ -152,9 +159,7 @@ class _Steps:
 
     def _overview(self, entry: RankStep) -> Overview:
         parts = list(filter(None, (self.summary(None, entry, part, self.memory) for part in entry.parts)))
-        overview = Overview([need for part in parts for need in part["has"]], any(part["has_nan"] for part in parts))
-        self._overviews[entry.step, entry.rank] = overview
-        return overview
+        return Overview([need for part in parts for need in part["has"]], any(part["has_nan"] for part in parts))
 
 
 class _Run:
@@ -188,8 +193,7 @@ class _Run:
     def _step(self, number: int) -> Step[Any, Any, Any] | None:
         rule, page = self._rule, self._steps.page
         ranks = [RankSummary(entry, self._parts(entry), nan) for entry, nan in self._steps.entries(number, rule)]
-        closed = page.closed.get(number)
-        compared = closed if closed and closed.digest == closing_digest(page.steps[number]) else None
+        compared = self._steps.compared(number)
         return Step(number, ranks, compared, page.checks.get(number, []), self._explain) if ranks else None
 
     def _parts(self, entry: RankStep) -> list[Any]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dumpline.errors import BadArgument
 from dumpline.query import rollup
 from dumpline.query.cache import TILES
-from dumpline.query.objects import read_hits, read_rows
+from dumpline.query.objects import read_hits, read_rows, read_together
 from dumpline.query.parallel import in_parallel
 from dumpline.results import tiles
 from dumpline.results.cells import Cell, loose_cells
@@ -89,7 +89,7 @@ class Lanes:
         numbers = None if steps is None else set(steps.to_pylist())
         if loose := [each for each in self.loose if numbers is None or each.step in numbers]:
             wanted = reduce(and_, (pc.field(name).isin(each) for name, each in self._allowed(keys, steps).items()))
-            yield from in_parallel(lambda cell: read_cell(self._snapshot, self._kind, cell).filter(wanted), loose)
+            yield from (table.filter(wanted) for table in read_cells(self._snapshot, self._kind, loose))
 
     def tiled(self, keys: pa.Array, steps: pa.Array | None = None) -> Iterator[pa.Table]:
         """Those of `rows` that tiles serve."""
@@ -114,16 +114,22 @@ class Lanes:
         return [each.filter((each["ranks"].to_numpy() >> self._rank % BLOCK_RANKS & 1).astype(bool)) for each in found]
 
 
-def read_cell(snapshot: Snapshot, kind: Kind, cell: Cell) -> pa.Table:
-    """Its rows, as a tile holds them."""
+def read_cells(snapshot: Snapshot, kind: Kind, cells: list[Cell]) -> Iterator[pa.Table]:
+    """Their rows, as a tile holds them, in tables of one cell or a few."""
     blobs, keys = snapshot.blobs, snapshot.keys
+
+    def rolled_up(cell: Cell) -> pa.Table:
+        return rollup.rollup_of(table for _, table in read_together(blobs, keys, cell.entries, rollup.COLUMNS))
+
     if kind == "rows":
-        return read_rows(blobs, keys, cell.entries[0])
-    if kind == "rollup":
-        return rollup.rollup_of(in_parallel(partial(read_rows, blobs, keys, columns=rollup.COLUMNS), cell.entries))
+        return (table for _, table in read_together(blobs, keys, (cell.entries[0] for cell in cells)))
+    return map(rolled_up, cells) if kind == "rollup" else in_parallel(partial(_marks, snapshot), cells)
+
+
+def _marks(snapshot: Snapshot, cell: Cell) -> pa.Table:
     marks = []
     for check in cell.checks:
-        table = read_hits(blobs, keys, check)
+        table = read_hits(snapshot.blobs, snapshot.keys, check)
         table = table.filter(table["code"].is_null())
         marks.append(table.append_column("group", pa.repeat(check.group, table.num_rows)).select(tiles.MARKS.names))
     return pa.concat_tables(marks)

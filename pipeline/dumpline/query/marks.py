@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from dumpline.query.lanes import Lanes, read_cell
-from dumpline.query.parallel import in_parallel
+from dumpline.query.lanes import Lanes, read_cells
 from dumpline.results.cells import cells_at
 from dumpline.results.checks import ALL_RANKS
 from dumpline.results.snapshot import Snapshot
@@ -22,7 +21,7 @@ def marked(snapshot: Snapshot, rows: pa.Table) -> pa.Table:
     steps = sorted({step for step, _ in places})
     cells = [cell for step in steps for cell in cells_at(snapshot.page_at(step), step, "hits")]
     cells = [cell for cell in cells if cell.rank == ALL_RANKS or (cell.step, cell.rank) in places]
-    return _with(snapshot, rows, in_parallel(lambda cell: read_cell(snapshot, "hits", cell), cells))
+    return _with(snapshot, rows, read_cells(snapshot, "hits", cells))
 
 
 def marked_by_key(snapshot: Snapshot, rows: pa.Table, keys: pa.Array, rank: int | None) -> pa.Table:

@@ -1,6 +1,7 @@
 """A run's segments and graphs, read from its store."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -10,6 +11,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.graph.dataflow import Dataflow
 from dumpline.query.cache import Cache
+from dumpline.query.parallel import in_parallel
 from dumpline.results.checks import Check
 from dumpline.results.graphs import decode_graph
 from dumpline.results.layout import Keys
@@ -27,7 +29,7 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
         if part.summary and part.summary.rows:
             key = keys.segment(entry.step, entry.rank, part)
             if part.summary.in_batch:
-                rows = _rows_in_batch(blobs, key, entry, part.summary.rows)
+                rows = _batch(blobs, key, [(entry, part.summary.rows)]).rows(entry.step, entry.rank)
                 tables.append(rows if columns is None else rows.select(columns))
             else:
                 tables.append(from_parquet(blobs.get(key), key, columns))
@@ -35,13 +37,37 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
     return table.append_column("order", pa.array(np.arange(table.num_rows)))
 
 
-def _rows_in_batch(blobs: Blobs, key: str, entry: RankStep, count: int) -> pa.Table:
+def read_together(
+    blobs: Blobs, keys: Keys, entries: Iterable[RankStep], columns: Sequence[str] | None = None
+) -> Iterator[tuple[list[RankStep], pa.Table]]:
+    """As `read_rows`, in order and several at a time. Neighbours from one batch come in one table."""
+
+    def batch_of(entry: RankStep) -> object:
+        [part, *others] = entry.parts
+        is_batched = not others and part.summary and part.summary.in_batch and part.summary.rows
+        return part.batch if is_batched else id(entry)
+
+    def read(group: list[RankStep]) -> tuple[list[RankStep], pa.Table]:
+        if len(group) == 1:
+            return group, read_rows(blobs, keys, group[0], columns)
+        batch = _batch(blobs, keys.batch_segment(group[0].parts[0].batch), [(entry, entry.rows) for entry in group])
+        starts, stops = np.array([batch.span(entry.step, entry.rank) for entry in group]).T
+        order = np.concatenate([np.arange(size) for size in stops - starts])
+        table = batch.table.select(columns or SCHEMA.names).take(np.repeat(starts, stops - starts) + order)
+        return group, table.append_column("order", pa.array(order))
+
+    return in_parallel(read, (list(group) for _, group in itertools.groupby(entries, batch_of)))
+
+
+def _batch(blobs: Blobs, key: str, counts: list[tuple[RankStep, int]]) -> BatchSegment:
+    """With at least that many rows of each step. A job that ran again can have added some since it was cached."""
+
     def read() -> BatchSegment:
         return BatchSegment(from_parquet(blobs.get(key), key))
 
-    rows = _BATCHES.get((blobs, key), read).rows(entry.step, entry.rank)
-    # A job that ran again can have added rows.
-    return rows if rows.num_rows >= count else read().rows(entry.step, entry.rank)
+    batch = _BATCHES.get((blobs, key), read)
+    is_whole = all(len(range(*batch.span(entry.step, entry.rank))) >= count for entry, count in counts)
+    return batch if is_whole else read()
 
 
 def read_hits(blobs: Blobs, keys: Keys, check: Check) -> pa.Table:

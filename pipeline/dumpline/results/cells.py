@@ -1,6 +1,6 @@
 """The cells of a page: what each lane holds of one rank's step, and the objects that it comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dumpline.results.checks import ALL_RANKS, Check
@@ -24,17 +24,17 @@ class Cell:
         return *(each.identity for each in self.entries), *((each.group, each.revision) for each in self.checks)
 
 
-def cells_at(page: Page, step: int, kind: Kind) -> list[Cell]:
-    """By rank. None is empty."""
+def cells_at(page: Page, step: int, kind: Kind, blocks: Collection[int] | None = None) -> list[Cell]:
+    """By rank. None is empty. `blocks` spares making the cells of rows in other blocks."""
     if kind == "hits":
         ranks: dict[int, list[Check]] = {}
         for check in page.checks.get(step, ()):
             if _hits(check):
                 ranks.setdefault(check.rank, []).append(check)
         return [Cell(step, rank, sum(map(_hits, each)), checks=tuple(each)) for rank, each in sorted(ranks.items())]
-    cells = [
-        Cell(step, rank, each.rows, (each,)) for rank, each in sorted(page.steps.get(step, {}).items()) if each.rows
-    ]
+    entries = page.steps.get(step, {})
+    wanted = [rank for rank in entries if blocks is None or kind == "rollup" or block_of(rank) in blocks]
+    cells = [Cell(step, rank, rows, (entries[rank],)) for rank in sorted(wanted) if (rows := entries[rank].rows)]
     if kind == "rollup" and cells:
         return [Cell(step, ALL_RANKS, sum(each.rows for each in cells), tuple(each.entries[0] for each in cells))]
     return cells
@@ -56,7 +56,7 @@ def loose_cells(snapshot: Snapshot, lanes: list[Lane], within: Tile | None = Non
         spans = {span for each in blocks.values() for span in each}
         for step in page.steps:
             if first <= step <= last and (step in stale_steps or any(a <= step <= b for a, b in spans)):
-                for cell in cells_at(page, step, lanes[0].kind):
+                for cell in cells_at(page, step, lanes[0].kind, {lane.block for lane in lanes}):
                     own = blocks.get(block_of(cell.rank), ())
                     if (step, cell.rank) in stale or any(a <= step <= b for a, b in own):
                         yield cell

@@ -58,8 +58,11 @@ class BatchSegment:
         self._slices = dict(zip(places, itertools.pairwise([*starts.tolist(), len(steps)]), strict=True))
 
     def rows(self, step: int, rank: int) -> pa.Table:
-        start, stop = self._slices.get((step, rank), (0, 0))
+        start, stop = self.span(step, rank)
         return self.table.slice(start, stop - start)
+
+    def span(self, step: int, rank: int) -> tuple[int, int]:
+        return self._slices.get((step, rank), (0, 0))
 
 
 def build_segment(rank: int, step: int, rows: Sequence[Row]) -> pa.Table:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from dumpline.blobs.contract import Blobs
 from dumpline.model.codec import digest
-from dumpline.query.objects import read_rows
-from dumpline.query.parallel import in_parallel_if_remote
+from dumpline.query.objects import read_rows, read_together
+from dumpline.query.parallel import in_parallel
 from dumpline.results.layout import Keys
 from dumpline.results.records import RankStep
 from dumpline.results.segments import TENSOR_ID, signatures_of, tensor_ids
@@ -24,22 +24,19 @@ def compare_ranks(blobs: Blobs, keys: Keys, entries: list[RankStep]) -> tuple[di
     places: dict[str, int] = {}
     layouts: dict[tuple[str, ...], NDArray[np.int64]] = {}
     described: list[pa.Table] = []
-    ranks = []
-    firsts = {_layout(entry): entry for entry in reversed(entries)}
-
-    def read(entry: RankStep) -> pa.Table:
-        is_first = firsts[_layout(entry)] is entry
-        return read_rows(
-            blobs, keys, entry, [*{*TENSOR_ID, *_DESCRIBING}, *_VALUES, "details"] if is_first else _VALUES
-        )
-
-    for entry, table in zip(entries, in_parallel_if_remote(blobs, read, entries), strict=True):
-        layout = _layout(entry)
-        if layout not in layouts:
-            known = len(places)
-            layouts[layout] = np.array([places.setdefault(each, len(places)) for each in tensor_ids(table)], np.int64)
-            described.append(table.filter(layouts[layout] >= known).select([*_DESCRIBING, "min", "max", "details"]))
-        ranks.append((layouts[layout], signatures_of(table)))
+    ranks: list[tuple[NDArray[np.int64], NDArray[np.uint64]]] = []
+    firsts: dict[tuple[str, ...], RankStep] = {}
+    for entry in entries:
+        firsts.setdefault(_layout(entry), entry)
+    wanted = [*{*TENSOR_ID, *_DESCRIBING}, *_VALUES, "details"]
+    tables = in_parallel(lambda entry: read_rows(blobs, keys, entry, wanted), firsts.values())
+    for layout, table in zip(firsts, tables, strict=True):
+        known = len(places)
+        layouts[layout] = np.array([places.setdefault(each, len(places)) for each in tensor_ids(table)], np.int64)
+        described.append(table.filter(layouts[layout] >= known).select([*_DESCRIBING, "min", "max", "details"]))
+    for group, table in read_together(blobs, keys, entries, _VALUES):
+        starts = np.flatnonzero(table["order"].to_numpy() == 0)[1:]
+        ranks += zip((layouts[_layout(entry)] for entry in group), np.split(signatures_of(table), starts), strict=True)
 
     signatures = np.zeros((len(places), len(entries)), np.uint64)
     for column, (rows, values) in enumerate(ranks):

@@ -136,10 +136,8 @@ class ManifestWriter:
         old, history = self._snapshot.pages, Pages(blobs, new.pages)
         gone, come = _apart(old, history), _apart(history, old)
         tiler.compare(
-            *(
-                (page(ref) for key, ref in one.items() if key not in other)
-                for one, other in ((gone, come), (come, gone))
-            )
+            (page(ref) for key, ref in gone.items() if key not in come),
+            (page(ref) for key, ref in come.items() if key not in gone),
         )
         is_busy = any(ref.tally.waiting or ref.tally.to_check or ref.tally.to_merge for ref in new.pages)
         return tiler.plan(Outlook(history, page, len(quorum.ranks), quorum.finished, not (is_busy or new.is_unplanned)))

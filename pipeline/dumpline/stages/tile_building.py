@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dumpline.model.codec import digest
-from dumpline.query.lanes import Stored, read_cell
+from dumpline.query.lanes import Stored, read_cells
 from dumpline.query.parallel import in_parallel
 from dumpline.results import tiles
 from dumpline.results.cells import Cell, loose_cells
@@ -76,7 +76,7 @@ class _Loose:
             return
         empty, whole = tiles.SCHEMAS[self._kind].empty_table(), True
         held, size = [empty], 0
-        for table in in_parallel(lambda cell: read_cell(self._snapshot, self._kind, cell), self.cells):
+        for table in read_cells(self._snapshot, self._kind, self.cells):
             if size and size + table.num_rows > tiling.BUILD_ROWS:
                 yield pa.concat_tables(held)
                 held, size, whole = [empty], 0, False

@@ -20,7 +20,7 @@ from dumpline.results.snapshot import Snapshot
 from dumpline.results.tiling import Compacted, Kind, Lane, Tile, block_of
 from dumpline.results.volumes import Pages
 
-BUILD_ROWS = 250_000
+BUILD_ROWS = 100_000
 """The loose rows that one job holds."""
 BUILD_CELLS = 1_024
 TILE_ROWS, TILE_CELLS, MERGE_TILES = 16_000_000, 65_536, 48
