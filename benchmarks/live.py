@@ -102,8 +102,8 @@ def _shippers(rig: Rig, root: Path, half: int) -> Iterator["subprocess.Popen[byt
         except BaseException:
             process.kill()
             raise
-    if "Traceback" in (said := Path(log.name).read_text()):
-        raise RuntimeError(said[-3000:])
+    if process.returncode:
+        raise RuntimeError(Path(log.name).read_text()[-3000:])
 
 
 def _train(rig: Rig, ranks: list[SimulatedRank], shippers: list[int]) -> tuple[list[Sample], list[float]]:

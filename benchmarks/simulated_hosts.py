@@ -6,6 +6,7 @@ They follow the hosts from FIRST to LAST of the recording at ROOT into the run `
 import json
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from dumpline.processes import take_process
 RANKS_PER_HOST = 8
 
 
-def ship(root: Path, ranks: int, host: int, ended: threading.Event) -> None:
+def ship(root: Path, ranks: int, ended: threading.Event, host: int) -> None:
     paths = [root / f"rank_{rank}" for rank in range(host * RANKS_PER_HOST, (host + 1) * RANKS_PER_HOST)]
     origins = (Origin(**json.loads((path / "recording.json").read_text())["origin"]) for path in paths)
     folders = [Followed(str(path), origin) for path, origin in zip(paths, origins, strict=True)]
@@ -29,7 +30,8 @@ if __name__ == "__main__":
     take_process()
     root, ranks, first, last = Path(sys.argv[1]), *map(int, sys.argv[2:])
     ended = threading.Event()
-    for host in range(first, last + 1):
-        threading.Thread(target=partial(ship, root, ranks, host, ended)).start()
-    sys.stdin.read()
-    ended.set()
+    with ThreadPoolExecutor(last + 1 - first) as pool:
+        shippers = pool.map(partial(ship, root, ranks, ended), range(first, last + 1))
+        sys.stdin.read()
+        ended.set()
+        list(shippers)

@@ -38,13 +38,21 @@ class Template:
         self.totals = [decode(Totals, frame.data) for frame in frames_in((self.path / "window_0.bin").read_bytes())]
         self.healthy = [[*self.path.glob(f"steps_0/step_{step}.*")] for step in (1, 2, 8, 16)]
         self.faulty = [*self.path.glob("steps_0/step_19.*")]
-        self.began = time.time_ns()
 
 
 class SimulatedRank:
-    def __init__(self, template: Template, root: Path, rank: int, ranks: int) -> None:
+    def __init__(
+        self, template: Template, root: Path, rank: int, ranks: int, attempt: int = 0, first_step: int = 0
+    ) -> None:
         assert template.status.origin
-        own = {"id": f"{rank:016x}", "rank": rank, "ranks": ranks, "folder": str(root), "host": f"host-{rank // 8}"}
+        own = {
+            "id": f"{attempt:08x}{rank:08x}",
+            "rank": rank,
+            "ranks": ranks,
+            "folder": str(root),
+            "host": f"host-{rank // 8}",
+        }
+        own |= {"token": f"{attempt:016x}", "first_step": first_step, "began": time.time_ns(), "afresh": not attempt}
         origin = replace(template.status.origin, **own)  # type: ignore[arg-type]
         status = replace(template.status, rank=rank, ranks=ranks, origin=origin, closed=False, steps=[], fault=None)
         self._template, self._folder = template, RankFolder(root / f"rank_{rank}", status, 1 << 40)

@@ -1,6 +1,10 @@
-"""A job trains for 15 minutes while workers, watchers, Redis and MinIO are killed at random."""
+"""Two jobs train until workers, watchers, Redis and MinIO have been killed at random 1,000 times.
+
+One is a MindSpore dump. The other is a light recording, whose steps travel in windows, and which is restarted often.
+"""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -9,121 +13,160 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
 
 import dumpline
 from benchmarks.measuring import DUMPLINE, Row, at_most, note
-from tests.cluster import Cluster, wait_for
+from benchmarks.simulated_ranks import SimulatedRank, Template
+from tests.cluster import Cluster
 from tests.formats.dumps import Rank
 from tests.servers import RedisServer, S3Server
 
-SECONDS, STEP_SECONDS, RANKS, LAYERS = int(os.environ.get("SOAK_SECONDS", 900)), 2, 4, 10
-STEPS = SECONDS // STEP_SECONDS
+KILLS, STEP_SECONDS, RANKS, LAYERS = int(os.environ.get("SOAK_KILLS", 1_000)), 2, 4, 10
+LIGHT_STEPS, ATTEMPT_STEPS = 100, 4_000
+"""The recording takes that many steps for each of the dump's, and that many in each attempt."""
 OPERATORS = [(f"Default/{layer}-Layer/Mul-op0", layer or "weight") for layer in range(LAYERS)]
-VICTIMS = ("worker", "worker", "child", "child", "watcher", "watcher", "redis", "s3")
+VICTIMS = {"worker": 2, "child": 6, "watcher": 10, "redis": 2, "s3": 1}
+JOBS = ("dump", "light")
 
 
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
-        folder, job = Path(name), Path(name, "job")
+        folder, root = Path(name).resolve(), Path(name, "jobs").resolve()
         redis = stack.enter_context(RedisServer(folder / "redis", aof=True))
         s3 = stack.enter_context(S3Server(folder / "s3"))
         others = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "DUMPLINE_"))}
         stack.enter_context(mock.patch.dict(os.environ, others | s3.env, clear=True))
-        settings = {"source_roots": job, "lease": 10}
+        # At this rate a sound job can be killed several times in a row.
+        settings = {"source_roots": root, "lease": 10, "max_attempts": 20}
         cluster = stack.enter_context(Cluster(folder / "logs", broker=redis.url, store=f"{s3.url}/store", **settings))
-        _soak(cluster, job, {"redis": redis, "s3": s3})
-        soaked = _result(dumpline.open_run("job", store=cluster.store))
-        clean = _result(dumpline.analyze(job, store=folder / "clean", watchpoints="recommended"))
-    verdict, rows, hits, _ = clean
-    note(f"{len(rows):,} rows and {len(hits):,} hits; the fault is at step {verdict.findings[0].step}")
-    yield at_most("Verdict, rows, hits and history that differ from a clean run's", _differing(soaked, clean), 0)
+        _soak(cluster, root, Template(folder / "template"), {"redis": redis, "s3": s3})
+        for job in JOBS:
+            soaked = _result(dumpline.open_run(job, store=cluster.store))
+            clean = _result(dumpline.analyze(root / job, store=folder / "clean", watchpoints="recommended"))
+            verdict, rows, hits, *_ = clean
+            faults = [(one.severity, one.step) for one in verdict.findings if one.kind == "non_finite"]
+            size = f"{len(verdict.steps):,} steps in {len(verdict.attempts)} attempts, {len(rows):,} rows, {len(hits):,} hits"
+            note(f"{job}: {size}; NaN found as {faults}")
+            yield at_most(f"Results of the {job} job that differ from a clean run's", _differing(soaked, clean), 0)
 
 
-def _soak(cluster: Cluster, job: Path, servers: dict[str, RedisServer | S3Server]) -> None:
+def _soak(cluster: Cluster, root: Path, template: Template, servers: dict[str, RedisServer | S3Server]) -> None:
     """One host's files are read in place, and the other's are uploaded."""
 
-    def watch(host: int) -> subprocess.Popen[bytes]:
-        flags = ["--run=job", f"--ranks={RANKS}", "--watchpoints=recommended", ("--in-place", "--upload")[host]]
-        return subprocess.Popen(
-            [DUMPLINE, "watch", job / f"host_{host}", *flags], env=cluster.env, stdout=log, stderr=log
-        )
+    def watch(number: int) -> subprocess.Popen[bytes]:
+        job, host = JOBS[number // 2], number % 2
+        flags = [f"--run={job}", f"--ranks={RANKS}", "--watchpoints=recommended", ("--in-place", "--upload")[host]]
+        command = [DUMPLINE, "watch", root / job / f"host_{host}", *flags]
+        return subprocess.Popen(command, env=cluster.env, stdout=log, stderr=log)
 
-    job.mkdir()
-    chance, kills, training = random.Random(0), Counter[str](), threading.Thread(target=_train, args=(job,))
+    root.mkdir()
+    chance, kills, began = random.Random(0), Counter[str](), time.monotonic()
+    training = threading.Thread(target=_train, args=(root, template, lambda: kills.total() / KILLS), daemon=True)
     workers = [cluster.start_worker() for _ in range(2)]
     with (cluster.folder / "watch.log").open("wb") as log:
-        watchers = [watch(host) for host in range(2)]
+        watchers = [watch(number) for number in range(4)]
         try:
             training.start()
-            while training.join(chance.uniform(3, 12)) or training.is_alive():
-                victim, which = chance.choice(VICTIMS), chance.randrange(2)
-                kills[victim] += 1
+            while kills.total() < KILLS:
+                time.sleep(chance.uniform(0, 1.8))
+                [victim], which = chance.choices(list(VICTIMS), list(VICTIMS.values())), chance.randrange(4)
                 if any(each.poll() is not None for each in [*watchers, *(worker.process for worker in workers)]):
                     raise RuntimeError(f"A process ended by itself: {Path(log.name).read_text()[-2000:]}")
                 if victim == "worker":
-                    workers[which].kill()
-                    workers[which] = cluster.start_worker(wait=False)
+                    workers[which % 2].kill()
+                    workers[which % 2] = cluster.start_worker(wait=False)
                 elif victim == "child":
-                    for child in workers[which].children():
-                        os.kill(child, signal.SIGKILL)
+                    if not (children := workers[which % 2].children()):
+                        continue
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(children[0], signal.SIGKILL)
                 elif victim == "watcher":
                     watchers[which].kill()
                     watchers[which].wait()
                     watchers[which] = watch(which)
                 else:
                     servers[victim].kill()
-                    time.sleep(chance.uniform(0, 5))
+                    time.sleep(chance.uniform(0, 1))
                     servers[victim].start()
+                kills[victim] += 1
+            training.join()
+            held = {job: len(dumpline.open_run(job, store=cluster.store).verdict.steps) for job in JOBS}
+            note(f"killed {dict(kills)} in {time.monotonic() - began:.0f} s, by when the verdicts had {held} steps")
             began = time.monotonic()
-            wait_for(lambda: _has_last_step(cluster), "the last step", 600)
-            cluster.dumpline("finish", "job")
+            for job in JOBS:
+                cluster.dumpline("finish", job)
             statuses = [each.wait(300) for each in watchers]
         finally:
             for each in watchers:
                 each.kill()
     cluster.wait_until_idle(600)
     dead = sum(each.dead for each in cluster.broker.ledger.progress().values())
-    note(f"{STEPS} steps; killed {dict(kills)}; done {time.monotonic() - began:.0f} s after the job")
-    note(f"the watchers ended with {statuses}; {dead} dead letters")
+    note(f"done {time.monotonic() - began:.0f} s later; the watchers ended with {statuses}; {dead} dead letters")
 
 
-def _has_last_step(cluster: Cluster) -> bool:
-    rows = dumpline.open_run("job", store=cluster.store).tensors(step=STEPS - 1)
-    return len(set(rows["rank"].to_pylist())) == RANKS
+def _train(root: Path, template: Template, progress: Callable[[], float]) -> None:
+    dump, light = _dump_steps(root / "dump"), _light_steps(root / "light", template)
+    faults = [0.75, 1.0]
+    next(dump), next(light)
+    while faults:
+        is_faulty = progress() >= faults[0]
+        dump.send(is_faulty and len(faults) == 2)
+        light.send((is_faulty, len(faults) == 1 and is_faulty))
+        del faults[:is_faulty]
+        time.sleep(STEP_SECONDS)
 
 
-def _train(job: Path) -> None:
-    ranks, values = (
-        [Rank(job / f"host_{rank // 2}", rank).settings() for rank in range(RANKS)],
-        np.random.default_rng(0),
-    )
+def _dump_steps(job: Path) -> Generator[None, bool, None]:
+    """Writes a step for each value that it is sent, with NaN if that is true."""
+    ranks = [Rank(job / f"host_{rank // 2}", rank).settings() for rank in range(RANKS)]
+    values = np.random.default_rng(0)
     for rank in ranks:
         rank.graph(*OPERATORS, parameters=["weight"])
-    for step in range(STEPS):
-        weight = values.normal(size=(4, 4)).astype(np.float32)
+    for step in itertools.count():
+        is_faulty, weight = (yield), values.normal(size=(4, 4)).astype(np.float32)
         for number, rank in enumerate(ranks):
             flowing = values.normal(size=(LAYERS + 1, 2, 4)).astype(np.float32)
-            if (number, step) == (2, STEPS * 3 // 4):
+            if is_faulty and number == 2:
                 flowing[4:, 0, 0] = np.nan
             rank.launch(step)
             for layer, (name, _) in enumerate(OPERATORS):
                 rank.operator(name, [flowing[layer]], flowing[layer + 1])
             rank.tensor("weight", weight)
-        time.sleep(STEP_SECONDS)
 
 
-def _result(run: dumpline.Run) -> tuple[dumpline.Verdict, list[object], list[object], list[object]]:
-    tables = run.tensors(), run.hits(), run.history("Default", scope=True)
+def _light_steps(job: Path, template: Template) -> Generator[None, tuple[bool, bool], None]:
+    """It is sent whether the next steps end in NaN, and whether they are the last. A fault brings a restart."""
+    step = 0
+    for attempt in itertools.count():
+        ranks = [
+            SimulatedRank(template, job / f"host_{rank // 2}", rank, RANKS, attempt, step) for rank in range(RANKS)
+        ]
+        for _ in range(ATTEMPT_STEPS // LIGHT_STEPS):
+            is_faulty, is_last = yield
+            for left, (number, rank) in itertools.product(reversed(range(LIGHT_STEPS)), enumerate(ranks)):
+                rank.step(step + LIGHT_STEPS - 1 - left, faulty=is_faulty and (left, number) == (0, 2))
+            step += LIGHT_STEPS
+            for rank in ranks if is_last else ():
+                rank.close()
+            if is_faulty and not is_last:
+                break
+        step -= LIGHT_STEPS // 2
+
+
+def _result(run: dumpline.Run) -> tuple[Any, ...]:
+    scope = run.tensors(limit=1)["node"][0].as_py().partition("/")[0]
+    tables = run.tensors(), run.hits(), run.history(scope, scope=True), run.curves(), run.curves(points=1_000)
     return run.verdict, *(each.to_pylist() for each in tables)
 
 
 def _differing(soaked: tuple[object, ...], clean: tuple[object, ...]) -> int:
-    wrong = [(one, other) for one, other in zip(soaked, clean, strict=True) if one != other]
+    wrong = [(one, other) for one, other in zip(soaked, clean, strict=True) if repr(one) != repr(other)]
     for one, other in wrong:
         note(f"{str(one)[:1500]} is not {str(other)[:1500]}")
     return len(wrong)

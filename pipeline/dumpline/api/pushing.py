@@ -16,9 +16,9 @@ from dumpline.formats.recorded.scan import origins_of
 from dumpline.model.jobs import Job
 from dumpline.model.spans import size_of
 from dumpline.results import inbox
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
-from dumpline.results.revision import latest
 from dumpline.results.snapshot import Snapshot
 from dumpline.submit.naming import Claim, pushed_run
 from dumpline.submit.producer import Producer
@@ -81,7 +81,7 @@ def finish(run: str, *, store: Location | None = None, broker: str | None = None
     opened = open_store(store)
     entry = opened.find(run)
     with open_engine(opened, store, broker) as engine:
-        reopened = latest(opened.blobs, Keys(entry.id), lambda revision: revision.catalog.reopened)
+        reopened = announced(opened.blobs, Keys(entry.id), lambda revision: revision.catalog.reopened)
         inbox.post(opened.blobs, Keys(entry.id), Announcement(max(time.time_ns(), reopened + 1), finishes=True))
         engine.enqueue([Job(entry.id, "commit")])
         if isinstance(engine, LocalPool):

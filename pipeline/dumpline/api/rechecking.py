@@ -12,9 +12,9 @@ from dumpline.engine import marks
 from dumpline.errors import DumplineError, Unavailable
 from dumpline.model.jobs import Job
 from dumpline.results.checks import Watched
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
-from dumpline.results.revision import latest
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
 from dumpline.submit.watchpoints import change_watchpoints
@@ -56,7 +56,7 @@ class Rechecks:
         if self._broker:
             self._broker.workers()  # so that nothing changes if it cannot be reached
         with locked(blobs, f"{keys.root}watchpoints.lock"):
-            saved = latest(blobs, keys, lambda revision: {each.name: each for each in revision.catalog.active})
+            saved = announced(blobs, keys, lambda revision: {each.name: each for each in revision.catalog.active})
             changed = change_watchpoints(blobs, keys, choose(saved), remove)
         self._enqueue(entry)
         return changed

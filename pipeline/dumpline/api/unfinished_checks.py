@@ -9,9 +9,10 @@ from dumpline.errors import DumplineError, RunNotFound, StoreError
 from dumpline.query.verdicts import has_queued_work
 from dumpline.results import inbox
 from dumpline.results.descriptors import read_descriptor
+from dumpline.results.latest import latest
 from dumpline.results.layout import Keys
 from dumpline.results.records import RankStep, RunEntry
-from dumpline.results.revision import Revision, latest
+from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.store import Store
 

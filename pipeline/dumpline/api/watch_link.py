@@ -20,10 +20,10 @@ from dumpline.model.jobs import Job
 from dumpline.model.origins import Origin
 from dumpline.results import inbox
 from dumpline.results.checks import Watched
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import beating
 from dumpline.results.records import Announcement, RunEntry
-from dumpline.results.revision import latest
 from dumpline.results.store import Store
 from dumpline.submit.naming import Claim, pushed_run, shipped_run
 from dumpline.submit.notices import log
@@ -96,7 +96,7 @@ class Link:
     @cached_property
     def stale_finish(self) -> int:
         """The stamp of a finish from before the watch began, which says nothing of this job."""
-        catalog = latest(self.store.blobs, Keys(self.run.id), lambda revision: revision.catalog)
+        catalog = announced(self.store.blobs, Keys(self.run.id), lambda revision: revision.catalog)
         return catalog.finished if catalog.finished < self.began else catalog.reopened
 
     def folders(self) -> list[Followed]:
@@ -119,7 +119,7 @@ class Link:
     def open_run(self) -> None:
         """Takes back a stale finish, and adds the watchpoints."""
         blobs, keys = self.store.blobs, Keys(self.run.id)
-        if self.stale_finish > latest(blobs, keys, lambda revision: revision.catalog.reopened):
+        if self.stale_finish > announced(blobs, keys, lambda revision: revision.catalog.reopened):
             log.warning(
                 "The run %s had been finished. It is open again, and keeps the steps that it has", self.run.name
             )

@@ -60,6 +60,8 @@ class FoundStep:
     """When its last file was, in nanoseconds, in the formats that a restart writes over."""
     files: tuple[str, ...] = ()
     """Its files, where it has no folder of its own."""
+    urgent: bool = False
+    """True if the job has kept values of it, as the recorder does of a fault."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,10 @@ from dumpline.errors import BadArgument, MissingObject
 from dumpline.model.spans import to_numbers
 from dumpline.query.parallel import in_parallel
 from dumpline.results.descriptors import read_descriptor
+from dumpline.results.latest import latest
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, Page, Part
-from dumpline.results.revision import Revision, latest
+from dumpline.results.revision import Revision
 from dumpline.results.tallies import Quorum, quorum_of, tally_of
 
 BATCH = 256

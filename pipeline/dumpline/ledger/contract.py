@@ -62,7 +62,10 @@ class Ledger(Protocol):
         """
 
     def claim(self, worker: str, lease: float) -> Claim | None:
-        """Runs take turns, and a run's jobs go in order. Jobs whose leases have ended are offered again."""
+        """Runs take turns, and a run's jobs go in order. The cluster's ledger also heeds each one's `lead`.
+
+        Jobs whose leases have ended are offered again.
+        """
 
     def heartbeat(self, claim: Claim, lease: float) -> bool:
         """Whether the claim still held, and now lasts `lease` seconds more."""

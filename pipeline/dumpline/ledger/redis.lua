@@ -93,7 +93,7 @@ local function add(new, after)
   end
   call('HDEL', key(run, 'dead'), id)
   job = {run = run, id = id, stage = new.stage, serial = new.serial, body = new.body, attempts = 0, blockers = 0}
-  job.order = call('HINCRBY', CLOCKS, 'order', 1)
+  job.order = call('HINCRBY', CLOCKS, 'order', 1) - (new.lead or 0)
   for _, blocker in ipairs(after) do
     if call('HEXISTS', key(run, 'jobs'), blocker) == 1 then
       job.blockers = job.blockers + call('ZADD', key(run, 'waits'), 0, pair(blocker, id))

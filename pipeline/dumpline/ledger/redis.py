@@ -94,5 +94,5 @@ def _milliseconds(seconds: float) -> int:
 
 
 def _batch(jobs: Sequence[Job]) -> str:
-    fields = ("run", "id", "stage", "serial", "after")
+    fields = ("run", "id", "stage", "serial", "after", "lead")
     return json.dumps([{"body": encode(job).decode(), **{name: getattr(job, name) for name in fields}} for job in jobs])

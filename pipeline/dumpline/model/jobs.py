@@ -1,9 +1,10 @@
 """A unit of work. It carries ids only: the store holds everything else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Stage = Literal["index", "measure", "merge", "link", "close", "commit", "diagnose", "compact", "notify"]
+URGENT_LEAD, COMPACTION_LAG = 100_000, 2_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Job:
     """The name of the run's attempt whose steps it concerns."""
     batch: str = ""
     """For a measure job, the batch of its part. With no digest, it measures all of the batch's."""
+    urgent: bool = field(default=False, compare=False)
 
     @property
     def id(self) -> str:
@@ -33,6 +35,11 @@ class Job:
     def serial(self) -> bool:
         """True for the jobs that take in others' results, and must run again if asked for while running."""
         return self.stage in ("commit", "diagnose")
+
+    @property
+    def lead(self) -> int:
+        """How many of its run's earlier jobs it may pass in a cluster's queue. A fault is not to wait for tidying."""
+        return -COMPACTION_LAG if self.stage == "compact" else URGENT_LEAD * (self.urgent or self.stage == "index")
 
     @property
     def is_batch(self) -> bool:

@@ -21,7 +21,8 @@ from dumpline.query.patterns import matching
 from dumpline.results import inbox
 from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
 from dumpline.results.hits import HITS, UNCHECKED
-from dumpline.results.revision import Revision, latest
+from dumpline.results.latest import latest
+from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot
 
 State = Literal["queued", "checking", "checked", "incomplete"]

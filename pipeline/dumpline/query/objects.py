@@ -19,7 +19,8 @@ from dumpline.results.parquet import from_parquet
 from dumpline.results.records import RankStep
 from dumpline.results.segments import SCHEMA, BatchSegment
 
-_BATCHES: Cache[BatchSegment] = Cache(64 << 20, lambda segment: segment.table.get_total_buffer_size())
+_STORED: Cache[bytes] = Cache(24 << 20, len)
+_DECODED: Cache[BatchSegment] = Cache(40 << 20, lambda segment: segment.table.get_total_buffer_size())
 
 
 def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] | None = None) -> pa.Table:
@@ -29,8 +30,8 @@ def read_rows(blobs: Blobs, keys: Keys, entry: RankStep, columns: Sequence[str] 
         if part.summary and part.summary.rows:
             key = keys.segment(entry.step, entry.rank, part)
             if part.summary.in_batch:
-                rows = _batch(blobs, key, [(entry, part.summary.rows)]).rows(entry.step, entry.rank)
-                tables.append(rows if columns is None else rows.select(columns))
+                rows = _batch(blobs, key, columns, [(entry, part.summary.rows)]).rows(entry.step, entry.rank)
+                tables.append(rows.select(columns or SCHEMA.names))
             else:
                 tables.append(from_parquet(blobs.get(key), key, columns))
     table = pa.concat_tables(tables) if tables else SCHEMA.empty_table().select(columns or SCHEMA.names)
@@ -47,27 +48,34 @@ def read_together(
         is_batched = not others and part.summary and part.summary.in_batch and part.summary.rows
         return part.batch if is_batched else id(entry)
 
-    def read(group: list[RankStep]) -> tuple[list[RankStep], pa.Table]:
-        if len(group) == 1:
+    def fetch(group: list[RankStep]) -> tuple[list[RankStep], pa.Table | None]:
+        """A batch is decoded by the caller's thread, since each thread's allocator would keep what it had needed."""
+        if not isinstance(batch_of(group[0]), str):
             return group, read_rows(blobs, keys, group[0], columns)
-        batch = _batch(blobs, keys.batch_segment(group[0].parts[0].batch), [(entry, entry.rows) for entry in group])
-        starts, stops = np.array([batch.span(entry.step, entry.rank) for entry in group]).T
-        order = np.concatenate([np.arange(size) for size in stops - starts])
-        table = batch.table.select(columns or SCHEMA.names).take(np.repeat(starts, stops - starts) + order)
-        return group, table.append_column("order", pa.array(order))
+        _stored(blobs, keys.batch_segment(group[0].parts[0].batch))
+        return group, None
 
-    return in_parallel(read, (list(group) for _, group in itertools.groupby(entries, batch_of)))
+    for group, table in in_parallel(fetch, (list(group) for _, group in itertools.groupby(entries, batch_of))):
+        if table is None:
+            key = keys.batch_segment(group[0].parts[0].batch)
+            batch = _batch(blobs, key, columns, [(entry, entry.rows) for entry in group])
+            starts, stops = np.array([batch.span(entry.step, entry.rank) for entry in group]).T
+            order = np.concatenate([np.arange(size) for size in stops - starts])
+            table = batch.table.select(columns or SCHEMA.names).take(np.repeat(starts, stops - starts) + order)
+            table = table.append_column("order", pa.array(order))
+        yield group, table
 
 
-def _batch(blobs: Blobs, key: str, counts: list[tuple[RankStep, int]]) -> BatchSegment:
+def _batch(blobs: Blobs, key: str, columns: Sequence[str] | None, counts: list[tuple[RankStep, int]]) -> BatchSegment:
     """With at least that many rows of each step. A job that ran again can have added some since it was cached."""
-
-    def read() -> BatchSegment:
-        return BatchSegment(from_parquet(blobs.get(key), key))
-
-    batch = _BATCHES.get((blobs, key), read)
+    wanted = tuple(sorted({"step", "rank", *(columns or SCHEMA.names)}))
+    batch = _DECODED.get((blobs, key, wanted), lambda: BatchSegment(from_parquet(_stored(blobs, key), key, wanted)))
     is_whole = all(len(range(*batch.span(entry.step, entry.rank))) >= count for entry, count in counts)
-    return batch if is_whole else read()
+    return batch if is_whole else BatchSegment(from_parquet(blobs.get(key), key, wanted))
+
+
+def _stored(blobs: Blobs, key: str) -> bytes:
+    return _STORED.get((blobs, key), lambda: blobs.get(key))
 
 
 def read_hits(blobs: Blobs, keys: Keys, check: Check) -> pa.Table:

@@ -1,5 +1,6 @@
 """Notes to the one writer of a run's manifest, from the many producers and stages."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from dumpline.blobs.contract import Blobs
+from dumpline.errors import MissingObject
 from dumpline.results import documents
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement, Outcome, Window
@@ -33,7 +35,10 @@ def post(blobs: Blobs, keys: Keys, note: Announcement | Outcome | Window) -> Non
 
 
 def collect(blobs: Blobs, keys: Keys, most_outcomes: int | None = None, light_steps: int = 0) -> Notes:
-    """Windows are taken from the lowest step on, until they have `light_steps`. Raises MissingObject if a note goes."""
+    """Windows are taken from the lowest step on, until they have `light_steps`.
+
+    A note that goes meanwhile is left out. Another writer has committed it, so any later manifest has it.
+    """
     # In this order, the announcement that an outcome answers is either in the manifest already or among these.
     outcomes = list(itertools.islice(blobs.keys(keys.outcomes), most_outcomes))
     announced = list(blobs.keys(keys.announcements))
@@ -66,7 +71,12 @@ def _first_and_size(window: str) -> tuple[int, int]:
 
 
 def _read_all(blobs: Blobs, keys: list[str], kind: type[T]) -> list[T]:
+    def read(key: str) -> list[T]:
+        with contextlib.suppress(MissingObject):
+            return [documents.read(blobs, key, kind)]
+        return []
+
     if len(keys) < 8 or "://" not in blobs.url:
-        return [documents.read(blobs, key, kind) for key in keys]
+        return [note for key in keys for note in read(key)]
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda key: documents.read(blobs, key, kind), keys))
+        return [note for found in pool.map(read, keys) for note in found]

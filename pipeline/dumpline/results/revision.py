@@ -2,11 +2,9 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
-from dumpline.blobs.contract import Blobs
 from dumpline.blobs.packs import pruned_key
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
@@ -15,8 +13,7 @@ from dumpline.results.attempts import Attempt, in_order
 from dumpline.results.checks import Check, Linked
 from dumpline.results.descriptors import read_batch
 from dumpline.results.diagnoses import with_diagnoses
-from dumpline.results.inbox import Notes, collect
-from dumpline.results.layout import Keys
+from dumpline.results.inbox import Notes
 from dumpline.results.records import (
     Announcement,
     Catalog,
@@ -32,18 +29,16 @@ from dumpline.results.records import (
     Summary,
     Window,
 )
-from dumpline.results.retrying import Tries
-from dumpline.results.snapshot import Snapshot, consistently, read_page, read_roster
+from dumpline.results.snapshot import Snapshot, read_page, read_roster
 from dumpline.results.volumes import Pages
-
-T = TypeVar("T")
 
 
 class Revision:
     """An attempt goes by its name here, and a page by its number among the attempt's own."""
 
-    def __init__(self, snapshot: Snapshot, notes: Notes) -> None:
-        self.snapshot, self._keys = snapshot, snapshot.keys
+    def __init__(self, snapshot: Snapshot, notes: Notes, ranks: Collection[int] | None = None) -> None:
+        """With `ranks`, the steps of others are left out."""
+        self.snapshot, self._keys, self._ranks = snapshot, snapshot.keys, ranks
         diagnoses = [outcome.diagnosis for outcome in notes.outcomes if outcome.diagnosis]
         self.diagnosed = with_diagnoses(snapshot.manifest, diagnoses)
         """The snapshot's manifest, with the newest findings."""
@@ -147,7 +142,7 @@ class Revision:
         return self.rosters[name]
 
     def _put(self, entry: RankStep) -> None:
-        self._attempts[entry.attempt] = self._attempts.get(entry.attempt, Attempt(entry.attempt)).with_step(entry.step)
+        self._stepped(entry.attempt, entry.step)
         page = self._edit(entry.attempt, entry.step)
         if any(summary.totals for summary in entry.summaries):
             self.totalled.setdefault(entry.attempt, set()).add(entry.step)
@@ -174,14 +169,22 @@ class Revision:
             if rank.rank not in ranks or rank.stamp > ranks[rank.rank].stamp:
                 ranks[rank.rank] = rank
             if rank.rotated:  # its steps count, though the run never had them
-                self._attempts[rank.attempt] = self._attempts[rank.attempt].with_step(rank.rotated[0][0])
+                self._stepped(rank.attempt, rank.rotated[0][0])
         for entry in note.steps:
-            self._offered(entry)
+            if self._ranks is None or entry.rank in self._ranks:
+                self._offered(entry)
+            else:
+                self._stepped(entry.attempt, entry.step)
+
+    def _stepped(self, name: str, step: int) -> None:
+        attempt = self._attempts.get(name, Attempt(name))
+        if not attempt.stepped or step < attempt.first_step:
+            self._attempts[name] = attempt.with_step(step)
 
     def _lit(self, window: Window) -> None:
         """The writer of the pages puts its rows in their sheets."""
         name, steps = window.attempt, set(window.steps)
-        self._attempts[name] = self._attempts.get(name, Attempt(name)).with_step(min(steps))
+        self._stepped(name, min(steps))
         self.totalled.setdefault(name, set()).update(steps)
         for step in steps:
             self._edit(name, step)
@@ -308,18 +311,6 @@ class Revision:
         names = [name for name, each in self._attempts.items() if attempt and each.id == attempt.id]
         entries = filter(None, (self.entry(name, step, rank) for name in names))
         return {_key(part) for entry in entries for version in entry.versions for part in version.parts}
-
-
-def latest(blobs: Blobs, keys: Keys, read: Callable[[Revision], T]) -> T:
-    """`read` of all that the store knows of a run, the notes that wait in its inbox included."""
-    tries = Tries(blobs, "read a run's notes")
-    while True:
-        try:
-            notes = collect(blobs, keys)  # first: a note that is gone by then is in the manifest
-            break
-        except MissingObject:
-            tries.failed()
-    return consistently(blobs, keys, lambda snapshot: read(Revision(snapshot, notes)))
 
 
 def closing_digest(ranks: dict[int, RankStep]) -> str:

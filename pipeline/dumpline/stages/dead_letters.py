@@ -7,9 +7,10 @@ from dumpline.errors import StoreError
 from dumpline.model.jobs import Job
 from dumpline.model.verdict import Problem
 from dumpline.results import inbox
+from dumpline.results.latest import latest
 from dumpline.results.layout import Keys
 from dumpline.results.records import Closed, Indexed, Measured, Outcome, Part, Summary
-from dumpline.results.revision import Revision, latest
+from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot
 from dumpline.stages.compact import failed
 from dumpline.stages.context import Context

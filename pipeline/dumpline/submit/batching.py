@@ -18,6 +18,7 @@ class SmallStep(NamedTuple):
     entry: RankStep
     artifact: Artifact
     upload: bool
+    urgent: bool
 
 
 def is_small(artifacts: list[Artifact]) -> bool:
@@ -43,5 +44,5 @@ def batches_of(steps: list[SmallStep], ranks: int) -> Iterator[list[SmallStep]]:
         yield batch
 
 
-def _kind(step: SmallStep) -> tuple[str, bool]:
-    return step.entry.attempt, step.upload
+def _kind(step: SmallStep) -> tuple[str, bool, bool]:
+    return step.entry.attempt, step.upload, step.urgent

@@ -9,9 +9,10 @@ from dumpline.formats.contract import FoundStep
 from dumpline.model.spans import Spans, holds, united
 from dumpline.results.attempts import Attempt, in_order, lineage
 from dumpline.results.descriptors import Descriptor, read_descriptor
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, Rank, RankStep, Roster
-from dumpline.results.revision import Revision, latest
+from dumpline.results.records import Catalog, PageRef, Rank, RankStep, Roster
+from dumpline.results.revision import Revision
 from dumpline.submit.jobs import digest_of
 
 
@@ -45,12 +46,15 @@ class Holdings:
         """Reads the attempts again, and the steps of those ranks that are new to it."""
         wanted = set(ranks) - self._steps.keys()
 
+        def has_wanted(ref: PageRef) -> bool:
+            return bool(ref.tally.parts) and any(holds(own, rank) for own, _ in ref.tally.coverage for rank in wanted)
+
         def read(revision: Revision) -> tuple[Revision, dict[str, Roster], list[RankStep]]:
             rosters = {each.name: revision.roster(each.name) for each in revision.attempts if not each.edition}
-            entries = revision.rank_steps() if wanted else ()
+            entries = revision.rank_steps(has_wanted) if wanted else ()
             return revision, rosters, [each for each in entries if each.rank in wanted and each.attempt in rosters]
 
-        revision, rosters, entries = latest(self._blobs, self._keys, read)
+        revision, rosters, entries = announced(self._blobs, self._keys, read, wanted)
         self.catalog, self.is_fresh = revision.catalog, True
         self.add_attempts(revision.attempts)
         for name, stored in rosters.items():

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from dumpline.errors import AnotherJob, RunNotFound, StoreError
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.records import Rank, RunEntry
-from dumpline.results.revision import Revision, latest
+from dumpline.results.revision import Revision
 from dumpline.results.store import Store, fit_name
 from dumpline.submit.rewriting import is_below
 
@@ -104,7 +105,7 @@ def _attempts(store: Store, entry: RunEntry) -> list[list[Rank]]:
         return [list(revision.roster(attempt.name).ranks.values()) for attempt in revision.attempts]
 
     try:
-        return latest(store.blobs, Keys(entry.id), read)
+        return announced(store.blobs, Keys(entry.id), read)
     except (RunNotFound, StoreError):
         return []  # whoever is given this run reports the damage
 

@@ -70,7 +70,7 @@ class Sender:
         for version in entry.versions:
             unmeasured = [part for part in version.parts if not part.summary]
             jobs += measure_jobs(self._keys.run, version, unmeasured, self._graph_jobs)
-        self._outbox.jobs += jobs
+        self._outbox.jobs += [replace(job, urgent=sighting.found.urgent) for job in jobs]
         (self.sent.steps if jobs else self.sent.unchanged).add(place)
 
     def flush(self) -> None:
@@ -84,12 +84,13 @@ class Sender:
                 self._holdings.put(entry)
                 self._holdings.unsent.pop(entry.parts[0].stamp)
                 self._outbox.steps.append(entry)
-                self._outbox.jobs += measure_jobs(self._keys.run, entry, entry.parts, self._graph_jobs)
+                [job] = measure_jobs(self._keys.run, entry, entry.parts, self._graph_jobs)
+                self._outbox.jobs.append(replace(job, urgent=batch[0].urgent))
 
     def _hold(self, rank: int, sighting: Sighting, attempt: str) -> None:
         [artifact], stamp = sighting.artifacts, self._holdings.next_stamp()
         entry = _version(rank, sighting, attempt, stamp, [Part(_name_of(artifact), stamp)])
-        self._small[attempt, rank, entry.step] = SmallStep(entry, artifact, self.upload)
+        self._small[attempt, rank, entry.step] = SmallStep(entry, artifact, self.upload, sighting.found.urgent)
         self._holdings.unsent[stamp] = Descriptor(artifact)
         self._holdings.put(entry)
 
@@ -102,7 +103,7 @@ class Sender:
         name, members, packs = digest(first.digest, first.stamp, os.urandom(8)), [], {}
         for step, peers in itertools.groupby(batch, lambda small: small.entry.step):
             files = Files()
-            for entry, artifact, _ in peers:
+            for entry, artifact, *_ in peers:
                 descriptor = Descriptor(artifact, sample=sample_of(artifact.files, self._source))
                 members.append(Member(step, entry.rank, entry.parts[0].digest, entry.stamp, descriptor))
                 files.paths.extend(artifact.files.paths)
@@ -115,7 +116,7 @@ class Sender:
             self._blobs, self._keys.batch_descriptor(name), BatchDescriptor(batch[0].entry.attempt, members, packs)
         )
         self._count([small.artifact.files for small in batch], packs.values())
-        return [replace(entry, parts=[replace(entry.parts[0], batch=name)]) for entry, _, _ in batch]
+        return [replace(entry, parts=[replace(entry.parts[0], batch=name)]) for entry, *_ in batch]
 
     def _with_version(self, rank: int, sighting: Sighting, attempt: str, entry: RankStep | None) -> RankStep:
         held = [part for version in entry.versions for part in version.parts] if entry else []

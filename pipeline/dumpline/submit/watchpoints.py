@@ -11,9 +11,10 @@ from dumpline.errors import BadArgument
 from dumpline.model.names import listed, require_watchpoint
 from dumpline.results import inbox
 from dumpline.results.checks import Watched
+from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.records import Announcement
-from dumpline.results.revision import Revision, latest
+from dumpline.results.revision import Revision
 
 MAX_WATCHPOINTS = 256
 
@@ -34,7 +35,7 @@ def change_watchpoints(blobs: Blobs, keys: Keys, wanted: Sequence[Watched], remo
     def read(revision: Revision) -> tuple[dict[str, Watched], list[str]]:
         return revision.catalog.watchpoints, revision.snapshot.manifest.unread_watchpoints
 
-    known, unread = latest(blobs, keys, read)
+    known, unread = announced(blobs, keys, read)
     active = {name: each for name, each in known.items() if each.group}
     for name in remove:
         require_watchpoint(name, active)

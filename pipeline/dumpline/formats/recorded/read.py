@@ -23,7 +23,7 @@ from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import Graph
 from dumpline.kernel.record import COUNTS, VALUES
 from dumpline.model.artifacts import Artifact
-from dumpline.model.tensors import Batch, Caveat, Identity
+from dumpline.model.tensors import Batch, Caveat, Identity, Role
 from dumpline.model.verdict import Problem
 
 _FROM_NODES = ("weight", "state", "buffer", "frozen", "sharded", "loss", "recomputed", "forward")
@@ -49,7 +49,7 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
     except (BadFile, OSError) as error:
         yield problem_of(path, error)
         return
-    if columns["node"]:
+    if len(columns["node"]):
         yield Batch(columns)
     yield from (each for each in files if isinstance(each, Problem))
     yield from (Problem(path, reason) for reason in step.document.problems)
@@ -97,6 +97,9 @@ class _Described(NamedTuple):
     text: str
 
 
+_LOGGED = _Described(-1, "", "", 0, {"logged": True}, '{"logged": true}')
+
+
 @lru_cache(maxsize=4)
 def _nodes(graph: Graph) -> list[_Described]:
     """In the order of the graph's file."""
@@ -112,14 +115,27 @@ def _nodes(graph: Graph) -> list[_Described]:
 
 
 def _identities(step: Step, graph_name: str, flow: Dataflow | None) -> dict[str, Any]:
+    places = step.arrays["rows"][:, :3].astype(np.int32).tobytes()
+    columns, nodes = _named(graph_name, flow, places, tuple(step.document.logged))
+    details = [node.text for node in nodes]
+    for row, own in step.document.details.items():
+        if own and 0 <= row < len(nodes):
+            details[row] = json.dumps(nodes[row].details | own)
+    return columns | {"details": details}
+
+
+@lru_cache(maxsize=4)  # most steps have the same rows
+def _named(
+    graph_name: str, flow: Dataflow | None, places: bytes, logged: tuple[tuple[str, Role, int], ...]
+) -> tuple[dict[str, pa.Array], list[_Described]]:
+    """`places` has each row's node, side and slot. Gives the columns of their identities, and their nodes."""
     nodes = _nodes(flow.graph) if flow else []
-    identities, details = [], []
-    for row, (number, side, slot) in enumerate(step.arrays["rows"][:, :3].tolist()):
-        own = step.document.details.get(row)
+    identities, described = [], []
+    for number, side, slot in np.frombuffer(places, np.int32).reshape(-1, 3).tolist():
         if number < 0:
-            name, role, occurrence = step.document.logged[-1 - number]
+            name, role, occurrence = logged[-1 - number]
             identities.append(Identity("", name, name, "", "output", 0, occurrence, role))
-            details.append(json.dumps({"logged": True} | (own or {})))
+            described.append(_LOGGED)
             continue
         if not flow or number >= len(nodes):
             raise BadFile(f"needs the graph {graph_name}.json, which is missing, damaged or another job's")
@@ -127,9 +143,10 @@ def _identities(step: Step, graph_name: str, flow: Dataflow | None) -> dict[str,
         role = flow.roles[node.place] if side else flow.input_role(node.place, slot)
         op_type, named_side = flow.graph.op_types[node.place], "output" if side else "input"
         identities.append(Identity(graph_name, node.name, node.key, op_type, named_side, slot, node.occurrence, role))
-        details.append(json.dumps(node.details | own) if own else node.text)
-    columns = list(zip(*identities, strict=True)) or [()] * len(Identity._fields)
-    return dict(zip(Identity._fields, columns, strict=True)) | {"details": details}
+        described.append(node)
+    columns = dict(zip(Identity._fields, zip(*identities, strict=True), strict=False))
+    kinds = {name: pa.int32() if name in ("slot", "occurrence") else pa.string() for name in Identity._fields}
+    return {name: pa.array(columns.get(name, ()), kind) for name, kind in kinds.items()}, described
 
 
 def _statistics(step: Step, paths: list[str | None]) -> dict[str, Any]:

@@ -214,7 +214,17 @@ def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[li
     for step, (head, graph) in heads.items():
         files, used = [head, *values.get(step, ())], {graph: graphs[graph]} if graph in graphs else {}
         content, paths = digest(repr((files, used))), tuple(file[0] for file in files)
-        steps.append(FoundStep(step, content, f"{folder}/step_{step}", partial(_parts, files, used), True, files=paths))
+        steps.append(
+            FoundStep(
+                step,
+                content,
+                f"{folder}/step_{step}",
+                partial(_parts, files, used),
+                True,
+                files=paths,
+                urgent=step in values,
+            )
+        )
     return steps, problems
 
 
