@@ -51,8 +51,8 @@ def run() -> Iterator[Row]:
             clean = _result(dumpline.analyze(root / job, store=folder / "clean", watchpoints="recommended"))
             verdict, rows, hits, *_ = clean
             faults = [(one.severity, one.step) for one in verdict.findings if one.kind == "non_finite"]
-            size = f"{len(verdict.steps):,} steps in {len(verdict.attempts)} attempts, {len(rows):,} rows, {len(hits):,} hits"
-            note(f"{job}: {size}; NaN found as {faults}")
+            size = f"{len(verdict.steps):,} steps in {len(verdict.attempts)} attempts"
+            note(f"{job}: {size}, {len(rows):,} rows, {len(hits):,} hits; NaN found as {faults}")
             yield at_most(f"Results of the {job} job that differ from a clean run's", _differing(soaked, clean), 0)
 
 

@@ -9,7 +9,7 @@ from dumpline.formats.contract import FoundStep
 from dumpline.model.spans import Spans, holds, united
 from dumpline.results.attempts import Attempt, in_order, lineage
 from dumpline.results.descriptors import Descriptor, read_descriptor
-from dumpline.results.latest import announced
+from dumpline.results.latest import announced, latest
 from dumpline.results.layout import Keys
 from dumpline.results.records import Catalog, PageRef, Rank, RankStep, Roster
 from dumpline.results.revision import Revision
@@ -55,6 +55,8 @@ class Holdings:
             return revision, rosters, [each for each in entries if each.rank in wanted and each.attempt in rosters]
 
         revision, rosters, entries = announced(self._blobs, self._keys, read, wanted)
+        if not all(version.measured for entry in entries for version in entry.versions):  # their results may be waiting
+            revision, rosters, entries = latest(self._blobs, self._keys, read)
         self.catalog, self.is_fresh = revision.catalog, True
         self.add_attempts(revision.attempts)
         for name, stored in rosters.items():
