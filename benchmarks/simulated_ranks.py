@@ -59,9 +59,10 @@ class SimulatedRank:
         self._folder.open()
         self._window, self._windows, self._detailed = WindowFile(self._folder, 0, WINDOW_BYTES), 1, 0
 
-    def step(self, step: int, *, faulty: bool = False) -> None:
-        """The steps that are detailed are those of the recorder's plan."""
-        if faulty or step < 3 or (step >= 8 and step.bit_count() == 1) or step % 1_024 == 0:
+    def step(self, step: int, *, faulty: bool = False, planned: bool = True) -> None:
+        """The steps of the recorder's plan are detailed, if they are to be `planned`."""
+        is_due = step < 3 or (8 <= step < 1_024 and step.bit_count() == 1) or step % 1_024 == 0
+        if faulty or (planned and is_due):
             self._link(step, self._template.faulty if faulty else self._template.healthy[self._detailed % 4])
             self._detailed += 1
             return

@@ -78,6 +78,44 @@ def test_a_killed_job_still_has_its_steps_shipped(dump, tmp_path):
     assert dumpline.open_run("job", store=tmp_path).verdict.steps == [0, 1, 2]
 
 
+def shippers_of(store):
+    return {key.name.partition("-")[0] for key in store.glob("data/*/alive/*")}
+
+
+def test_the_ranks_of_a_host_share_one_shipper_which_outlasts_the_rank_that_started_it(tmp_path, monkeypatch, caplog):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    options = {"path": tmp_path / "job", "ranks": 4, "store": (store := tmp_path / "store")}
+    first, *others = [dumpline.Recorder(rank=rank, **options).start() for rank in range(4)]
+    for recorder in (first, *others):
+        recorder.log("out", 1.0)
+        recorder.step()
+    wait_for(lambda: [run for run in dumpline.runs(store=store) if run.ranks == [0, 1, 2, 3]], "the first step")
+    [shipper] = shippers_of(store)
+    first.close()
+    for recorder in others:
+        recorder.log("out", float("nan"))
+        recorder.step()
+    wait_for(lambda: caplog.text.count("Fault at") == 3, "the fault in each rank's log")
+    assert shippers_of(store) == {shipper}
+    for recorder in others:
+        recorder.close()
+    verdict = dumpline.open_run("job", store=store).verdict
+    assert (verdict.finished, verdict.steps, verdict.tensors) == (True, [0, 1], 7)
+    wait_for(lambda: not any(scratch.iterdir()), "the shipper to tidy up")
+
+
+def test_a_shipper_that_is_killed_is_replaced(tmp_path):
+    with dumpline.Recorder(path=tmp_path / "job", store=(store := tmp_path / "store")) as recorder:
+        recorder.log("out", 1.0)
+        recorder.step()
+        wait_for(lambda: shippers_of(store), "the shipper")
+        recorder._shipper._child.kill()
+        recorder.log("out", 2.0)
+    verdict = dumpline.open_run("job", store=store).verdict
+    assert (verdict.status, verdict.steps) == ("healthy", [0, 1])
+
+
 def test_capture_loads_no_framework_and_no_library_that_a_job_may_pin():
     code = "import dumpline, sys; dumpline.Dumper, dumpline.set_dump, dumpline.DumpConfig; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -173,3 +173,21 @@ def test_enqueueing_imports_nothing_that_a_training_job_may_pin(redis_url):
         "print([name for name in ('pyarrow', 'google.protobuf', 'celery') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_fault_s_job_goes_first_and_compaction_last(redis_url):
+    ledger = Broker(redis_url).ledger
+    compact, urgent = Job("a", "compact", "rows"), Job("a", "measure", "d", step=9, urgent=True)
+    ledger.add([compact, *steps(0, 2), urgent])
+    assert [ledger.claim("w", LONG).job for _ in range(4)] == [urgent, *steps(0, 2), compact]
+
+
+def test_runs_that_have_ended_cost_a_sweep_nothing(redis_url, redis_server):
+    ledger, client = Broker(redis_url).ledger, redis_server.client()
+    for number in range(50):
+        ledger.add([Job(f"old-{number}", "commit")])
+        ledger.finish(ledger.claim("w", LONG), [])
+    ledger.add(steps(0, 1))
+    before = client.info("stats")["total_commands_processed"]
+    assert list(ledger.lags()) == ["a"]
+    assert client.info("stats")["total_commands_processed"] - before < 10

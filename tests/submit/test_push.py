@@ -158,14 +158,14 @@ main()
 
 
 def test_a_killed_producer_leaves_the_run_incomplete_until_it_runs_again(cluster, tmp_path):
-    originals, dump = dumps.write_dump(tmp_path / "dumps/originals", range(1), 100, 8), tmp_path / "dumps/job"
+    originals, dump = dumps.write_dump(tmp_path / "dumps/originals", range(1), 150, 8), tmp_path / "dumps/job"
     for step in range(20):
         dumps.link_step(dump, 0, step, originals)
     command = [sys.executable, "-c", DIES_AFTER_FIVE_BATCHES, "push", dump, "--run", RUN, "--upload"]
     assert subprocess.run(command, env=cluster.env, timeout=120).returncode == -signal.SIGKILL
     cluster.start_worker(concurrency=2)
     verdict = settled(cluster)
-    assert 0 < verdict.tensors < 2_000
+    assert 0 < verdict.tensors < 3_000
     assert (verdict.status, "only in part" in verdict.problems[0].reason) == ("incomplete", True)
     push(cluster, dump)
     assert_same_as_a_clean_run(cluster, dump)

@@ -2,11 +2,14 @@ import contextlib
 import json
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import dumpline
+from dumpline.blobs.folder import FolderBlobs
 from tests import shell
 from tests.cluster import Cluster, wait_for
 from tests.formats.dumps import Rank, floats
@@ -199,3 +202,29 @@ def test_finishing_a_run_whose_watcher_died_leaves_it_incomplete(cluster, job):
     assert "never sent" in cluster.dumpline("diagnose", RUN, status=3).stdout
     cluster.dumpline("push", job, "--run", RUN)
     assert_same_as_a_clean_run(cluster, job)
+
+
+def test_a_watcher_reads_the_manifest_only_when_there_is_news_for_it(cluster, job, monkeypatch, caplog):
+    get, reads = FolderBlobs.get, []
+    monkeypatch.setattr(FolderBlobs, "get", lambda self, key: (reads.append(key), get(self, key))[1])
+    monkeypatch.setattr("dumpline.api.watch_news.BEAT_SECONDS", 0.1)
+    monkeypatch.setattr("dumpline.api.watching.CHECK_SECONDS", 0.1)
+    cluster.start_worker()
+    rank, places = Rank(job).settings(), {"store": cluster.store, "broker": cluster.env["DUMPLINE_BROKER"]}
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(dumpline.watch, job, run=RUN, idle=80, **places)
+        rank.train(range(2))
+        reaches(cluster, 1)
+        cluster.wait_until_idle()
+        time.sleep(0.5)
+        reads.clear()
+        rank.train([2])
+        wait_for(lambda: attempts(cluster, "done") == 3, "the next step")
+        cluster.wait_until_idle()
+        assert not [key for key in reads if key.endswith("manifest.json")]
+
+        rank.launch(3).operator("Default/Abs-op0", [floats(2, 1)], floats(np.nan, 1))
+        rank.train([4])
+        wait_for(lambda: "Fault at" in caplog.text, "the fault in the log")
+        dumpline.finish(RUN, store=cluster.store)  # with no broker
+        assert watcher.result(30).steps == 5

@@ -13,21 +13,22 @@ from dumpline.api.stores import open_store
 from dumpline.blobs.urls import open_source
 from dumpline.engine import marks
 from dumpline.formats.discovery import find_dump
+from dumpline.submit.batching import SMALL_BYTES
 from dumpline.submit.producer import Producer
 from tests.cluster import wait_for
 
 RUN = "job"
 
 
-def write_dump(folder, *, nan=True):
-    """Two ranks of six steps. The NaN is at rank 1, step 4."""
+def write_dump(folder, *, nan=True, small=False):
+    """Two ranks of six steps. The NaN is at rank 1, step 4. Unless they are `small`, each has a job of its own."""
     random = np.random.default_rng(0)
     for rank in range(2):
         for step in range(6):
             place = folder / f"rank_{rank}" / f"step_{step}"
             place.mkdir(parents=True)
             for name in ("a", "b", "c"):
-                values = random.normal(size=50).astype(np.float32)
+                values = random.normal(size=50 if small or name != "c" else SMALL_BYTES // 4).astype(np.float32)
                 if nan and (rank, step, name) == (1, 4, "b"):
                     values[7] = np.nan
                 np.save(place / f"{name}.npy", values)

@@ -140,6 +140,21 @@ def test_a_poison_artifact_is_dead_lettered_while_all_else_finishes(cluster, tmp
     assert status(cluster)["runs"][0]["dead_letters"] == []
 
 
+def test_of_a_batch_that_hangs_every_time_only_the_step_at_fault_is_given_up(cluster, tmp_path):
+    dump = write_dump(tmp_path / "dumps" / "healthy", nan=False, small=True)
+    run = push(cluster, dump)
+    snag = Snag(dump)
+    cluster.start_worker(job_timeout=3, max_attempts=1)
+    cluster.wait_until_idle()
+    assert [str(each.job) for each in cluster.broker.ledger.dead_letters(run)] == ["measure rank 0, step 2"]
+    verdict = dumpline.open_run(RUN, store=cluster.store).verdict
+    assert (verdict.status, verdict.tensors) == ("incomplete", 33)
+
+    snag.remove()
+    cluster.dumpline("retry")
+    assert_same_as_a_clean_run(cluster, dump)
+
+
 def test_a_job_that_hangs_every_time_is_dead_lettered_at_the_time_limit(cluster, tmp_path):
     dump = write_dump(tmp_path / "dumps" / "healthy", nan=False)
     run = push(cluster, dump)
