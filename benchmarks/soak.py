@@ -76,6 +76,9 @@ def _soak(cluster: Cluster, root: Path, template: Template, servers: dict[str, R
             while kills.total() < KILLS:
                 time.sleep(chance.uniform(0, 1.8))
                 [victim], which = chance.choices(list(VICTIMS), list(VICTIMS.values())), chance.randrange(4)
+                for at, worker in enumerate(workers):  # Celery gives up if its first child is killed as it starts
+                    if worker.process.poll() is not None and "Could not start worker processes" in worker.output:
+                        workers[at] = cluster.start_worker(wait=False)
                 if any(each.poll() is not None for each in [*watchers, *(worker.process for worker in workers)]):
                     raise RuntimeError(f"A process ended by itself: {Path(log.name).read_text()[-2000:]}")
                 if victim == "worker":

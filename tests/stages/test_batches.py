@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dumpline.diagnosis.reader import Reader
 from dumpline.submit import batching
 from dumpline.submit.jobs import pending_jobs
 from tests.limits import without_batches
@@ -19,6 +20,15 @@ def test_a_dump_gives_the_same_result_in_one_batch_as_step_by_step(eventful, mon
     without_batches(monkeypatch)
     apart = World(dump).settle()
     assert (len(stored(apart, "segments")), apart.result()) == (14, clean)
+
+
+def test_steps_of_one_batch_that_hold_other_tensors_do_not_share_their_facts(write):
+    write(0, ranks=[0])
+    write(1, ranks=[0])
+    (write.dump / "rank_0/step_1/out.npy").rename(write.dump / "rank_0/step_1/fc.weight.npy")
+    snapshot = World(write.dump).settle().snapshot()
+    reader = Reader(snapshot.blobs, snapshot.keys)
+    assert [list(reader.step(snapshot.entry(step, 0)).weights) for step in (0, 1)] == [[], ["fc.weight"]]
 
 
 @pytest.mark.parametrize(("limit", "value", "batches"), [("BATCH_STEPS", 4, 3), ("SHARED_BYTES", 2 * 2 * 136, 3)])

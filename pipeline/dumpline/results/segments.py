@@ -58,8 +58,8 @@ class BatchSegment:
         self._slices = dict(zip(places, itertools.pairwise([*starts.tolist(), len(steps)]), strict=True))
 
     def rows(self, step: int, rank: int) -> pa.Table:
-        start, stop = self.span(step, rank)
-        return self.table.slice(start, stop - start)
+        """A copy, since a slice would have the buffers of the whole batch, and its digest with them."""
+        return self.table.take(np.arange(*self.span(step, rank)))
 
     def span(self, step: int, rank: int) -> tuple[int, int]:
         return self._slices.get((step, rank), (0, 0))

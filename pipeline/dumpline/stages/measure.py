@@ -128,8 +128,7 @@ def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlie
 def _no_less(earlier: pa.Table, table: pa.Table) -> pa.Table:
     """The files may have gone since, or have been written again by another attempt."""
     gone, changed, added = match_rows(earlier, table)
-    kept = earlier.take(np.arange(earlier.num_rows))  # a copy, since a slice has the buffers of its whole batch
-    return pa.concat_tables([kept, table.filter(added)]) if gone or changed else table
+    return pa.concat_tables([earlier, table.filter(added)]) if gone or changed else table
 
 
 def _measure_other(dtype: str, values: memoryview | Chunks | Reported) -> bytes | Reported:
