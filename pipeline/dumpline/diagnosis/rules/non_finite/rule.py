@@ -60,7 +60,7 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
 
     name = "non_finite"
     kinds = ("non_finite",)
-    version = 1
+    version = 2
     absorbs = ("device_overflow", "divergence")
 
     faults: dict[str, Reach] = field(default_factory=dict)
@@ -81,6 +81,7 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
     def update(self, step: Step[str, Suspect, list[Cause]]) -> None:
         if len(self.patterns) > MAX_PATTERNS:
             self.patterns.clear()
+        self.skipped.note_step(step.number)
         affected = [rank for rank in step.ranks if rank.summaries]
         patterns = {rank.rank: self._pattern(rank) for rank in affected if rank.rank not in self.ruined}
         scaled, blamed = self._take_in(self._new_causes(step, patterns), patterns)

@@ -49,6 +49,13 @@ class SkippedSteps:
     """True if any step has had finite gradients."""
     waiting: list[Cause] = field(default_factory=list)
     """The latest step's causes, if only the next step can show whether they reached the weights."""
+    last_seen: int | None = None
+    has_gaps: bool = False
+    """True if steps between those that were seen may have been skipped too, or not."""
+
+    def note_step(self, step: int) -> None:
+        self.has_gaps |= self.last_seen is not None and step > self.last_seen + 1
+        self.last_seen = step
 
     def skip(self, step: int, ranks: list[int], causes: list[Cause], blamed: str) -> None:
         """`causes` are in order, and are empty for a step like the last."""
@@ -91,6 +98,8 @@ class SkippedSteps:
         steps = describe("step", [(streak.cause.finding.step, streak.last_step)])
         fell = f", and the loss scale is down to {streak.scaling.scale:g}" if streak.scaling.scale else ""
         text = f"The update was skipped at {steps}" + (f" with no recovery{fell}" if streak.count > 1 else "")
+        if streak.count <= streak.last_step - streak.cause.finding.step:
+            text = f"Of {steps}, the update was skipped at all {streak.count:,} that were dumped in detail{fell}"
         return replace(finding, summary=_joined(finding.summary, text), evidence=finding.evidence | _told(streak))
 
     def note(self) -> Finding | None:
@@ -100,11 +109,13 @@ class SkippedSteps:
         text = "The update was skipped, as a loss scaler does"
         if skipped.count > 1:
             text = f"{skipped.count:,} updates up to step {skipped.last_step} were skipped, as a loss scaler does"
+            text = f"At least {text}" if self.has_gaps else text
         if self.streak and skipped is not self.earlier:
             text = text if skipped.scaling.skipped else text.replace(" skipped", " taken to be skipped")
             last = f"last {self.streak.count:,}" if self.streak.count > 1 else "last"
             resumed = f". Updates resumed in between, and the dump ends on the {last} of those skipped"
-            text += resumed if self.earlier else ". The dump ends before any recovery"
+            ending = resumed if self.earlier else ". The dump ends before any recovery"
+            text += ". No later step was dumped in detail" if self.has_gaps else ending
         evidence = {name: value for name, value in finding.evidence.items() if name not in ("advice", "to_settle")}
         evidence |= _told(skipped) | {"absorbed_by": None}
         return replace(finding, severity="note", summary=_joined(finding.summary, text), evidence=evidence)
