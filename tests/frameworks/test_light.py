@@ -22,7 +22,7 @@ from dumpline.capture import folder, light_output, schedule
 from dumpline.capture.pytorch import private, tally, tensor_tracker
 from dumpline.errors import BadArgument
 from dumpline.formats.recorded.windows import WINDOW_BYTES, frames_in
-from tests.frameworks.recorded import Net, batch, faults, learn, seeded, train
+from tests.frameworks.recorded import Gate, Net, batch, faults, learn, seeded, train
 from tests.frameworks.test_rerun import COMPILERS, OPERATORS, assert_exact, fault_at, fault_of
 from tests.frameworks.zoo.jobs import run_ranks
 
@@ -324,3 +324,103 @@ def shipped(store):
         return dumpline.open_run("job", store=store).verdict.steps
     except dumpline.DumplineError:
         return []
+
+
+class Complex(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(3, 4, dtype=torch.cfloat))
+
+    def forward(self, tokens):
+        return (self.weight[tokens] * (1 + 2j)).abs()
+
+
+@pytest.mark.parametrize("level", ["light", "module"])
+@pytest.mark.parametrize("kind", [Complex, lambda: nn.Embedding(3, 4, sparse=True)], ids=["complex", "sparse"])
+def test_the_curves_are_right_for_a_vector_of_losses_and_any_gradient(tmp_path, kind, level):
+    model, expected = seeded(kind), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump", level=level):
+        for _ in range(5):
+            optimizer.zero_grad()
+            losses = model(torch.tensor([0, 0, 2, 0])).square().sum(1)
+            losses.backward(torch.full_like(losses, 0.25))
+            expected.append((losses.mean().item(), model.weight.grad.to_dense().norm().item()))
+            optimizer.step()
+    rows = analyzed(tmp_path).curves().to_pylist()
+    assert [(row["loss"], row["grad_norm"]) for row in rows] == [pytest.approx(one, 1e-5) for one in expected]
+
+
+def test_an_activation_that_is_given_its_gradient_is_no_loss(tmp_path):
+    model = seeded()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump", level="light"):
+        model(batch()[0]).backward(torch.rand(6, 3))
+        optimizer.step()
+    assert analyzed(tmp_path).curves()["loss"].to_pylist() == [None]
+
+
+def test_the_count_of_skipped_updates_is_a_lower_bound(tmp_path):
+    model, scaler, skipped = seeded(nn.Linear, 4, 4), torch.amp.GradScaler("cpu", growth_interval=3), []
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    with dumpline.Recorder(model, optimizer, path=tmp_path / "dump", level="light"):
+        for step in range(60):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = model(batch()[0]).float().square().mean()
+            scaler.scale(loss).backward()
+            skipped += [step] * (not all(weight.grad.isfinite().all() for weight in model.parameters()))
+            scaler.step(optimizer)
+            scaler.update()
+    [note] = analyzed(tmp_path).verdict.findings
+    seen = sorted({*skipped} & {*detailed_steps(tmp_path / "dump")})
+    assert len(seen) < len(skipped) and f"At least {len(seen)} updates up to step {seen[-1]} were" in note.summary
+
+
+class Summed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, tensor):
+        distributed.all_reduce(total := tensor.clone())
+        return total
+
+    @staticmethod
+    def backward(context, gradient):
+        return Summed.forward(context, gradient)
+
+
+class Exchanging(nn.Module):
+    """Its collectives hand a fault to every rank before the block ends, as tensor parallelism does."""
+
+    def __init__(self, exchange):
+        super().__init__()
+        self.linear, self.gate, self.exchange = nn.Linear(4, 4), Gate(), exchange
+
+    def forward(self, x):
+        return self.exchange(self.gate(self.exchange(self.linear(x)).tanh()))
+
+
+def exchanging_job(job):
+    how, fault = os.environ["EXCHANGE"].split()
+    model = seeded(
+        lambda: nn.Sequential(*(Exchanging(Summed.apply if how == "own" else torch.clone) for _ in range(3)))
+    )
+    for part in (*model, model) if how == "fsdp" else ():
+        fully_shard(part)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    for step in job.steps(model, optimizer, 5):
+        model[1].gate.fault = fault * ((step, job.rank) == (3, 1))
+        optimizer.zero_grad()
+        learn(model)
+        optimizer.step()
+
+
+@pytest.mark.parametrize("fault", OPERATORS)
+@pytest.mark.parametrize("how", ["own", "fsdp"])
+def test_a_model_with_collectives_has_the_rank_and_block_of_its_fault(tmp_path, monkeypatch, how, fault):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("EXCHANGE", f"{how} {fault}")
+    assert run_ranks(exchanging_job, "light", tmp_path / "dump", 2)
+    found = fault_of(tmp_path)
+    node = "1/Exchanging-op0" if fault == "forward" else "Gradients/1/ExchangingBackward-op0"
+    assert (found.rank, found.step, found.node) == (1, 3, node)
+    assert ("AllReduce" in found.summary) == (how == "own")

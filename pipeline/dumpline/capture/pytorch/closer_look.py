@@ -12,11 +12,14 @@ from dumpline.capture.pytorch.step_context import StepContext
 from dumpline.capture.step_record import RecordedNode
 from dumpline.capture.value_files import ValueFiles
 from dumpline.formats.recorded.layout import DID_NOT_REPEAT
+from dumpline.model.tensors import NEG_INF
 
 MAX_RERUNS = 3
 """A recorder runs calls again in at most this many steps."""
 MAX_CALLS = 16
 """At most this many calls of one step are run again."""
+LACKED_STATE = "it lacked state that the call itself changes"
+FINITE_WITHOUT_STATE = f"{LACKED_STATE}, and without that it was finite"
 
 
 class CloserLook:
@@ -33,8 +36,8 @@ class CloserLook:
         step.end_backward()
         step.context.tracker.fetch()
         found = evidence.offenders(step.harmed_so_far(scaled=scaled))
-        in_model = (call for call in found if call.kind == "module" and "loop" not in call.attributes)
-        return [call for call in in_model if "rerun" not in call.attributes]
+        found = [call for call in found if call.kind == "module" and "rerun" not in call.attributes]
+        return [call for call in found if "loop" not in call.attributes or _may_hide_model_code(call, step)]
 
     def rerun(self, step: Step, suspects: list[RecordedNode], values: ValueFiles) -> None:
         """Each suspect gets the attribute `rerun`, which says how it went unless the fault repeated."""
@@ -44,6 +47,7 @@ class CloserLook:
             suspect.attributes["rerun"] = "its arguments were no longer held"
         pairs = [(call, [one for one in suspects if _is_in(one, call)]) for call in step.held.calls]
         settled: set[RecordedNode] = set()
+        doubts: dict[RecordedNode, str] = {}
         for call, inside in [pair for pair in pairs if pair[1]][:MAX_CALLS]:
             context = self._new_context()
             try:
@@ -55,9 +59,15 @@ class CloserLook:
                 context.evidence_buffer.release()
                 context.tracker.release()
             for suspect in (suspect for suspect in inside if suspect not in settled):
-                suspect.attributes |= _attributes(suspect, outcome, births)
-                if suspect.attributes["rerun"] != DID_NOT_REPEAT:  # which holds only if it is so for every call
+                suspect.attributes |= _attributes(suspect, call, outcome, births)
+                if any(suspect.name in birth.attributes.get("part_of", ()) for birth in births):
                     settled.add(suspect)
+                elif suspect.attributes["rerun"] != DID_NOT_REPEAT:  # which holds only if it is so for every call
+                    doubts[suspect] = suspect.attributes["rerun"]
+        for suspect in (suspect for suspect in suspects if suspect not in settled):
+            suspect.attributes["rerun"] = doubts.get(suspect, suspect.attributes["rerun"])
+            if "loop" in suspect.attributes and suspect.attributes["rerun"] == DID_NOT_REPEAT:
+                suspect.attributes["rerun"] = ""  # the model's code is cleared, which leaves the loop's own
 
     def add_followed(self, step: Step, loop: LoopCalls, offenders: list[RecordedNode], values: ValueFiles) -> None:
         outside = [
@@ -85,16 +95,36 @@ class CloserLook:
         details.add_rerun(step.context.record, [call for call in context.record.calls if call not in idle], suspects)
 
 
+def _may_hide_model_code(node: RecordedNode, step: Step) -> bool:
+    """A node of the loop stands for some of the model's code too, if the loop has read more than a call returned.
+
+    A light step also cannot tell what an output's gradient has from the loop, and what from another output.
+    """
+    assert step.held
+    for call in (call for call in step.held.calls if call.micro_batch == node.micro_batch):
+        if call.has_side_exit or (step.began_light and node.role == "gradient" and len(call.seeds) > 1):
+            node.attributes["somewhere_in"] = call.entry.scope
+            return True
+    return False
+
+
 def _is_in(suspect: RecordedNode, call: HeldCall) -> bool:
-    scope = suspect.scope.removeprefix("Gradients/" * (suspect.role == "gradient")) + "/"
-    return suspect.micro_batch == call.micro_batch and scope.startswith(call.entry.scope + "/")
+    scope = suspect.scope.removeprefix("Gradients/" * (suspect.role == "gradient"))
+    scope = suspect.attributes["somewhere_in"] if "loop" in suspect.attributes else scope
+    return suspect.micro_batch == call.micro_batch and f"{scope}/".startswith(call.entry.scope + "/")
 
 
-def _attributes(suspect: RecordedNode, outcome: Outcome, births: list[RecordedNode]) -> dict[str, Any]:
+def _attributes(suspect: RecordedNode, call: HeldCall, outcome: Outcome, births: list[RecordedNode]) -> dict[str, Any]:
     if outcome.abandoned:
         return {"rerun": outcome.abandoned}
     if any(suspect.name in birth.attributes.get("part_of", ()) for birth in births):
-        return {"rerun": ""}
-    if suspect.role == "gradient" and not outcome.has_backward:
+        return {"rerun": LACKED_STATE * outcome.lacked_state}
+    if any(end.outputs[0].kinds > NEG_INF for end in outcome.ends):
+        return {"rerun": "its NaN or Inf did not begin in that module"}
+    if call.has_hidden_exit and ("loop" in suspect.attributes or suspect.role == "gradient"):
+        return {"rerun": "the loss reads a tensor that the call did not return"}
+    if suspect.role == "gradient" and not outcome.has_backward and "loop" not in suspect.attributes:
         return {"rerun": "its backward pass could not be repeated in full"}
+    if outcome.lacked_state:
+        return {"rerun": FINITE_WITHOUT_STATE}
     return {"rerun": DID_NOT_REPEAT, "rerun_lacked": outcome.differences}

@@ -31,6 +31,10 @@ class Fence(private.TorchDispatchMode):  # type: ignore[misc]
         self.met_job_graph = False
         """True if a tensor of the job's own autograd graph was read, into which no gradient may flow."""
 
+    def has_written_beyond(self, tensors: list[Tensor]) -> bool:
+        """True if memory that was there before has been written, other than these tensors'."""
+        return bool(self._saved.keys() - {id(_storage(tensor)) for tensor in tensors})
+
     def undo(self) -> None:
         for storage, content in self._saved.values():
             if storage.nbytes() != content.nbytes():

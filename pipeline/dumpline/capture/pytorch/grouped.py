@@ -21,7 +21,7 @@ class Reduced:
     def __init__(self, tensors: list[Any], reduce: Callable[[list[Tensor]], Any]) -> None:
         groups: dict[tuple[torch.device, torch.dtype], tuple[list[int], list[Tensor]]] = {}
         for position, tensor in enumerate(tensors):
-            plain = None if tensor is None else local(tensor)
+            plain = None if tensor is None else _real_elements(tensor)
             if plain is not None and plain.dtype in _REDUCIBLE and plain.numel():
                 positions, members = groups.setdefault((plain.device, plain.dtype), ([], []))
                 positions.append(position)
@@ -45,6 +45,12 @@ class Reduced:
             positions, results = self._parts.pop()
             self._numbers[positions] = results.tolist()
         return self._numbers
+
+
+def _real_elements(tensor: Tensor) -> Tensor | None:
+    """A sparse gradient has an entry for each use of an element, and those add up."""
+    plain = local(tensor.detach().coalesce() if tensor.is_sparse else tensor)
+    return torch.view_as_real(plain.resolve_conj()) if plain is not None and plain.is_complex() else plain
 
 
 def norms_of(tensors: list[Any], order: int = 2) -> Reduced:

@@ -1,4 +1,4 @@
-"""Hold what it takes to run a step's calls of the model again: their arguments, conditions and output gradients."""
+"""Hold what it takes to run a step's calls of the model again: their arguments, state and output gradients."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -11,12 +11,15 @@ from torch import Tensor
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.conditions import Conditions
 from dumpline.capture.pytorch.evidence_buffer import MAX_STORAGE_RATIO
+from dumpline.capture.pytorch.module_state import ModuleState, Place, tensors_at
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.step_context import Guard
 from dumpline.capture.pytorch.streams import is_capturing
-from dumpline.capture.pytorch.tensors import MAX_NESTING, local, tensors_in
+from dumpline.capture.pytorch.tensors import MAX_NESTING, local, tensors_in, version_of
 
 MAX_HELD = 256
+MAX_WALKED = 1_000
+"""At most this many autograd nodes of the loop's code are looked at, for a loss or a call's arguments."""
 
 
 @dataclass(eq=False, slots=True)
@@ -32,10 +35,21 @@ class HeldCall:
     seeds: dict[int, Tensor | None] = field(default_factory=dict)
     """These are the gradients that its outputs got, by position. One that was too large to hold is None."""
     size: int = 0
+    state: ModuleState | None = None
+    numbers: range = range(0)
+    """These are the sequence numbers of the autograd nodes that it made."""
+    reassigned: list[Place] = field(default_factory=list)
+    """The call set these attributes. The tensors there count as further outputs, as an auxiliary loss is."""
+    exits: dict[tuple[int, int], int | None] = field(default_factory=dict)
+    """These are the outputs by node and number. A further one has its position, until the loop is seen to read it."""
+    has_side_exit: bool = False
+    """True if the loop has read a tensor that the call made and did not return."""
+    has_hidden_exit: bool = False
+    """True if such a tensor is not among the further outputs either, so that a rerun cannot start from it."""
 
     @property
     def is_intact(self) -> bool:
-        return all(_version(tensor) == version for tensor, version in self.versions)
+        return all(version_of(tensor) == version for tensor, version in self.versions)
 
 
 class HeldCalls:
@@ -44,6 +58,8 @@ class HeldCalls:
     def __init__(self, budget: int, guard: Guard) -> None:
         self._budget, self._guard, self._size = budget, guard, 0
         self.calls: deque[HeldCall] = deque()
+        self.loop_reads_weights = False
+        """True if gradients reach a weight through code outside the calls, such as a penalty in the loss."""
 
     def hold(self, entry: ModuleEntry, args: Any, kwargs: dict[str, Any], stack: int, micro_batch: int) -> HeldCall:
         tensors = tensors_in((*args, *kwargs.values()))
@@ -54,22 +70,60 @@ class HeldCalls:
             return call
         memo = {id(tensor): self._kept(tensor) for tensor in tensors if not isinstance(tensor, torch.nn.Parameter)}
         call.conditions, call.arguments = Conditions(device), (_copied(args, memo), _copied(kwargs, memo))
-        call.versions = [(tensor, _version(tensor)) for tensor in memo.values()]
+        call.versions = [(tensor, version_of(tensor)) for tensor in memo.values()]
+        self.note_read(tensors)
+        call.state, call.numbers = ModuleState(entry), range(private.get_sequence_nr(), 0)
         self.calls.append(call)
         self._charge(call, sum(map(_storage_bytes, memo.values())))
         return call
 
     def watch(self, call: HeldCall, outputs: list[Tensor]) -> None:
-        for position, tensor in enumerate(outputs if call.conditions else ()):
-            if tensor.grad_fn is not None:
-                hook = partial(self._guard, self._note_seed, call, position, tensor.output_nr)
-                tensor.grad_fn.register_prehook(hook)
+        if not call.state:
+            return
+        call.numbers, call.reassigned = range(call.numbers.start, private.get_sequence_nr()), call.state.reassigned()
+        for position, tensor in enumerate((*outputs, *tensors_at(call.reassigned))):
+            if (node := tensor.grad_fn) is not None:
+                is_returned = position < len(outputs)
+                call.exits.setdefault((node._sequence_nr(), tensor.output_nr), None if is_returned else position)
+                if is_returned:
+                    node.register_prehook(partial(self._guard, self._note_seed, call, position, tensor.output_nr))
+        if (size := sum(map(_storage_bytes, call.state.kept_alive(call.reassigned)))) > self._budget:
+            call.state = None
+        else:
+            self._charge(call, size)
+
+    def note_read(self, tensors: list[Tensor]) -> None:
+        """Walk back through the loop's code that made these tensors, to see what it took from the model."""
+        waiting = [(one.grad_fn, one.output_nr) for one in tensors if self.calls and one.grad_fn is not None]
+        seen: set[Any] = set()
+        while waiting and len(seen) < MAX_WALKED:
+            node, number = waiting.pop()
+            if type(node) is private.AccumulateGrad:
+                self.loop_reads_weights |= isinstance(node.variable, torch.nn.Parameter)
+            elif call := self._maker_of(node._sequence_nr()):
+                self._note_exit(call, node, number)
+            elif node not in seen:
+                seen.add(node)
+                waiting += [edge for edge in node.next_functions if edge[0] is not None]
+        for call in self.calls if waiting else ():
+            call.has_hidden_exit = True
 
     def drop(self, calls: list[HeldCall]) -> None:
         for call in calls:
             self.calls.remove(call)
             self._size -= call.size
-            call.arguments, call.versions, call.seeds = None, [], {}
+            call.arguments, call.state, call.versions, call.seeds = None, None, [], {}
+
+    def _maker_of(self, number: int) -> HeldCall | None:
+        latest = next((call for call in reversed(self.calls) if call.numbers.start <= number), None)
+        return latest if latest and number in latest.numbers else None
+
+    def _note_exit(self, call: HeldCall, node: Any, number: int) -> None:
+        if (key := (node._sequence_nr(), number)) not in call.exits:
+            call.has_side_exit = call.has_hidden_exit = True
+        elif (position := call.exits[key]) is not None:
+            call.has_side_exit, call.exits[key] = True, None
+            node.register_prehook(partial(self._guard, self._note_seed, call, position, number))
 
     def _kept(self, tensor: Tensor) -> Tensor:
         """Cut a tensor from its graph. A small view is copied, since it would keep its whole storage alive."""
@@ -103,10 +157,6 @@ def _copied(value: Any, memo: dict[int, Tensor], depth: int = 0) -> Any:
     if depth < MAX_NESTING and type(value) is dict:
         return {key: _copied(item, memo, depth + 1) for key, item in value.items()}
     return value
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _storage_bytes(tensor: Tensor) -> int:

@@ -40,6 +40,10 @@ class Hook:
         return getattr, (contextlib.nullcontext, "__exit__")
 
 
+def has_job_hooks(table: dict[int, Any]) -> bool:
+    return any(not isinstance(hook, Hook) for hook in table.values())
+
+
 class _Registration:
     """Puts a pair of hooks on a module under a given id, since compiled code is guarded by the ids that it saw.
 

@@ -31,7 +31,7 @@ from dumpline.capture.value_files import ValueFiles
 
 class Job:
     def __init__(self, model: Any, optimizers: list[Any], options: JobOptions) -> None:
-        self._options, self._root, self.end_step = options, root_of(model), options.end_step
+        self._options, self._root = options, root_of(model)
         self.optimizers = OptimizerHooks(optimizers, self._root.module, self)
         self._no_grad = NoGradCalls(self.optimizers.optimizers)
         self._recording = Recording(self._root, options, self._on_failure)
@@ -46,6 +46,7 @@ class Job:
         self._weight_hooks: dict[int, list[Any]] = {}
         self._dispatch, self._loop_mode = Dispatch(self._recording.fail), LoopMode()
         self._thread = self._loop_thread = 0
+        self._in_backward = self._ends_after_backward = False
 
     @property
     def busy(self) -> bool:
@@ -80,7 +81,18 @@ class Job:
     def finish(self) -> bool:
         """Complete the step's record, and return whether non-finite values did harm."""
         self._listen(False)
+        self.optimizers.report_unended()
         return self._recording.finish()
+
+    def end_step(self) -> None:
+        """An optimizer may run in a gradient's hook, and the rest of that backward pass still belongs to its step."""
+        if self._in_backward:
+            self._ends_after_backward = True
+        else:
+            self._options.end_step()
+
+    def note_merged(self, trouble: str) -> None:
+        self._recording.note_problem(trouble)
 
     def before_closure(self) -> None:
         self._recording.tell(Step.before_closure)
@@ -192,13 +204,15 @@ class Job:
     def _note_collective(self, collective: Collective) -> None:
         if step := self._recording.detailed:
             step.note_collective(collective)
+        elif self._recording.light:
+            self._recording.light.note_collective(collective)
 
     def _on_failure(self) -> None:
         self._dispatch.level = None
 
     def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording = self._recording
-        if self.optimizers.candidate and torch.is_grad_enabled() and private.current_graph_task_id() == -1:
+        if torch.is_grad_enabled() and private.current_graph_task_id() == -1:
             self.optimizers.note_training_call()
         if not recording.live and (entry is self._root or entry in recording.inventory.called):
             self._module_hooks.spare_fused_layers()
@@ -232,8 +246,9 @@ class Job:
         step, tally = recording.detailed, recording.tally
         self._follow_loop(False)
         if is_outermost:
-            self._guard(recording.note_loss, tensors)
+            self._guard(recording.note_backward, tensors, args[0] if args else kwargs.get("grad_tensors"))
             tally.start_phase()
+            self._in_backward = True
         if step:
             self._guard(step.note_loss, tensors)
             self._guard(self._hook_weights)
@@ -243,9 +258,11 @@ class Job:
         finally:
             if step:
                 step.context.backward_frames.pop()
-            if is_outermost and tally is recording.tally:  # an optimizer in a gradient's hook may have ended the step
-                tally.end_phase("backward")
-                self._after_backward()
+            if is_outermost:
+                self._in_backward = False
+                if tally is recording.tally:  # the job may have ended the step in a gradient's hook
+                    tally.end_phase("backward")
+                    self._after_backward()
 
     def _after_backward(self) -> None:
         self._recording.after_backward()
@@ -254,6 +271,9 @@ class Job:
             self._recording.before_update(None, scaled=False)
             self._recording.let_go()
         self._listen(True)
+        if self._ends_after_backward:
+            self._ends_after_backward = False
+            self.end_step()
 
     def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
         if not scaler.is_enabled():

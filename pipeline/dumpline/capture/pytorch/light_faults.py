@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.pytorch.blocks import layers_of
+from dumpline.capture.pytorch.closer_look import FINITE_WITHOUT_STATE
 from dumpline.capture.pytorch.grouped import Reduced, norms_of
 from dumpline.capture.pytorch.light_step import LightCall, LightStep, Result
 from dumpline.capture.pytorch.module_tree import ModuleEntry
@@ -18,6 +19,7 @@ from dumpline.capture.pytorch.step_context import Visit
 from dumpline.capture.pytorch.summary import Summary
 from dumpline.capture.pytorch.tally import BackwardPass
 from dumpline.capture.pytorch.tensors import named_tensors
+from dumpline.capture.pytorch.weights import Weight
 from dumpline.capture.step_record import Measurement, RecordedNode, RecordedTensor
 from dumpline.formats.recorded.layout import DID_NOT_REPEAT
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
@@ -50,8 +52,15 @@ class LightFaults:
             self._add_rescaling()
 
     def note_rerun(self) -> None:
-        """Gradients that are finite when this rank computes them alone have got their NaN from another rank."""
-        if (node := self._backward) and node.attributes.get("rerun") == DID_NOT_REPEAT and is_distributed():
+        """Gradients that are finite when the model alone computes them have their NaN from the loss or another rank."""
+        if not (node := self._backward) or node.attributes.get("rerun") not in (DID_NOT_REPEAT, FINITE_WITHOUT_STATE):
+            return
+        if self._light.held.loop_reads_weights:
+            stack = next((loss.stack for loss in self._light.tally.losses), node.stack)
+            loss = self._draft(None, "LossBackward", node.micro_batch, stack, "gradient")
+            node.name, node.op_type, node.scope, node.stack = loss.name, "LossGrad", loss.scope, stack
+            node.attributes = {"loop": True}
+        elif is_distributed():
             _make_collective(node, "AllReduce")
 
     def _add_forward(self, call: LightCall) -> None:
@@ -63,6 +72,7 @@ class LightFaults:
         while first and kinds[first - 1] > NEG_INF and any(kinds[at] for at in own):
             first -= 1
         self._add_finite(call, [at for at in range(first) if not kinds[at]] if any(kinds) else [], "activation")
+        self._add_exchanges([call] if any(kinds) else [], "activation")
         if own and first < own[0]:
             block = self._draft_module(call, call.results[first].entry, inputs)
             inputs = [self._give(self._context.record.place(block), call.results[first], kinds[first])]
@@ -102,17 +112,22 @@ class LightFaults:
         blocks = (block for block in reversed(layers_of(whole)) if not entries.isdisjoint(block.walk()))
         entry = self._first_to_fail(local) if local else next(blocks, whole)
 
+        self._add_exchanges(self._light.calls, "gradient")
+
         stack = self._context.call_stacks.inside(entry.code, call.held.stack if call else NOWHERE)
         micro_batch = call.held.micro_batch if call else backward.micro_batch
         node = self._backward = self._draft(entry, f"{entry.label}Backward", micro_batch, stack, "gradient")
         node.op_type, node.attributes["somewhere_in"] = f"{entry.label}Grad", whole.scope
         outputs = [value for values in self._outputs.values() for value in values]
         node.inputs = [*self._seeds(call, outputs), *(value for value in outputs if value.kinds > NEG_INF)]
-        if call and call.gradients and not local and not any(value.kinds for value in node.inputs):
-            _make_collective(node, "AllReduce")
+        reductions = () if local else tuple(dict.fromkeys(filter(None, map(_reduction_of, spoilt))))
+        has_given = any(one.in_backward and not _is_finite(one.given) for one in self._light.exchanges)
+        is_clean = call and call.gradients and not has_given and not any(value.kinds for value in node.inputs)
+        if is_clean and reductions:
+            _make_collective(node, reductions[0])
         else:
             node.inputs.append(self._unmeasured(node))
-            node.attributes |= {"collectives": ("AllReduce",)} if is_distributed() and not local else {}
+            self._note_collectives(node, entry, reductions)
         inside = set(entry.walk())
         weight = next((weight for weight in reversed(spoilt) if weight.entry in inside), spoilt[-1])
         self._pass_to_weights(self._place(node, weight.parameter.grad))
@@ -130,6 +145,21 @@ class LightFaults:
             label = result.entry.label + "Backward" * (role == "gradient")
             node = self._draft(result.entry, label, call.held.micro_batch, call.held.stack, role)
             self._give(self._context.record.place(node), result, 0)
+
+    def _add_exchanges(self, calls: list[LightCall], role: Any) -> None:
+        """Add the collectives to which this rank gave finite values. The rank at fault has the fewest."""
+        for exchange in self._light.exchanges:
+            if exchange.call in calls and exchange.in_backward == (role == "gradient") and _is_finite(exchange.given):
+                held = exchange.call.held
+                node = self._draft(exchange.entry, f"{exchange.op_type}Input", held.micro_batch, held.stack, role)
+                norms = torch.tensor(exchange.given.numbers().sum(), device="cpu")
+                self._place(node, norms).call.kind = "bookkeeping"
+
+    def _note_collectives(self, node: RecordedNode, entry: ModuleEntry, reductions: tuple[str, ...] = ()) -> None:
+        """Name the block's collectives to which this rank gave finite values, and which may have brought others."""
+        own = [one for one in self._light.exchanges if (one.entry, one.in_backward) == (entry, node.role == "gradient")]
+        if types := (*dict.fromkeys((*(one.op_type for one in own if _is_finite(one.given)), *reductions)),):
+            node.attributes["collectives"] = types
 
     def _add_rescaling(self) -> None:
         """The gradients were finite after backward. If they no longer are, the loop has changed them."""
@@ -171,8 +201,7 @@ class LightFaults:
         node.inputs, node.quiet = [*inputs, *weights], len(inputs) + len(weights)
         if entry is not call.entry:
             node.inputs.append(self._unmeasured(node))
-        if is_distributed() and any(hasattr(weight, "placements") for weight in entry.module.parameters()):
-            node.attributes["collectives"] = ("AllReduce",)
+        self._note_collectives(node, entry)
         return node
 
     def _unmeasured(self, reader: RecordedNode) -> RecordedTensor:
@@ -194,6 +223,13 @@ class LightFaults:
 def _make_collective(node: RecordedNode, op_type: str) -> None:
     node.name = f"{node.name.rpartition('/')[0]}/{op_type}-op{node.name.rpartition('-op')[2]}"
     node.op_type, node.kind, node.inputs, node.attributes = op_type, "collective", [], {}
+
+
+def _reduction_of(weight: Weight) -> str:
+    """Return the type of the collective in which DDP or FSDP reduces its gradient, if either does."""
+    if any(declaration.shards for declaration in weight.declarations):
+        return "ReduceScatter"
+    return "AllReduce" if weight.ddp or weight.under_fsdp else ""
 
 
 def _is_finite(norms: Reduced) -> bool:

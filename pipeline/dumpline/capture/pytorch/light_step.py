@@ -13,6 +13,7 @@ from torch import Tensor
 from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import private, tensor_tracker
 from dumpline.capture.pytorch.blocks import BlockGroups
+from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.grouped import Reduced, maxima_of, norms_of
 from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
 from dumpline.capture.pytorch.module_tree import ModuleEntry
@@ -37,6 +38,17 @@ class Result(NamedTuple):
     shape: tuple[int, ...]
 
 
+class Exchange(NamedTuple):
+    """This is a collective that the model's code, or its backward pass, has run."""
+
+    op_type: str
+    call: "LightCall"
+    entry: ModuleEntry
+    in_backward: bool
+    given: Reduced
+    """These are the norms of what this rank gave."""
+
+
 @dataclass(eq=False, slots=True)
 class LightCall:
     entry: ModuleEntry
@@ -45,7 +57,7 @@ class LightCall:
     reduced: tuple[Reduced, Reduced] | None = None
     """These are the sums of the results' magnitudes, and their maxima, unless all are known to be finite."""
     gradients: dict[int, Reduced] = field(default_factory=dict)
-    """In a sharded model these are the norms of the results' gradients, by position, as this rank computed them."""
+    """If it cannot be run again, these are the norms of the results' gradients on this rank, by position."""
 
     def kinds(self) -> list[int]:
         """Return the worst kind of non-finite value in each result."""
@@ -66,6 +78,10 @@ class LightStep:
         self._guard, self.is_sharded = guard, any(weight.sharded for weight in inventory.weights)
         self.calls: list[LightCall] = []
         self.micro_batch, self.busy = 0, False
+        self.exchanges: list[Exchange] = []
+        self._running: tuple[LightCall, ModuleEntry] | None = None
+        """This is the block whose forward or backward pass began last."""
+        self._edges: list[tuple[Any, int]] = []
         self._open: list[Any] = []
         """These are the hooked modules that are running."""
         self._call: LightCall | None = None
@@ -76,6 +92,8 @@ class LightStep:
 
     def enter(self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: dict[str, Any]) -> None:
         self._open.append(module)
+        if self._call:
+            self._running = self._call, entry
         if len(self._open) > 1 or not torch.is_grad_enabled() or private.current_graph_task_id() != -1:
             return
         if self._called and (self.tally.pass_count != self._passes or (entry in self._called and not entry.path)):
@@ -86,7 +104,7 @@ class LightStep:
         self._call = LightCall(
             entry, self.held.hold(entry, args, kwargs, self._call_stacks.of(frame), self.micro_batch)
         )
-        self.calls[MAX_HELD - 1 :] = [self._call]
+        self.calls[MAX_HELD - 1 :], self._running = [self._call], (self._call, entry)
         self.tally.start_phase()
 
     def leave(
@@ -98,22 +116,30 @@ class LightStep:
             pass
         if not (call := self._call):
             return
-        outputs = tensors_in(output)
+        outputs, self._running = tensors_in(output), (call, call.entry)
         floats = [tensor for tensor in outputs if tensor.is_floating_point() and getattr(tensor, "completed", True)]
         is_inner = bool(self._open)
         if not is_inner or (entry is not call.entry and len(self._tensors) < MAX_RESULTS):
             for tensor in floats[: 1 if is_inner else MAX_OUTPUTS]:
-                if self.is_sharded and tensor.grad_fn is not None:  # it cannot be run again
-                    hook = partial(self._guard, _note_gradient, call, len(self._tensors), tensor.output_nr)
-                    tensor.grad_fn.register_prehook(hook)
+                self._edges.append((tensor.grad_fn, tensor.output_nr))
                 self._tensors.append(tensor)
                 call.results.append(Result(entry, tensor.dtype, () if tensor.is_nested else tuple(tensor.shape)))
         if not is_inner:
             self.tally.end_phase("forward")
-            tensors, self._tensors, self._call = self._tensors, [], None
+            tensors, edges, self._tensors, self._edges, self._call = self._tensors, self._edges, [], [], None
+            for position, (node, number) in enumerate(edges if self.is_sharded or self.exchanges else ()):
+                if node is not None:
+                    node.register_prehook(partial(self._guard, self._note_gradient, call, position, number))
             if not all(map(_is_seen_finite, tensors)):
                 call.reduced = norms_of(tensors, 1), maxima_of(tensors)
             self.held.watch(call.held, outputs)
+
+    def note_collective(self, collective: Collective) -> None:
+        """It passes one rank's NaN to all within a block, so only what each rank gave shows whose it was."""
+        in_backward = private.current_graph_task_id() != -1
+        is_the_models = (in_backward or self._call) and collective.caller in ("job", "compiled")
+        if self._running and is_the_models and len(self.exchanges) < MAX_RESULTS:
+            self.exchanges.append(Exchange(collective.op_type, *self._running, in_backward, norms_of(collective.given)))
 
     def is_suspect(self, *, scaled: bool) -> bool:
         """True if the loss, the gradients, or with no loss a result, may not be finite. This waits for the device."""
@@ -150,6 +176,13 @@ class LightStep:
             weight_norms=_by_group(self._weight_norms, groups),
         )
 
+    def _note_gradient(self, call: LightCall, position: int, number: int, gradients: tuple[Any, ...]) -> None:
+        entry = call.results[position].entry
+        if entry is not call.entry or not call.gradients:
+            self._running = call, entry
+        if getattr(gradients[number], "completed", True):
+            call.gradients[position] = norms_of([gradients[number]])
+
 
 def _is_seen_finite(tensor: Tensor) -> bool:
     """On the host, a sum is the quickest way to tell."""
@@ -162,11 +195,6 @@ def _is_seen_finite(tensor: Tensor) -> bool:
 def _can_sample(weight: Tensor) -> bool:
     is_plain = type(weight) is torch.nn.Parameter and weight.is_cpu and weight.layout is torch.strided
     return is_plain and tensor_tracker.KERNEL_READS_HOST and weight.numel() > SAMPLED and weight.is_contiguous()
-
-
-def _note_gradient(call: LightCall, position: int, number: int, gradients: tuple[Any, ...]) -> None:
-    if getattr(gradients[number], "completed", True):
-        call.gradients[position] = norms_of([gradients[number]])
 
 
 def _by_group(norms: dict[Any, float], groups: BlockGroups) -> tuple[Number, ...]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
@@ -72,7 +73,7 @@ class ModuleLevel:
                 self._context.tracker.measure(value, tensor)
             if not (tensor.requires_grad and torch.is_grad_enabled()):
                 visit.loose.append(value)
-        for value, tensor in visit.buffers if wanted else ():
+        for value, tensor in chain(visit.buffers, *visit.inner_buffers.values()) if wanted else ():
             self._context.tracker.measure(value, tensor)
 
     def leave(self, visit: Visit, parent: Visit, tensors: list[Tensor]) -> list[RecordedTensor]:
@@ -85,7 +86,9 @@ class ModuleLevel:
         for value in visit.arguments:
             call.read(value, "control" if visit.has_children else None)
         for inner in [entry] if visit.has_children else entry.walk():
-            buffers = visit.buffers if inner is entry else self._sources.buffers(inner)
+            buffers = (
+                visit.buffers if inner is entry else visit.inner_buffers.get(inner) or self._sources.buffers(inner)
+            )
             self._read_own(call, inner, buffers, "inferred" if visit.has_children else None)
         call.quiet = len(call.inputs)
         locations = [context.tracker.locate(tensor) for tensor in tensors]

@@ -35,6 +35,8 @@ class ModuleEntry:
     """These are the wrappers that `torch.compile` put round the module, or round its call."""
     wrappers: list[Module] = field(default_factory=list)
     """These are all of the module's wrappers, outermost first."""
+    versions: dict[str, int] = field(default_factory=dict)
+    """These are the versions that its buffers and other tensors had when its state was last held."""
 
     @cached_property
     def label(self) -> str:
@@ -55,6 +57,11 @@ class ModuleEntry:
             return None
         kinds = [kind for kind in type(self.module).__mro__ if getattr(torch.nn, kind.__name__, None) is kind]
         return next((kind.__name__ for kind in kinds if kind.forward is forward and kind is not Module), None)
+
+    @cached_property
+    def own_code(self) -> list["ModuleEntry"]:
+        """Return those among itself and all below it that are not torch.nn's own layers."""
+        return [inner for inner in self.walk() if not inner.builtin]
 
     @property
     def is_pipeline(self) -> bool:

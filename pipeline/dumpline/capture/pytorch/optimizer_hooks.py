@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch.amp import GradScaler
@@ -19,6 +20,8 @@ from dumpline.errors import BadArgument
 MAX_WRAPPERS = 4
 MAX_UPDATES_AWAITED = 8
 """After this many updates, an optimizer that holds other weights of the model and has not run is taken to be unused."""
+MAX_INNER_UPDATES = 128
+"""This many updates by other optimizers can be one step, where the job may have an inner loop, as for a critic."""
 _OPTIMIZER_FILE = os.path.join(os.path.dirname(torch.__file__), "optim", "optimizer.py")
 
 
@@ -29,10 +32,11 @@ class Listener(Protocol):
     def after_scaler(self, scaler: Any, given: Any, optimizer: Any, stepped: bool) -> None: ...
     def between_updates(self) -> None: ...
     def end_step(self) -> None: ...
+    def note_merged(self, trouble: str) -> None: ...
 
 
 class OptimizerHooks:
-    """A step ends with the last of the given optimizers. Until that has run, others may prove to stand in for it.
+    """A step ends with the last of the given optimizers. Others may prove to stand in for it, or to take its place.
 
     The first step of such another one ends only when the next begins, because the job may be about to end it itself.
     """
@@ -43,12 +47,22 @@ class OptimizerHooks:
         self.last = self.optimizers[-1] if given else None
         """This optimizer's update ends a step."""
         self.candidate: Any = None
-        """This optimizer was not given, and its update may have ended the step."""
+        """This optimizer's update may have ended the step."""
         self.resumed = False
         """True if an optimizer had state before its first update."""
         self._updates: dict[Any, int] = {}
+        """This counts the updates since the search for the step's last optimizer began."""
+        self._in_step: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        """This counts the step's updates by each optimizer that was not given and may train the model."""
+        self._usual: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        """These are the most that each has had in an earlier step."""
+        self._may_train: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+        self._replaced: WeakSet[Any] = WeakSet()
+        self._has_inner_loop = False
+        """True once the last given optimizer has run after another had updated the model in the same step."""
+        self._hooks: dict[Any, list[Any]] = {}
         self._handles: list[Any] = []
-        self._search: Any = None
+        self._steps = 0
         self._job_ends_steps = self._scaling = self._stepped = False
 
     @property
@@ -58,47 +72,117 @@ class OptimizerHooks:
     def attach(self) -> None:
         for optimizer in self.optimizers:
             self._hook(optimizer)
-        self._search = register_optimizer_step_pre_hook(torch.compiler.disable(self._discover))
-        self._handles += (self._search, Patch(GradScaler, "step", self._scaler_step))
+        search = register_optimizer_step_pre_hook(torch.compiler.disable(self._before_any_update))
+        self._handles += (search, Patch(GradScaler, "step", self._scaler_step))
 
     def detach(self) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+        for handle in (*self._handles, *(hook for hooks in self._hooks.values() for hook in hooks)):
+            handle.remove()
+        self._handles, self._hooks = [], {}
 
     def note_explicit_step(self) -> None:
         self._job_ends_steps, self.candidate = True, None
 
     def note_training_call(self) -> None:
-        """The model is called with gradients on, so a candidate's update was the step's last, unless more are due."""
+        """The model is called with gradients on."""
+        if self.candidate:
+            self._settle_candidate()
+
+    def report_unended(self) -> None:
+        """Say so if the step holds more updates than are usual, and its last optimizer has not come to end it."""
+        for optimizer, count in self._in_step.items() if not self._job_ends_steps else ():
+            if count > max(1, self._usual.get(optimizer, 0)):
+                name = type(optimizer).__name__
+                self._listener.note_merged(f"holds {count:,} updates by {name}, which was not known to end a step")
+
+    def _settle_candidate(self) -> None:
+        """Training goes on, so the candidate's update was the step's last, unless more are due."""
         if self._updates.get(self.candidate, 0) >= MAX_UPDATES_AWAITED or not self._awaits_another():
             self.last = self.candidate
             self._end_step()
 
     def _hook(self, optimizer: Any) -> None:
-        self._handles.append(optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)))
-        self._handles.append(optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)))
+        self._hooks[optimizer] = [
+            optimizer.register_step_pre_hook(torch.compiler.disable(self._before_update)),
+            optimizer.register_step_post_hook(torch.compiler.disable(self._after_update)),
+        ]
 
-    def _discover(self, optimizer: Any, *_: Any) -> None:
-        if optimizer not in self.optimizers and self.last not in self._updates and self._stands_in(optimizer):
+    def _before_any_update(self, optimizer: Any, *_: Any) -> None:
+        """One that goes on updating while no step ends has taken over, though it shares no weight with the last."""
+        if optimizer is self.last or not self._discover(optimizer) or self._job_ends_steps or _is_inner_call(optimizer):
+            return
+        count = self._in_step[optimizer] = self._in_step.get(optimizer, 0) + 1
+        is_patient = self._has_inner_loop or (self.last and not self._steps)
+        if count > (MAX_INNER_UPDATES if is_patient else MAX_UPDATES_AWAITED) + 2 * self._usual.get(optimizer, 0):
+            self.report_unended()
+            self._replace([one for one in self.optimizers if one not in self._in_step])
+            self._follow(optimizer)
+            self.last = optimizer
+
+    def _discover(self, optimizer: Any) -> bool:
+        """Follow an optimizer that was not given, if it has a part in the steps. True if it may train the model."""
+        if optimizer not in self._may_train and optimizer not in self._given:
+            held = self._weights_under(optimizer)
+            self._may_train[optimizer] = bool(held) or not self._has_holder(set(map(id, self._model.parameters())))
+            if held:
+                self._consider(optimizer, held)
+        return self._may_train.get(optimizer, False)
+
+    def _consider(self, optimizer: Any, held: set[int]) -> None:
+        if self.last not in self._updates:
+            if self.last is None or self._weights_under(self.last) <= held:
+                self._follow(optimizer)
+            return
+        # One that runs just after the step's last optimizer is first met in the second step, and replaces nothing.
+        may_replace = self._steps > 1 and not self._has_inner_loop
+        replaced = [one for one in self.optimizers if may_replace and held & self._weights_under(one)]
+        self._replace(replaced)
+        if replaced or not self._given:
+            self._follow(optimizer)
+
+    def _follow(self, optimizer: Any) -> None:
+        if optimizer not in self._hooks:
             self.optimizers.append(optimizer)
             self._hook(optimizer)
 
-    def _stands_in(self, optimizer: Any) -> bool:
-        """True if it updates the model, and all that the last given optimizer would have updated of it."""
-        weights = set(map(id, self._model.parameters()))
-        held = held_by(optimizer) & weights
-        return bool(held) and (self.last is None or held_by(self.last) & weights <= held)
+    def _replace(self, old: list[Any]) -> None:
+        """Those that were not given are let go, so that their state can be freed."""
+        self._replaced.update(old)
+        if self.last in old:
+            self.last = None
+        for optimizer in old:
+            self._updates.pop(optimizer, None)
+            if optimizer not in self._given:
+                self.optimizers.remove(optimizer)
+                self._may_train.pop(optimizer, None)
+                for hook in self._hooks.pop(optimizer):
+                    hook.remove()
+
+    def _weights_under(self, optimizer: Any) -> set[int]:
+        """Return the ids of the model's weights that it updates, itself or through master copies of them all."""
+        if held := held_by(optimizer).intersection(map(id, self._model.parameters())):
+            return held
+        trained = [weight for weight in self._model.parameters() if weight.requires_grad]
+        own = [weight for group in optimizer.param_groups for weight in group["params"]]
+        ids = set(map(id, trained))
+        return ids if _size(own) == _size(trained) and not self._has_holder(ids) else set()
 
     def _awaits_another(self) -> bool:
         left = {id(weight) for weight in self._model.parameters() if weight.requires_grad}
-        left = left.difference(*map(held_by, self._updates))
-        others = (one for one in gc.get_objects() if issubclass(type(one), Optimizer)) if left else ()
-        return any(one not in self._given and not left.isdisjoint(held_by(one)) for one in others)
+        return self._has_holder(left.difference(*map(held_by, self._updates)))
+
+    def _has_holder(self, weights: set[int]) -> bool:
+        """True if an optimizer that is in use, or may come to be, holds any of these."""
+        if any(not weights.isdisjoint(held_by(one)) for one in self._updates):
+            return True
+        others = (one for one in gc.get_objects() if issubclass(type(one), Optimizer)) if weights else ()
+        idle = (*self._given, *self._replaced)
+        return any(one not in idle and not weights.isdisjoint(held_by(one)) for one in others)
 
     def _before_update(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A closure does the forward and backward pass, so the update begins after it."""
         if optimizer is self.candidate and not _is_inner_call(optimizer):
-            self.note_training_call()
+            self._settle_candidate()
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
             self._begin_update(optimizer)
@@ -115,7 +199,7 @@ class OptimizerHooks:
     def _begin_update(self, optimizer: Any) -> None:
         if optimizer not in self._updates:
             self._updates[optimizer] = 0
-            self.resumed |= _has_state(optimizer)
+            self.resumed |= not self._replaced and _has_state(optimizer)
         self._listener.before_update(optimizer, scaled=self._scaling)
 
     def _after_update(self, optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -143,6 +227,9 @@ class OptimizerHooks:
 
     def _end_update(self, optimizer: Any) -> None:
         self._updates[optimizer] = self._updates.get(optimizer, 0) + 1
+        if self._given and optimizer is self._given[-1]:
+            self._has_inner_loop |= optimizer is not self.last or bool(self._in_step)
+            self.last = optimizer
         if optimizer is self.last and (optimizer in self._given or not self._job_ends_steps):
             self._end_step()
             return
@@ -151,8 +238,10 @@ class OptimizerHooks:
         self._listener.between_updates()
 
     def _end_step(self) -> None:
-        self.candidate = None
-        self._search.remove()
+        for optimizer, count in self._in_step.items():
+            self._usual[optimizer] = max(count, self._usual.get(optimizer, 0))
+        self._in_step.clear()
+        self.candidate, self._steps = None, self._steps + 1
         self._listener.end_step()
 
 
@@ -179,6 +268,10 @@ def _innermost(optimizer: Any) -> Any:
 
 def held_by(optimizer: Any) -> set[int]:
     return {id(weight) for group in getattr(optimizer, "param_groups", ()) for weight in group["params"]}
+
+
+def _size(weights: list[Any]) -> int:
+    return sum(weight.numel() for weight in weights if not torch.nn.parameter.is_lazy(weight))
 
 
 def _has_state(optimizer: Any) -> bool:

@@ -25,6 +25,7 @@ from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
 from dumpline.capture.pytorch.tally import Tally
 from dumpline.capture.pytorch.tensor_tracker import TensorTracker
+from dumpline.capture.pytorch.tensors import tensors_in
 from dumpline.capture.pytorch.weights import Inventory
 from dumpline.capture.step_record import StepRecord, StepTooLarge
 from dumpline.capture.value_files import ValueFiles
@@ -142,6 +143,17 @@ class Recording:
             self._options.warn(f"Step {record.step} is recorded only in part: {cause}")
         self.live = self.light = None
         self._on_failure()
+
+    def note_problem(self, trouble: str) -> None:
+        if record := self._record:
+            record.problems[trouble] = None
+            self._options.warn(f"Step {record.step} {trouble}")
+
+    def note_backward(self, losses: Any, gradients: Any) -> None:
+        self.note_loss(losses)
+        self.tally.before_backward(losses, gradients)
+        if (step := self.live or self.light) and step.held:
+            step.held.note_read(tensors_in(losses))
 
     def note_loss(self, losses: Any, scale: Any = None) -> None:
         self.tally.note_loss(losses, self._micro_batch, self.call_stacks.of(sys._getframe(1)), scale)

@@ -13,7 +13,8 @@ from torch import Tensor
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.fence import Abandoned, Fence
 from dumpline.capture.pytorch.held_calls import HeldCall
-from dumpline.capture.pytorch.hooks import Hook, ModuleHooks
+from dumpline.capture.pytorch.hooks import ModuleHooks, has_job_hooks
+from dumpline.capture.pytorch.module_state import tensors_at
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
 from dumpline.capture.pytorch.patches import Patch
@@ -34,6 +35,8 @@ class Outcome(NamedTuple):
     """The rerun lacked these things, which the job had."""
     abandoned: str = ""
     """This says why it was not completed."""
+    lacked_state: bool = False
+    """True if the call changes state that could not be put back as the job's call had found it."""
 
 
 def rerun(call: HeldCall, root: ModuleEntry, context: StepContext) -> Outcome:
@@ -46,7 +49,8 @@ def rerun(call: HeldCall, root: ModuleEntry, context: StepContext) -> Outcome:
     except (MemoryError, torch.OutOfMemoryError):
         reason = "it ran out of memory"
     except Exception as error:
-        reason = f"it raised {type(error).__name__}"
+        is_refused = isinstance(error, ValueError) and "read-only" in str(error)
+        reason = "it would have written to a large NumPy array" if is_refused else f"it raised {type(error).__name__}"
     return Outcome([], abandoned=reason)
 
 
@@ -67,38 +71,41 @@ def _check(call: HeldCall) -> None:
 class _Rerun:
     def __init__(self, call: HeldCall, root: ModuleEntry, context: StepContext) -> None:
         self._call, self._root, self._context = call, root, context
-        self._scratch, self._failure = Scratch(), list[Exception]()
+        self._scratch, self._failure = Scratch(call.state), list[Exception]()
         self._step: Step
 
     def run(self) -> Outcome:
         call, context, differences = self._call, self._context, _differences(self._call.entry)
         assert call.conditions
+        copies = self._scratch.copies
         context.record.micro_batch = call.micro_batch
         with (
             warnings.catch_warnings(action="ignore"),
             torch.inference_mode(False),
             torch.compiler.set_stance("force_eager"),
             call.conditions.randomness(),
-            self._scratch.lent_to(self._root.module),
+            self._scratch.lent_to(self._root.module, call.arguments) as (args, kwargs),
         ):
-            args, kwargs = (self._scratch.copy(part) for part in call.arguments)
             self._step = Step(context, Inventory(self._root), "operator", self._guard, None)
             context.visits[0].frame, context.visits[0].stack = sys._getframe(), call.stack
             ModuleHooks(call.entry, self._enter, self._leave).choose(
                 call.entry.walk()
             )  # they go when the scratch state does
-            fence = Fence(self._scratch.tensors)
+            fence = Fence(copies.tensors)
             try:
                 with call.conditions.modes(), self._recording(fence):
                     outputs = tensors_in(call.entry.module(*args, **kwargs))
-                ends = self._ends("Result", "activation", outputs)
-                has_backward = self._backward(outputs, fence)
-                ends += self._ends("Result", "gradient", [leaf.grad for leaf in self._scratch.leaves])
+                further = tensors_at(call.reassigned)
+                ends = self._ends("Result", "activation", outputs + further * call.has_side_exit)
+                has_backward = self._backward(outputs + further, fence)
+                ends += self._ends("Result", "gradient", [leaf.grad for leaf in copies.leaves])
                 context.tracker.fetch()
+                has_changed = copies.have_changed or fence.has_written_beyond(self._scratch.restored)
             finally:
                 context.visits[0].frame = None
                 fence.undo()
-        return Outcome(ends, has_backward, differences + ("its own generator's state",) * bool(fence.generators))
+        is_stale = bool(fence.generators) or bool(call.state and not call.state.is_intact)
+        return Outcome(ends, has_backward, differences, lacked_state=has_changed or is_stale)
 
     @contextlib.contextmanager
     def _recording(self, fence: Fence) -> Iterator[None]:
@@ -129,7 +136,7 @@ class _Rerun:
                 is_exact &= seed is not None
             elif seed is not None:  # it has what came from the other outputs, and what came from outside
                 outputs[at].register_hook(lambda own, whole=seed: whole if _is_finite(own) else None)
-        if not (roots and (leaves := self._scratch.leaves)):
+        if not (roots and (leaves := self._scratch.copies.leaves)):
             return False
         is_limited = fence.met_job_graph
         with self._recording(fence):
@@ -181,7 +188,7 @@ class _Rerun:
 
 def _differences(entry: ModuleEntry) -> tuple[str, ...]:
     tables = (vars(module).get(name, {}) for module in entry.module.modules() for name in HOOK_TABLES)
-    has_hooks = any(not isinstance(hook, Hook) for table in tables for hook in table.values())
+    has_hooks = any(map(has_job_hooks, tables))
     is_compiled = any(inner.compiled for inner in entry.walk())
     return ("the job's hooks",) * has_hooks + ("torch.compile",) * is_compiled
 

@@ -94,6 +94,8 @@ class Step:
             if self.held:
                 visit.held = self.held.hold(entry, args, kwargs, visit.stack, context.record.micro_batch)
         visit.buffers = self._sources.buffers(entry)
+        if module is not entry.module and not context.in_backward:
+            visit.inner_buffers = {inner: self._sources.buffers(inner) for inner in entry.walk() if inner is not entry}
         self.level.enter(visit, parent, tensors_in((*args, *kwargs.values())))
 
     def leave(

@@ -41,6 +41,8 @@ class Visit:
     arguments: list[RecordedTensor] = field(default_factory=list)
     buffers: list[tuple[RecordedTensor, Tensor]] = field(default_factory=list)
     """These are the module's own buffers, as they were when the call began."""
+    inner_buffers: dict[ModuleEntry, list[tuple[RecordedTensor, Tensor]]] = field(default_factory=dict)
+    """In a compiled call, whose children are not seen to run, these are theirs."""
     loose: list[RecordedTensor] = field(default_factory=list)
     """These values are in the code's reach, and autograd doesn't track what reads them."""
     original: RecordedNode | None = None

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dumpline.capture.pytorch.grouped import Reduced, norms_of
 from dumpline.capture.pytorch.streams import is_capturing
+from dumpline.capture.pytorch.summary import summing_type
 from dumpline.capture.pytorch.tensors import local, tensors_in
 from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.model.topology import Group
@@ -37,6 +38,9 @@ class Tally:
         self.losses: list[Loss] = []
         self.passes: list[BackwardPass] = []
         self.pass_count = 0
+        self._vectors: list[Tensor] = []
+        """For each loss of several elements: their sum, and the least and the greatest of their gradient."""
+        self._unreached: list[tuple[Weight, tuple[int, int]]] = []
         self._norms: dict[Weight, float] = {}
         self.scale: Any = None
         """This is the loss scale, if the job has one."""
@@ -64,8 +68,20 @@ class Tally:
         self._is_scaled = scale is not None
         self.scale = self.scale if scale is None else scale
 
+    def before_backward(self, losses: Any, gradients: Any) -> None:
+        self._unreached = [(weight, _stamp(weight)) for weight in self._inventory.weights if not weight.in_backward]
+        if gradients is None or self._inventory.root.is_pipeline:
+            return
+        for loss, gradient in zip(tensors_in(losses), tensors_in(gradients), strict=False):
+            is_plain = type(loss) is type(gradient) is Tensor and loss.is_floating_point() and not loss.is_nested
+            if is_plain and loss.numel() > 1 and loss.dim() <= 2 and not (loss.is_meta or is_capturing(loss.device)):
+                total = loss.detach().sum(dtype=summing_type(loss.dtype))
+                self._vectors.append(torch.stack((total, *gradient.detach().aminmax())))
+
     def note_backward(self, micro_batch: int) -> None:
-        weights = [weight for weight in self._inventory.weights if weight.parameter.grad is not None]
+        for weight, stamp in self._unreached:
+            weight.in_backward = _stamp(weight) != stamp
+        weights = [one for one in self._inventory.weights if one.in_backward and one.parameter.grad is not None]
         norms = norms_of([weight.parameter.grad for weight in weights])
         self.passes[MAX_PASSES - 1 :] = [BackwardPass(micro_batch, weights, norms)]
         self.pass_count, self._norms = self.pass_count + 1, {}
@@ -75,7 +91,7 @@ class Tally:
 
     def forget_passes(self) -> None:
         """An optimizer is about to evaluate its closure afresh."""
-        self.losses, self.passes, self._norms = [], [], {}
+        self.losses, self.passes, self._vectors, self._norms = [], [], [], {}
 
     def each_loss(self) -> list[float]:
         if not self.losses or is_capturing(self.losses[0].tensor.device):
@@ -102,16 +118,29 @@ class Tally:
         is_readable = isinstance(self._lr, Tensor) and not is_capturing(self._lr.device)
         lr = float(self._lr) if is_readable or isinstance(self._lr, int | float) else math.nan
         forward, backward, update = (round(seconds, 6) for seconds in self._phases.values())
+        loss = self.loss() if self.losses else self._loss_of_vectors()
         return Totals(
             round(time.perf_counter() - self._began, 6),
             forward,
             backward,
             update,
-            loss=None if (loss := self.loss()) is None else spelt(loss),
+            loss=None if loss is None else spelt(loss),
             grad_norm=spelt(math.sqrt(sum(whole)), 7) if whole else None,
             shard_norm=spelt(math.sqrt(sum(shards)), 7) if shards else None,
             lr=lr if math.isfinite(lr) else None,
         )
+
+    def _loss_of_vectors(self) -> float | None:
+        """A tensor whose elements all get the same gradient is a loss. Any other is an activation."""
+        rows = [vector.tolist() for vector in self._vectors if not is_capturing(vector.device)]
+        losses = [total * least for total, least, most in rows if 0 < least == most]
+        return sum(losses) / (1.0 if self.scale is None else float(self.scale) or math.nan) if losses else None
+
+
+def _stamp(weight: Weight) -> tuple[int, int]:
+    """Return something that changes when a gradient is accumulated."""
+    gradient = weight.parameter.grad
+    return id(gradient), 0 if gradient is None else gradient._version
 
 
 def _copies_of(weight: Weight) -> int:

@@ -71,6 +71,10 @@ def local(tensor: Tensor) -> Tensor | None:
     return tensor
 
 
+def version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 def memory_of(tensor: Tensor, size: int) -> memoryview:
     """Return a tensor's bytes with no copy. They are valid only while its storage is."""
     start = tensor.data_ptr()

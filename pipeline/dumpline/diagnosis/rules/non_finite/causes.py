@@ -157,6 +157,7 @@ class _Writer:
         certain = origin.certain and not (
             origin.how == "gap" or no_grad or origin.has_unseen_past or origin.may_be_received
         )
+        certain &= not _may_hide_model_code(origin)
         only_neg_inf = own.non_finite == NEG_INF and not own.worsened and own.how != "masked"
         line, scope = source_of(own.call.stack) if own.call else None, _node_of(own).rpartition("-op")[0]
         return Cause(
@@ -177,7 +178,8 @@ class _Writer:
         origin = self._details.exact(own)
         why = _why(origin)
         others = list(dict.fromkeys(other.value.name for other in origins if other.value.name != own.value.name))
-        evidence = evidence_of(origin, self._graph, certain and not _rests_on_a_name(origin, why), why, others)
+        is_doubtful = _rests_on_a_name(origin, why) or bool(_lack_of(own, origin))
+        evidence = evidence_of(origin, self._graph, certain and not is_doubtful, why, others)
         place = view.rank, view.step, _node_of(origin), source_of(origin.call.stack) if origin.call else None
         if not origin.harm:
             absorbed_by = {"absorbed_by": origin.absorbed_by.node if origin.absorbed_by else None}
@@ -189,6 +191,10 @@ class _Writer:
         summary = summary_of(origin, self._graph.coverage, view.step, self._previous, evidence.micro_batch)
         if origin.harm == "integers":
             summary += ". It was then turned into integers, which hide it"
+        if lack := _lack_of(own, origin):
+            summary += f". That was in a rerun, which may have gone another way than the job: {lack}"
+        elif _may_hide_model_code(origin):
+            summary += ". The cause may also lie in the model's code, since the loss reads more than one of its tensors"
         evidence = self._of_fault(evidence, origins)
         return Finding("non_finite", "fault", *place, *_with_rerun(summary, evidence, origin))
 
@@ -237,6 +243,18 @@ def _with_rerun(summary: str, evidence: Evidence, origin: Origin) -> tuple[str, 
         summary += f". The fault did not repeat when the call was run again on the same inputs and weights{lacked}"
         evidence = replace(evidence, rerun="did not repeat", advice=for_transient(facts.rerun), to_settle=None)
     return summary, to_json(evidence)
+
+
+def _lack_of(own: Origin, exact: Origin) -> str:
+    """For an operator that a rerun found, why that rerun was not the job's call over again."""
+    rerun = own.own_call.facts.rerun if own.own_call else None
+    return rerun.abandoned if rerun and exact.call and exact.call.facts.detail == "rerun" else ""
+
+
+def _may_hide_model_code(origin: Origin) -> bool:
+    """True for the loss's code, if a rerun of the model was needed to tell the two apart, and could not."""
+    call = origin.own_call
+    return bool(call and call.facts.rerun and call.op_type in ("Loss", "LossGrad"))
 
 
 def _rests_on_a_name(origin: Origin, why: str) -> bool:
