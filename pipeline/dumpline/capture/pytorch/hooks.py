@@ -40,8 +40,13 @@ class Hook:
         return getattr, (contextlib.nullcontext, "__exit__")
 
 
+def is_part_of_forward(hook: Any) -> bool:
+    """True for the hooks by which a model of `transformers` gathers its own outputs, such as a router's logits."""
+    return getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
+
+
 def has_job_hooks(table: dict[int, Any]) -> bool:
-    return any(not isinstance(hook, Hook) for hook in table.values())
+    return any(not (isinstance(hook, Hook) or is_part_of_forward(hook)) for hook in table.values())
 
 
 class _Registration:

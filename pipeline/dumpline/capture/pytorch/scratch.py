@@ -11,6 +11,7 @@ from torch.nn import DataParallel, Module
 from torch.nn.parallel import DistributedDataParallel
 
 from dumpline.capture.pytorch.copies import Copies
+from dumpline.capture.pytorch.hooks import is_part_of_forward
 from dumpline.capture.pytorch.module_state import ModuleState
 
 HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -26,7 +27,7 @@ class Scratch:
 
     @contextlib.contextmanager
     def lent_to(self, model: Module, arguments: Any) -> Iterator[Any]:
-        """Yield a copy of the arguments. Meanwhile the model has no hooks, and no wrapper for data parallelism."""
+        """Yield a copy of the arguments. Meanwhile the model lacks the job's hooks and data parallelism."""
         self._copy_buffers(model)
         self.copies.of(model)
         arguments, states = self.copies.of(arguments), []
@@ -65,6 +66,7 @@ class Scratch:
         own = self._before.restore(module, vars(module)) if self._before else vars(module)
         is_restored = own is not vars(module)
         emptied = {name: OrderedDict[int, Any]() for name in own if name.startswith(HOOK_TABLES)}
+        emptied["_forward_hooks"].update(pair for pair in module._forward_hooks.items() if is_part_of_forward(pair[1]))
         state = {name: self.copies.of(value) for name, value in own.items() if name not in emptied} | emptied
         state.pop("_compiled_call_impl", None)
         state["_modules"] = {
