@@ -22,8 +22,8 @@ class Reduced:
         groups: dict[tuple[torch.device, torch.dtype], tuple[list[int], list[Tensor]]] = {}
         for position, tensor in enumerate(tensors):
             plain = None if tensor is None else _real_elements(tensor)
-            if plain is not None and plain.dtype in _REDUCIBLE and plain.numel():
-                positions, members = groups.setdefault((plain.device, plain.dtype), ([], []))
+            if plain is not None and (dtype := plain.dtype) in _REDUCIBLE and plain.numel():
+                positions, members = groups.setdefault((plain.device, dtype), ([], []))
                 positions.append(position)
                 members.append(plain)
         with torch.no_grad():

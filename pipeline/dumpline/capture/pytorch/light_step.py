@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dumpline import kernel
 from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import private, tensor_tracker
 from dumpline.capture.pytorch.blocks import BlockGroups
@@ -19,8 +20,9 @@ from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.step_context import Guard
 from dumpline.capture.pytorch.tally import Tally
-from dumpline.capture.pytorch.tensors import tensors_in
+from dumpline.capture.pytorch.tensors import DTYPES, memory_of, tensors_in
 from dumpline.capture.pytorch.weights import Inventory
+from dumpline.capture.step_record import Measurement
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
 from dumpline.model.totals import Number, Totals, spelt
 
@@ -55,7 +57,7 @@ class LightCall:
     held: HeldCall
     results: list[Result] = field(default_factory=list)
     reduced: tuple[Reduced, Reduced] | None = None
-    """These are the sums of the results' magnitudes, and their maxima, unless all are known to be finite."""
+    """These are the sums of the results' magnitudes, and their maxima, unless the call's own are known to be finite."""
     gradients: dict[int, Reduced] = field(default_factory=dict)
     """If it cannot be run again, these are the norms of the results' gradients on this rank, by position."""
 
@@ -130,7 +132,8 @@ class LightStep:
             for position, (node, number) in enumerate(edges if self.is_sharded or self.exchanges else ()):
                 if node is not None:
                     node.register_prehook(partial(self._guard, self._note_gradient, call, position, number))
-            if not all(map(_is_seen_finite, tensors)):
+            own = (tensor for tensor, result in zip(tensors, call.results, strict=True) if result.entry is call.entry)
+            if not all(map(_is_seen_finite, own)):  # the blocks' results only explain the call's own
                 call.reduced = norms_of(tensors, 1), maxima_of(tensors)
             self.held.watch(call.held, outputs)
 
@@ -155,15 +158,14 @@ class LightStep:
         """On the host, reading all weights costs as much as the rest of a light step, so most steps read a sample."""
         weights = [weight for weight in self._inventory.weights if weight.parameter.requires_grad]
         tensors = [weight.parameter for weight in weights]
-        large = [at for at, tensor in enumerate(tensors) if _can_sample(tensor)]
-        samples = tensors.copy()
-        for at in large:
-            samples[at] = tensors[at].detach().view(-1)[:SAMPLED]
-        if not np.isfinite(norms := norms_of(samples).numbers()).all():
+        samples, others = _samples_of(tensors)
+        if any(Measurement(kernel.measure(dtype, b"".join(parts))).kinds for dtype, parts in samples.items()):
             return "spoilt"
-        if large and step % WHOLE_WEIGHTS_EVERY:
+        if others and not np.isfinite(norms := norms_of(others).numbers()).all():
+            return "spoilt"
+        if step % WHOLE_WEIGHTS_EVERY and samples and any(tensor.numel() > SAMPLED for tensor in tensors):
             return "finite"
-        norms = norms_of(tensors).numbers() if large else norms
+        norms = norms if others and not samples else norms_of(tensors).numbers()
         self._weight_norms = dict(zip(weights, norms.tolist(), strict=True))
         return "finite" if np.isfinite(norms).all() else "spoilt by now"
 
@@ -192,9 +194,18 @@ def _is_seen_finite(tensor: Tensor) -> bool:
     return is_plain and tensor.is_cpu and tensor_tracker.KERNEL_READS_HOST and math.isfinite(tensor.detach().sum())
 
 
-def _can_sample(weight: Tensor) -> bool:
-    is_plain = type(weight) is torch.nn.Parameter and weight.is_cpu and weight.layout is torch.strided
-    return is_plain and tensor_tracker.KERNEL_READS_HOST and weight.numel() > SAMPLED and weight.is_contiguous()
+def _samples_of(weights: list[Any]) -> tuple[dict[str, list[memoryview]], list[Tensor]]:
+    """Return, by dtype, the first bytes of each weight that the kernel can read, and then the other weights."""
+    samples: dict[str, list[memoryview]] = {}
+    others = []
+    for weight in weights:
+        is_plain = type(weight) is torch.nn.Parameter and weight.is_cpu and weight.layout is torch.strided
+        dtype = DTYPES.get(weight.dtype) if is_plain and tensor_tracker.KERNEL_READS_HOST else None
+        if dtype and weight.is_contiguous() and weight.untyped_storage().nbytes():
+            samples.setdefault(dtype, []).append(memory_of(weight, min(weight.nbytes, SAMPLED * weight.itemsize)))
+        else:
+            others.append(weight)
+    return samples, others
 
 
 def _by_group(norms: dict[Any, float], groups: BlockGroups) -> tuple[Number, ...]:

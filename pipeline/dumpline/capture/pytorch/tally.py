@@ -81,8 +81,9 @@ class Tally:
     def note_backward(self, micro_batch: int) -> None:
         for weight, stamp in self._unreached:
             weight.in_backward = _stamp(weight) != stamp
-        weights = [one for one in self._inventory.weights if one.in_backward and one.parameter.grad is not None]
-        norms = norms_of([weight.parameter.grad for weight in weights])
+        reached = ((weight, weight.parameter.grad) for weight in self._inventory.weights if weight.in_backward)
+        gradients = {weight: gradient for weight, gradient in reached if gradient is not None}
+        weights, norms = list(gradients), norms_of(list(gradients.values()))
         self.passes[MAX_PASSES - 1 :] = [BackwardPass(micro_batch, weights, norms)]
         self.pass_count, self._norms = self.pass_count + 1, {}
 
