@@ -124,14 +124,17 @@ def test_steps_follow_a_new_optimizer(tmp_path, phases, is_given, level):
     assert (rates, verdict.problems) == ([0.01] * 5 + [0.02] * 5, [])
 
 
-def test_an_optimizer_that_has_been_replaced_is_not_kept_alive(tmp_path):
+@pytest.mark.parametrize(("every", "is_explicit"), [(1, False), (3, False), (3, True)])
+def test_an_optimizer_that_has_been_replaced_is_not_kept_alive(tmp_path, every, is_explicit):
     model, made = seeded(), weakref.WeakSet()
-    with dumpline.Recorder(model, path=tmp_path):
+    with dumpline.Recorder(model, path=tmp_path) as recorder:
         for step in range(12):
-            if step % 3 == 0:
+            if step % every == 0:
                 made.add(optimizer := torch.optim.Adam(model.parameters()))
             learn(model)
             optimizer.step()
+            if is_explicit:
+                recorder.step()
         gc.collect()
         assert len(made) == 1
     assert list(Recording(tmp_path).steps) == list(range(12))

@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import logging
+import queue
 import threading
 from array import array
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from tests.frameworks.recorded import line_of, seeded
 from tests.frameworks.test_rerun import fault_of
 
 BAD = 5
+PARTS = []
 BOTH_LEVELS = pytest.mark.parametrize("level", ["light", "module"])
 
 
@@ -166,6 +168,13 @@ def innermost(nest):
     return innermost(nest[0]) if isinstance(nest[0], list) else added(nest)
 
 
+def filled_queue():
+    numbers = queue.Queue()
+    for number in range(BAD + 3):
+        numbers.put(1 + number)
+    return numbers
+
+
 def call(function):
     return function()
 
@@ -175,6 +184,7 @@ SOURCES = {
     "generator": (lambda: (number for number in range(1, 99)), next, "generator object"),
     "bound method": (lambda: itertools.count(1).__next__, call, "count object"),
     "partial": (lambda: functools.partial(next, itertools.count(1)), call, "count object"),
+    "queue": (filled_queue, lambda numbers: numbers.get(), "Queue object"),
     "large array": (lambda: np.zeros(200_000), added, "large NumPy array"),
     "deep list": (lambda: functools.reduce(lambda inner, _: [inner], range(12), [0]), innermost, "list object"),
     "long list": (lambda: [0] * 200_000, added, ""),
@@ -234,7 +244,19 @@ def test_a_fault_in_an_auxiliary_loss_has_its_line(tmp_path, way, level):
     assert_named(tmp_path, Auxiliary)
 
 
-PARTS = []
+def test_a_hook_that_gathers_outputs_for_transformers_is_kept(tmp_path):
+    class Gathering(Layer):
+        def forward(self, x, k):
+            self.linear(x)
+            return PARTS.pop() / k  # the fault
+
+    def gather(module, args, output):
+        PARTS.append(output)
+
+    gather.__module__, model = "transformers.utils.output_capturing", seeded(Gathering)
+    model.linear.register_forward_hook(gather)
+    run(model, tmp_path)
+    assert_named(tmp_path, Gathering)
 
 
 @BOTH_LEVELS

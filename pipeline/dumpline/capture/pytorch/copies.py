@@ -33,6 +33,8 @@ _SHARED = (
     *(np.generic, np.dtype, np.ufunc, logging.Logger, logging.LoggerAdapter, random.SystemRandom, weakref.ref),
     *(type(threading.Lock()), type(threading.RLock()), BaseException),
 )
+_WAITING = ("asyncio", "concurrent", "multiprocessing", "queue", "threading")
+"""A copy of these packages' objects could wait for ever, for a thread that knows only the original."""
 _METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -108,6 +110,8 @@ class Copies:
             return self._function(value, depth)
         if kind is object or _is_pytorchs_handle(kind) or hasattr(kind, "cache_info"):
             return value
+        if kind.__module__.partition(".")[0] in _WAITING:
+            return StandIn(LateCopy(value, may_copy=False))
         if _is_plain(kind):
             return self._object(value, depth)
         is_handle = issubclass(kind, Iterator) or hasattr(kind, "__del__")

@@ -58,8 +58,8 @@ class HeldCalls:
     def __init__(self, budget: int, guard: Guard) -> None:
         self._budget, self._guard, self._size = budget, guard, 0
         self.calls: deque[HeldCall] = deque()
-        self.loop_reads_weights = False
-        """True if gradients reach a weight through code outside the calls, such as a penalty in the loss."""
+        self.read_by_loop: set[int] = set()
+        """These are the ids of the leaves that get a gradient from code outside the calls, such as a penalty."""
 
     def hold(self, entry: ModuleEntry, args: Any, kwargs: dict[str, Any], stack: int, micro_batch: int) -> HeldCall:
         tensors = tensors_in((*args, *kwargs.values()))
@@ -99,7 +99,7 @@ class HeldCalls:
         while waiting and len(seen) < MAX_WALKED:
             node, number = waiting.pop()
             if type(node) is private.AccumulateGrad:
-                self.loop_reads_weights |= isinstance(node.variable, torch.nn.Parameter)
+                self.read_by_loop.add(id(node.variable))
             elif call := self._maker_of(node._sequence_nr()):
                 self._note_exit(call, node, number)
             elif node not in seen:

@@ -73,7 +73,7 @@ class Job:
 
     def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
         """Begin a step. With no record, the model has no hooks, and nothing is measured."""
-        self._thread, self._loop_thread = 0, threading.get_ident()
+        self._thread, self._loop_thread, self._ends_after_backward = 0, threading.get_ident(), False
         self._recording.begin(record, values, self._no_grad if self.optimizers.last else None)
         self._guard(self._hook) if record else self._unhook()
         self._listen(True)
@@ -272,7 +272,6 @@ class Job:
             self._recording.let_go()
         self._listen(True)
         if self._ends_after_backward:
-            self._ends_after_backward = False
             self.end_step()
 
     def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:

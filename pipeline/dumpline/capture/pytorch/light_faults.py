@@ -55,11 +55,12 @@ class LightFaults:
         """Gradients that are finite when the model alone computes them have their NaN from the loss or another rank."""
         if not (node := self._backward) or node.attributes.get("rerun") not in (DID_NOT_REPEAT, FINITE_WITHOUT_STATE):
             return
-        if self._light.held.loop_reads_weights:
+        if any(id(weight.parameter) in self._light.held.read_by_loop for weight in self._step.weights):
             stack = next((loss.stack for loss in self._light.tally.losses), node.stack)
             loss = self._draft(None, "LossBackward", node.micro_batch, stack, "gradient")
             node.name, node.op_type, node.scope, node.stack = loss.name, "LossGrad", loss.scope, stack
-            node.attributes = {"loop": True}
+            del node.attributes["rerun"], node.attributes["somewhere_in"]
+            node.attributes["loop"] = True
         elif is_distributed():
             _make_collective(node, "AllReduce")
 

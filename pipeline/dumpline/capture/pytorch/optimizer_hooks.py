@@ -4,7 +4,7 @@ import contextlib
 import gc
 import os
 import sys
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
@@ -23,6 +23,13 @@ MAX_UPDATES_AWAITED = 8
 MAX_INNER_UPDATES = 128
 """This many updates by other optimizers can be one step, where the job may have an inner loop, as for a critic."""
 _OPTIMIZER_FILE = os.path.join(os.path.dirname(torch.__file__), "optim", "optimizer.py")
+
+
+class _Role(NamedTuple):
+    """Optimizers that are made anew for the same work have the same role."""
+
+    name: str
+    weights: frozenset[int]
 
 
 class Listener(Protocol):
@@ -52,11 +59,12 @@ class OptimizerHooks:
         """True if an optimizer had state before its first update."""
         self._updates: dict[Any, int] = {}
         """This counts the updates since the search for the step's last optimizer began."""
-        self._in_step: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
-        """This counts the step's updates by each optimizer that was not given and may train the model."""
-        self._usual: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._roles: WeakKeyDictionary[Any, _Role | None] = WeakKeyDictionary()
+        """Of the optimizers that were not given, those that may train the model have one."""
+        self._in_step: dict[_Role, int] = {}
+        """This counts their updates in the step that is under way."""
+        self._usual: dict[_Role, int] = {}
         """These are the most that each has had in an earlier step."""
-        self._may_train: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         self._replaced: WeakSet[Any] = WeakSet()
         self._has_inner_loop = False
         """True once the last given optimizer has run after another had updated the model in the same step."""
@@ -81,7 +89,7 @@ class OptimizerHooks:
         self._handles, self._hooks = [], {}
 
     def note_explicit_step(self) -> None:
-        self._job_ends_steps, self.candidate = True, None
+        self._job_ends_steps, self.candidate, self._steps = True, None, self._steps + 1
 
     def note_training_call(self) -> None:
         """The model is called with gradients on."""
@@ -90,10 +98,9 @@ class OptimizerHooks:
 
     def report_unended(self) -> None:
         """Say so if the step holds more updates than are usual, and its last optimizer has not come to end it."""
-        for optimizer, count in self._in_step.items() if not self._job_ends_steps else ():
-            if count > max(1, self._usual.get(optimizer, 0)):
-                name = type(optimizer).__name__
-                self._listener.note_merged(f"holds {count:,} updates by {name}, which was not known to end a step")
+        for role, count in self._in_step.items() if not self._job_ends_steps else ():
+            if count > max(1, self._usual.get(role, 0)):
+                self._listener.note_merged(f"holds {count:,} updates by {role.name}, which was not known to end a step")
 
     def _settle_candidate(self) -> None:
         """Training goes on, so the candidate's update was the step's last, unless more are due."""
@@ -109,32 +116,34 @@ class OptimizerHooks:
 
     def _before_any_update(self, optimizer: Any, *_: Any) -> None:
         """One that goes on updating while no step ends has taken over, though it shares no weight with the last."""
-        if optimizer is self.last or not self._discover(optimizer) or self._job_ends_steps or _is_inner_call(optimizer):
+        role = None if optimizer is self.last else self._discover(optimizer)
+        if not role or self._job_ends_steps or _is_inner_call(optimizer):
             return
-        count = self._in_step[optimizer] = self._in_step.get(optimizer, 0) + 1
+        count = self._in_step[role] = self._in_step.get(role, 0) + 1
         is_patient = self._has_inner_loop or (self.last and not self._steps)
-        if count > (MAX_INNER_UPDATES if is_patient else MAX_UPDATES_AWAITED) + 2 * self._usual.get(optimizer, 0):
+        if count > (MAX_INNER_UPDATES if is_patient else MAX_UPDATES_AWAITED) + 2 * self._usual.get(role, 0):
             self.report_unended()
-            self._replace([one for one in self.optimizers if one not in self._in_step])
+            self._replace([one for one in self.optimizers if self._roles.get(one) not in self._in_step])
             self._follow(optimizer)
             self.last = optimizer
 
-    def _discover(self, optimizer: Any) -> bool:
-        """Follow an optimizer that was not given, if it has a part in the steps. True if it may train the model."""
-        if optimizer not in self._may_train and optimizer not in self._given:
+    def _discover(self, optimizer: Any) -> _Role | None:
+        """Follow an optimizer that was not given, if it has a part in the steps."""
+        if optimizer not in self._roles and optimizer not in self._given:
             held = self._weights_under(optimizer)
-            self._may_train[optimizer] = bool(held) or not self._has_holder(set(map(id, self._model.parameters())))
+            may_train = held or not self._has_holder(set(map(id, self._model.parameters())))
+            self._roles[optimizer] = _Role(type(optimizer).__name__, frozenset(held)) if may_train else None
             if held:
                 self._consider(optimizer, held)
-        return self._may_train.get(optimizer, False)
+        return self._roles.get(optimizer)
 
     def _consider(self, optimizer: Any, held: set[int]) -> None:
-        if self.last not in self._updates:
+        if not (self.last in self._updates or (self._job_ends_steps and self._updates)):
             if self.last is None or self._weights_under(self.last) <= held:
                 self._follow(optimizer)
             return
-        # One that runs just after the step's last optimizer is first met in the second step, and replaces nothing.
-        may_replace = self._steps > 1 and not self._has_inner_loop
+        # One that runs just after the last given optimizer is first met in the second step, and replaces nothing.
+        may_replace = self._steps > bool(self._given) and not self._has_inner_loop
         replaced = [one for one in self.optimizers if may_replace and held & self._weights_under(one)]
         self._replace(replaced)
         if replaced or not self._given:
@@ -154,7 +163,7 @@ class OptimizerHooks:
             self._updates.pop(optimizer, None)
             if optimizer not in self._given:
                 self.optimizers.remove(optimizer)
-                self._may_train.pop(optimizer, None)
+                self._roles.pop(optimizer, None)
                 for hook in self._hooks.pop(optimizer):
                     hook.remove()
 
@@ -238,8 +247,8 @@ class OptimizerHooks:
         self._listener.between_updates()
 
     def _end_step(self) -> None:
-        for optimizer, count in self._in_step.items():
-            self._usual[optimizer] = max(count, self._usual.get(optimizer, 0))
+        for role, count in self._in_step.items():
+            self._usual[role] = max(count, self._usual.get(role, 0))
         self._in_step.clear()
         self.candidate, self._steps = None, self._steps + 1
         self._listener.end_step()
