@@ -190,8 +190,8 @@ def test_a_regular_expression_that_takes_too_long_is_given_up(client, monkeypatc
 
 
 def test_a_damaged_object_is_named_and_a_bug_is_not_described(tmp_path, monkeypatch):
-    dumpline.analyze(write_job(tmp_path / "job"), store=tmp_path / "store", concurrency=1)
-    for path in (tmp_path / "store").rglob("*.parquet"):
+    dumpline.analyze(write_job(tmp_path / "job"), store=tmp_path / "written", concurrency=1)
+    for path in (tmp_path / "written").rename(tmp_path / "store").rglob("*.parquet"):  # so that none is in a cache
         path.write_bytes(b"spoilt")
     monkeypatch.setattr("dumpline.server.routes.runs.heat_map_of", lambda *_: {}["a secret"])
     with served(tmp_path / "store") as client:

@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from dumpline import kernel
