@@ -13,6 +13,7 @@ from unittest import mock
 import dumpline
 from benchmarks.dumps import link_step, write_dump
 from benchmarks.measuring import DUMPLINE, Row, at_least, at_most, cost_of, note
+from benchmarks.rig import peak_bytes, redis_commands
 from tests.cluster import Cluster, wait_for
 from tests.servers import RedisServer, S3Server
 
@@ -43,7 +44,7 @@ def _scale(folder: Path, cluster: Cluster, redis: RedisServer) -> Iterator[Row]:
 
     def ingest(name: str) -> tuple[float, float]:
         """Redis commands per job, and the peak memory of any worker so far."""
-        commands, began = _commands(redis), time.perf_counter()
+        commands, began = redis_commands(redis), time.perf_counter()
         done = sum(each.done for each in cluster.broker.ledger.progress().values())
         pushes = [
             subprocess.Popen(
@@ -61,8 +62,8 @@ def _scale(folder: Path, cluster: Cluster, redis: RedisServer) -> Iterator[Row]:
             time.perf_counter() - began,
             sum(e.done for e in cluster.broker.ledger.progress().values()) - done,
         )
-        peak = max(_peak_bytes(child) for worker in workers for child in worker.children())
-        per_job = (_commands(redis) - commands) / jobs
+        peak = max(peak_bytes(child) for worker in workers for child in worker.children())
+        per_job = (redis_commands(redis) - commands) / jobs
         note(f"{name} run: {seconds:.1f} s, {jobs:,} jobs, {per_job:.0f} Redis commands a job, {peak / 1e6:.0f} MB")
         return per_job, peak
 
@@ -118,12 +119,3 @@ def _delay(folder: Path, cluster: Cluster, redis: RedisServer) -> Iterator[Row]:
             cluster.dumpline("finish", "live")
     note(f"delay of 20 steps: median {statistics.median(delays):.2f} s, longest {max(delays):.2f} s")
     yield at_most("Longest delay from a step's last file to the verdict, against 2 s", max(delays) / 2, 1)
-
-
-def _commands(redis: RedisServer) -> int:
-    """Those inside scripts count too."""
-    return int(redis.client().info("stats")["total_commands_processed"])
-
-
-def _peak_bytes(process: int) -> int:
-    return int(Path(f"/proc/{process}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024

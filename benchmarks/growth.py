@@ -13,7 +13,7 @@ from unittest import mock
 import dumpline
 from benchmarks.dumps import link_step, write_dump
 from benchmarks.measuring import DUMPLINE, Row, at_most, note
-from benchmarks.rig import Rig, open_rig, processor_seconds
+from benchmarks.rig import Rig, open_rig, processor_seconds, redis_commands
 from benchmarks.simulated_hosts import RANKS_PER_HOST
 from benchmarks.simulated_ranks import SimulatedRank, Template
 from dumpline.api.stores import open_store
@@ -21,7 +21,9 @@ from dumpline.engine import marks
 from dumpline.model.jobs import Job
 from dumpline.results import documents, inbox
 from dumpline.results.layout import FORMAT_KEY, Keys, run_key
-from dumpline.results.records import Coverage, PageRef, Window
+from dumpline.results.manifest import PageRef
+from dumpline.results.notes import Window
+from dumpline.results.records import Coverage
 from dumpline.results.snapshot import Snapshot, read_roster
 from dumpline.results.tiling import BLOCK_RANKS
 from dumpline.stages import paging
@@ -109,7 +111,7 @@ def _workers(rig: Rig, template: Template, length: int, keys: Keys) -> tuple[flo
         rig.cluster.start_worker()
     costs = []
     for first in range(length, length + (2 + WINDOWS) * WINDOW_STEPS, WINDOW_STEPS):
-        costs.append((processor_seconds(rig.worker_processes()), rig.redis_commands()))
+        costs.append((processor_seconds(rig.worker_processes()), redis_commands(rig.redis)))
         for host in range(0, RANKS, RANKS_PER_HOST):
             own = range(host, host + RANKS_PER_HOST)
             steps, ranks = map(list, zip(*itertools.product(range(first, first + WINDOW_STEPS), own), strict=True))
@@ -118,7 +120,7 @@ def _workers(rig: Rig, template: Template, length: int, keys: Keys) -> tuple[flo
         marks.enqueue(rig.cluster.broker, blobs, [Job(keys.run, "commit")])
         time.sleep(4)  # the same for every window, since idle workers poll
         rig.cluster.wait_until_idle()
-    costs.append((processor_seconds(rig.worker_processes()), rig.redis_commands()))
+    costs.append((processor_seconds(rig.worker_processes()), redis_commands(rig.redis)))
     if job.verdict.steps != list(range(length + (2 + WINDOWS) * WINDOW_STEPS)):
         raise RuntimeError(f"The run lacks steps: {job.verdict.problems}")
     seconds, commands = ((end - start) / WINDOWS / WINDOW_STEPS for start, end in zip(costs[2], costs[-1], strict=True))

@@ -12,7 +12,8 @@ from dumpline.model.jobs import Job
 from dumpline.model.tensors import Identity
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Part, Rank, RankStep, Summary
+from dumpline.results.notes import Announcement
+from dumpline.results.records import Part, Rank, RankStep, Summary
 from dumpline.results.segments import build_segment, encode_segment, layout_digest
 
 TENSORS, ELEMENTS = 5_000, 256

@@ -27,6 +27,9 @@ def run() -> Iterator[Row]:
     light = _ratios(sys.executable, "light")
     yield at_most("The light level, over 1,000 steps", light["light"], 1.03)
     note(f"A light step takes {light['bytes']:,.0f} bytes")
+    yield at_most(
+        "Its peak memory after 100,000 steps, against 10,000", _ratios(sys.executable, "long")["memory"], 1.02
+    )
     note(f"detect_anomaly costs {_ratios(sys.executable, 'anomaly')['anomaly']:.2f}x")
     ours = _ratios(sys.executable, "dumpline", *MODES)
     for mode, (what, target) in MODES.items():

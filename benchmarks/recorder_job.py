@@ -6,6 +6,7 @@ It imports only the tool that it is given, since msprobe has an environment of i
 import json
 import multiprocessing
 import os
+import resource
 import shutil
 import statistics
 import sys
@@ -17,7 +18,7 @@ from torch import nn
 
 WIDTH, LAYERS, HEADS, WORDS, BATCH, LENGTH = 256, 3, 4, 512, 4, 128
 ROUNDS, STEPS = 16, 3
-LIGHT_STEPS = 1_000
+LIGHT_STEPS, LONG_STEPS = 1_000, 100_000
 
 
 class Block(nn.Module):
@@ -108,6 +109,22 @@ def with_light(model, optimizer, folder, modes):
     return plain / LIGHT_STEPS, {"light": recorded / plain, "bytes": windows / light_steps}
 
 
+def with_long_run(model, optimizer, folder, modes):
+    """Peak memory at the light level, after all steps against after a tenth. A tiny model makes them quick."""
+    import dumpline
+
+    model, peaks = nn.Linear(4, 3), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with dumpline.Recorder(model, optimizer, path=folder, level="light"):
+        for step in range(1, LONG_STEPS + 1):
+            optimizer.zero_grad()
+            (model(torch.randn(8, 4)) - torch.randn(8, 3)).square().mean().backward()
+            optimizer.step()
+            if step in (LONG_STEPS // 10, LONG_STEPS):
+                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return 0.0, {"memory": peaks[1] / peaks[0]}
+
+
 def with_anomaly_detection(model, optimizer, folder, modes):
     ratios = []
     for _ in range(ROUNDS):
@@ -141,6 +158,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     model = Transformer()
     tools = {"dumpline": with_dumpline, "light": with_light, "anomaly": with_anomaly_detection, "msprobe": with_msprobe}
+    tools["long"] = with_long_run
     plain, ratios = tools[tool](model, torch.optim.AdamW(model.parameters()), Path(folder), modes)
     parameters = sum(each.numel() for each in model.parameters())
     print(json.dumps({"parameters": parameters, "plain": plain, "ratios": ratios}))

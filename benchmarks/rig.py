@@ -36,13 +36,9 @@ class Rig:
     def server_processes(self) -> list[int]:
         return [server.process.pid for server in (self.redis, self.s3) if server.process]
 
-    def redis_commands(self) -> int:
-        """Those inside scripts count too."""
-        return int(self.redis.client().info("stats")["total_commands_processed"])
-
 
 @contextlib.contextmanager
-def open_rig(env: dict[str, str] | None = None, **settings: object) -> Iterator[Rig]:
+def open_rig(env: dict[str, str] | None = None) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, requests = Path(name).resolve(), Counter[str]()
         redis = stack.enter_context(RedisServer(folder / "redis", aof=True))
@@ -60,8 +56,13 @@ def open_rig(env: dict[str, str] | None = None, **settings: object) -> Iterator[
             return {"AWS_ENDPOINT_URL": proxy.endpoint}
 
         places = {"broker": redis.url, "store": f"{s3.url}/store", "env": counting("workers") | (env or {})}
-        cluster = stack.enter_context(Cluster(folder / "logs", **places, source_roots=folder, **settings))  # type: ignore[arg-type]
+        cluster = stack.enter_context(Cluster(folder / "logs", **places, source_roots=folder))  # type: ignore[arg-type]
         yield Rig(folder, redis, s3, cluster, cluster.env | counting("producers"), requests)
+
+
+def redis_commands(redis: RedisServer) -> int:
+    """Those inside scripts count too."""
+    return int(redis.client().info("stats")["total_commands_processed"])
 
 
 def processor_seconds(processes: Iterable[int]) -> float:

@@ -25,7 +25,7 @@ from benchmarks.measuring import DUMPLINE, Row, at_most, note
 from dumpline.api.stores import open_store
 from dumpline.results import documents, tiles
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 from dumpline.results.tiling import BLOCK_RANKS, Built, Lane, Tile
 
 CLIENTS, SECONDS = 32, 30

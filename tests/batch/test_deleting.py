@@ -8,7 +8,7 @@ from dumpline import BadArgument, RunNotFound
 from dumpline.api.stores import open_store
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement
+from dumpline.results.notes import Announcement
 from tests import shell
 from tests.servers import RedisServer
 from tests.stages.world import World

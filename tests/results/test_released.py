@@ -10,7 +10,8 @@ import pytest
 from dumpline.model.codec import decode, encode
 from dumpline.results.descriptors import Descriptor
 from dumpline.results.format_1 import upgraded
-from dumpline.results.records import Catalog, Manifest, Page, Roster, RunEntry
+from dumpline.results.manifest import Manifest
+from dumpline.results.records import Catalog, Page, Roster, RunEntry
 from dumpline.watchpoints.folding import History
 
 STORE = Path(__file__).parents[1] / "releases/format_1/store.tar.xz"

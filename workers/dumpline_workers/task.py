@@ -18,7 +18,7 @@ from dumpline.engine.runner import Runner
 from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import DumplineError
 from dumpline.results.bulletins import Bulletin
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 from dumpline.results.store import Store
 from dumpline.stages.context import Context
 from dumpline.submit.broker import Broker

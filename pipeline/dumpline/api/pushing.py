@@ -18,7 +18,7 @@ from dumpline.model.spans import size_of
 from dumpline.results import inbox
 from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement
+from dumpline.results.notes import Announcement
 from dumpline.results.snapshot import Snapshot
 from dumpline.submit.naming import Claim, pushed_run
 from dumpline.submit.producer import Producer

@@ -23,7 +23,8 @@ from dumpline.results.checks import Watched
 from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import beating
-from dumpline.results.records import Announcement, RunEntry
+from dumpline.results.notes import Announcement
+from dumpline.results.records import RunEntry
 from dumpline.results.store import Store
 from dumpline.submit.naming import Claim, pushed_run, shipped_run
 from dumpline.submit.notices import log

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
 from dumpline.model.verdict import NOT_CLOSED, PARTLY_SENT, Problem
 from dumpline.results.coverage import coverage_of
-from dumpline.results.records import Catalog, Indexed, Roster, Tally
+from dumpline.results.manifest import Tally
+from dumpline.results.records import Catalog, Indexed, Roster
 from dumpline.results.tallies import Quorum
 
 MAX_GAPS = 20

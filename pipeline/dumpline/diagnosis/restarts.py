@@ -7,7 +7,7 @@ from dataclasses import replace
 from dumpline.diagnosis.ranking import with_abandoned
 from dumpline.model.spans import Spans, describe, to_spans, united
 from dumpline.model.verdict import Finding
-from dumpline.results.records import AttemptRef, PageRef
+from dumpline.results.manifest import AttemptRef, PageRef
 
 MAX_ABANDONED_FAULTS = 20
 MAX_NAMED = 5

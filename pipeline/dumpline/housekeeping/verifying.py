@@ -10,7 +10,8 @@ from dumpline.model.codec import encode
 from dumpline.results import documents, inbox
 from dumpline.results.inventory import Item, Role, notes_of
 from dumpline.results.layout import Keys, run_key
-from dumpline.results.records import Announcement, PageRef
+from dumpline.results.manifest import PageRef
+from dumpline.results.notes import Announcement
 from dumpline.results.retrying import Tries
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.store import Store

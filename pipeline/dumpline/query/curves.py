@@ -8,7 +8,7 @@ from dumpline.query.parallel import in_parallel
 from dumpline.query.thinning import MIN_POINTS
 from dumpline.results import sheets
 from dumpline.results.curves import ACROSS_RANKS, BY_RANK, by_rank
-from dumpline.results.records import PageRef
+from dumpline.results.manifest import PageRef
 from dumpline.results.snapshot import Snapshot, read_page, read_roster
 
 MAX_ROWS = 20_000_000

@@ -11,7 +11,8 @@ from dumpline.model.verdict import AttemptSummary, Problem, Status, Verdict
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import silence
-from dumpline.results.records import Manifest, PageRef, RunEntry
+from dumpline.results.manifest import Manifest, PageRef
+from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.results.store import Store
 

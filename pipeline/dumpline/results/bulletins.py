@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple, Self
 
 from dumpline.model.codec import digest, encode
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 
 
 class Bulletin(NamedTuple):

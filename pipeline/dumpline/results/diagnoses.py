@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dumpline.results.records import AttemptRef, Conclusion, Diagnosis, Manifest
+from dumpline.results.manifest import AttemptRef, Conclusion, Manifest
+from dumpline.results.notes import Diagnosis
 
 
 def with_diagnoses(manifest: Manifest, notes: Sequence[Diagnosis]) -> Manifest:

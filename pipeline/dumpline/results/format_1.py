@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from dumpline.model.codec import decode
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 
 
 def upgraded(stored: bytes) -> Manifest | None:

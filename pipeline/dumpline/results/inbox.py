@@ -12,7 +12,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.results import documents
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Outcome, Window
+from dumpline.results.notes import Announcement, Outcome, Window
 
 T = TypeVar("T")
 WINDOW = ".window.json.z"

@@ -22,18 +22,10 @@ from dumpline.results.descriptors import BatchDescriptor, Descriptor
 from dumpline.results.graphs import decode_graph
 from dumpline.results.inbox import WINDOW
 from dumpline.results.layout import Keys
+from dumpline.results.manifest import CheckpointRef, Manifest, PageRef
+from dumpline.results.notes import Announcement, Outcome, Window
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import (
-    Announcement,
-    Catalog,
-    CheckpointRef,
-    Manifest,
-    Outcome,
-    Page,
-    PageRef,
-    Roster,
-    Window,
-)
+from dumpline.results.records import Catalog, Page, Roster
 from dumpline.results.volumes import Volume
 
 PIECE_BYTES = 8 << 20

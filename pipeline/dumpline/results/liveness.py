@@ -13,7 +13,7 @@ from dumpline.errors import AnotherJob, DumpNotFound, RunNotFound, Unavailable
 from dumpline.model.spans import describe, to_numbers, to_spans
 from dumpline.model.verdict import Problem
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 
 BEAT_SECONDS = 5.0
 SILENT_SECONDS, SILENT_BEATS = 30.0, 3

@@ -14,21 +14,9 @@ from dumpline.results.checks import Check, Linked
 from dumpline.results.descriptors import read_batch
 from dumpline.results.diagnoses import with_diagnoses
 from dumpline.results.inbox import Notes
-from dumpline.results.records import (
-    Announcement,
-    Catalog,
-    Closed,
-    Indexed,
-    Measured,
-    Merged,
-    Page,
-    PageRef,
-    Part,
-    RankStep,
-    Roster,
-    Summary,
-    Window,
-)
+from dumpline.results.manifest import PageRef
+from dumpline.results.notes import Announcement, Measured, Merged, Window
+from dumpline.results.records import Catalog, Closed, Indexed, Page, Part, RankStep, Roster, Summary
 from dumpline.results.snapshot import Snapshot, read_page, read_roster
 from dumpline.results.volumes import Pages
 

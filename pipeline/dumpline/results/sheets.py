@@ -11,8 +11,9 @@ from dumpline.blobs.contract import Blobs
 from dumpline.model.spans import Spans
 from dumpline.model.totals import Totals
 from dumpline.results.coverage import from_steps
+from dumpline.results.notes import Window
 from dumpline.results.parquet import from_parquet, to_parquet
-from dumpline.results.records import Coverage, Page, Window
+from dumpline.results.records import Coverage, Page
 
 NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update")
 _LISTS = ("losses", "gradient_norms", "weight_norms")

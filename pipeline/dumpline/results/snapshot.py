@@ -13,7 +13,8 @@ from dumpline.results import documents, format_1
 from dumpline.results.attempts import lineage
 from dumpline.results.checks import ALL_RANKS, Check
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, Conclusion, Manifest, Page, PageRef, Rank, RankStep, Roster
+from dumpline.results.manifest import Conclusion, Manifest, PageRef
+from dumpline.results.records import Catalog, Page, Rank, RankStep, Roster
 from dumpline.results.retrying import Tries
 from dumpline.results.tiling import Lane, block_of
 from dumpline.results.volumes import Pages

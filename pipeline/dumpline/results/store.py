@@ -13,7 +13,8 @@ from dumpline.model.codec import encode
 from dumpline.model.origins import Origin
 from dumpline.results import documents
 from dumpline.results.layout import DATA, FORMAT_KEY, FORMAT_VERSION, RUNS, Keys, run_key
-from dumpline.results.records import Manifest, RunEntry
+from dumpline.results.manifest import Manifest
+from dumpline.results.records import RunEntry
 from dumpline.results.retrying import Tries
 from dumpline.results.snapshot import parse_manifest
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from dumpline.model.spans import Spans, to_spans, united
 from dumpline.results.coverage import by_step, coverage_of, from_steps
-from dumpline.results.records import Catalog, Coverage, Manifest, Page, RankStep, Roster, Tally
+from dumpline.results.manifest import Manifest, Tally
+from dumpline.results.records import Catalog, Coverage, Page, RankStep, Roster
 from dumpline.results.revision import closing_digest
 
 PATIENCE_NS = 5 * 10**9

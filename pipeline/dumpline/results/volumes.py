@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from dumpline.blobs.contract import Blobs
 from dumpline.results import documents
-from dumpline.results.records import CheckpointRef, Manifest, PageRef
+from dumpline.results.manifest import CheckpointRef, Manifest, PageRef
 
 
 @dataclass(frozen=True, slots=True)

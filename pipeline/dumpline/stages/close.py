@@ -4,7 +4,8 @@ from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.agreements import encode_agreement
 from dumpline.results.layout import Keys
-from dumpline.results.records import Closed, Outcome
+from dumpline.results.notes import Outcome
+from dumpline.results.records import Closed
 from dumpline.results.revision import closing_digest
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.stages.agreement import compare_ranks

@@ -5,7 +5,7 @@ from dumpline.model.codec import encode
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest
+from dumpline.results.manifest import Manifest
 from dumpline.results.retrying import Tries
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot, consistently, read_page

@@ -7,7 +7,7 @@ import pyarrow as pa
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Outcome
+from dumpline.results.notes import Outcome
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.results.tiling import Compacted, Lane, Tile
 from dumpline.stages.context import Context

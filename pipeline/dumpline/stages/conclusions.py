@@ -10,7 +10,7 @@ from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.model.spans import NEVER, Spans, united
 from dumpline.model.verdict import LIGHT_CAVEAT, Problem
 from dumpline.results.attempts import Attempt, lineage
-from dumpline.results.records import AttemptRef, Conclusion, PageRef
+from dumpline.results.manifest import AttemptRef, Conclusion, PageRef
 from dumpline.results.snapshot import Snapshot, read_roster
 from dumpline.results.tallies import Quorum, quorum_of
 

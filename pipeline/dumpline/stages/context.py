@@ -11,7 +11,8 @@ from dumpline.model.artifacts import Artifact
 from dumpline.model.jobs import Job
 from dumpline.results.descriptors import read_batch, read_descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Manifest, Part
+from dumpline.results.manifest import Manifest
+from dumpline.results.records import Part
 from dumpline.results.store import Store
 from dumpline.submit.jobs import member_jobs
 

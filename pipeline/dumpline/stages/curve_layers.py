@@ -6,8 +6,9 @@ import pyarrow as pa
 from dumpline.blobs.contract import Blobs
 from dumpline.results import sheets
 from dumpline.results.curves import ACROSS_RANKS, across_ranks, by_rank
+from dumpline.results.manifest import Layer
 from dumpline.results.parquet import to_parquet
-from dumpline.results.records import Layer, Page
+from dumpline.results.records import Page
 from dumpline.stages.index_writer import IndexWriter
 
 SMALL_ROWS, RATIO = 1_024, 7

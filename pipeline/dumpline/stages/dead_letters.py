@@ -9,7 +9,8 @@ from dumpline.model.verdict import Problem
 from dumpline.results import inbox
 from dumpline.results.latest import latest
 from dumpline.results.layout import Keys
-from dumpline.results.records import Closed, Indexed, Measured, Outcome, Part, Summary
+from dumpline.results.notes import Measured, Outcome
+from dumpline.results.records import Closed, Indexed, Part, Summary
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot
 from dumpline.stages.compact import failed

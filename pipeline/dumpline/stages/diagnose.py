@@ -10,7 +10,8 @@ from dumpline.model.jobs import Job
 from dumpline.model.spans import united
 from dumpline.results import documents, inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import AttemptRef, Conclusion, Diagnosed, Diagnosis, Manifest, Outcome
+from dumpline.results.manifest import AttemptRef, Conclusion, Diagnosed, Manifest
+from dumpline.results.notes import Diagnosis, Outcome
 from dumpline.results.snapshot import Snapshot, consistently, read_page
 from dumpline.stages.conclusions import Concluder
 from dumpline.stages.context import Context

@@ -10,7 +10,8 @@ from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.graphs import decode_graph, encode_graph
 from dumpline.results.layout import Keys
-from dumpline.results.records import Indexed, Outcome
+from dumpline.results.notes import Outcome
+from dumpline.results.records import Indexed
 from dumpline.stages.context import Context
 
 

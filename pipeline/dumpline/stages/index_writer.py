@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from dumpline.model.codec import digest
 from dumpline.results import documents
-from dumpline.results.records import CheckpointRef, Diagnosed, PageRef
+from dumpline.results.manifest import CheckpointRef, Diagnosed, PageRef
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.tallies import tally_of_all
 from dumpline.results.volumes import Volume, read_volume

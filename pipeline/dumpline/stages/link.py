@@ -6,7 +6,7 @@ from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.checks import Checked, Linked
 from dumpline.results.layout import Keys
-from dumpline.results.records import Outcome
+from dumpline.results.notes import Outcome
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.stages.context import Context
 from dumpline.submit.jobs import checks_of

@@ -7,7 +7,7 @@ from dumpline.diagnosis.restarts import in_attempt
 from dumpline.model.spans import Spans, to_spans
 from dumpline.model.verdict import Finding
 from dumpline.results.attempts import Attempt, lineage
-from dumpline.results.records import AttemptRef, Manifest, PageRef
+from dumpline.results.manifest import AttemptRef, Manifest, PageRef
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import read_roster
 from dumpline.results.tallies import Quorum, quorum_of

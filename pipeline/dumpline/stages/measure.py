@@ -23,8 +23,9 @@ from dumpline.query.step_facts import StepFacts
 from dumpline.results import inbox
 from dumpline.results.descriptors import read_batch
 from dumpline.results.layout import Keys
+from dumpline.results.notes import Measured, Outcome
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import Measured, Outcome, Part, Summary
+from dumpline.results.records import Part, Summary
 from dumpline.results.segments import SCHEMA, BatchSegment, Row, build_segment, encode_segment, segment_of_columns
 from dumpline.stages.context import Context
 from dumpline.stages.row_matching import match_rows

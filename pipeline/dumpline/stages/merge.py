@@ -8,7 +8,8 @@ from dumpline.query.objects import read_rows
 from dumpline.results import inbox
 from dumpline.results.descriptors import read_descriptor
 from dumpline.results.layout import Keys
-from dumpline.results.records import Merged, Outcome, Part, RankStep, Summary
+from dumpline.results.notes import Merged, Outcome
+from dumpline.results.records import Part, RankStep, Summary
 from dumpline.results.segments import encode_segment
 from dumpline.results.snapshot import Snapshot, consistently
 from dumpline.stages.context import Context

@@ -11,7 +11,8 @@ from dumpline.errors import StoreError
 from dumpline.model.spans import NEVER, size_of
 from dumpline.results import documents, sheets
 from dumpline.results.coverage import by_step, from_steps
-from dumpline.results.records import AttemptRef, Page, PageRef
+from dumpline.results.manifest import AttemptRef, PageRef
+from dumpline.results.records import Page
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import read_page
 from dumpline.results.tallies import Quorum, is_overdue, tally_of

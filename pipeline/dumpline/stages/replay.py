@@ -9,7 +9,7 @@ from dumpline.diagnosis.runner import Checkpoint, rules_digest, run_page
 from dumpline.errors import StoreError
 from dumpline.model.codec import digest
 from dumpline.results import documents
-from dumpline.results.records import CheckpointRef, PageRef
+from dumpline.results.manifest import CheckpointRef, PageRef
 from dumpline.results.snapshot import Snapshot, read_page, read_roster
 from dumpline.stages.index_writer import follows
 

@@ -15,7 +15,8 @@ from typing import get_args
 from dumpline.model.spans import NEVER
 from dumpline.results.cells import cells_at
 from dumpline.results.checks import ALL_RANKS
-from dumpline.results.records import Page, PageRef
+from dumpline.results.manifest import PageRef
+from dumpline.results.records import Page
 from dumpline.results.snapshot import Snapshot
 from dumpline.results.tiling import Compacted, Kind, Lane, Tile, block_of
 from dumpline.results.volumes import Pages

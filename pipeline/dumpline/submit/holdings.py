@@ -11,7 +11,8 @@ from dumpline.results.attempts import Attempt, in_order, lineage
 from dumpline.results.descriptors import Descriptor, read_descriptor
 from dumpline.results.latest import announced, latest
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, PageRef, Rank, RankStep, Roster
+from dumpline.results.manifest import PageRef
+from dumpline.results.records import Catalog, Rank, RankStep, Roster
 from dumpline.results.revision import Revision
 from dumpline.submit.jobs import digest_of
 

@@ -11,7 +11,8 @@ from dumpline.results.checks import Check, Reach
 from dumpline.results.descriptors import Member
 from dumpline.results.latest import latest
 from dumpline.results.layout import Keys
-from dumpline.results.records import Catalog, Page, PageRef, Part, RankStep
+from dumpline.results.manifest import PageRef
+from dumpline.results.records import Catalog, Page, Part, RankStep
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot, read_page
 from dumpline.results.tiling import Lane, Tile

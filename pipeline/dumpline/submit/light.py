@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dumpline.formats.contract import FoundRank
 from dumpline.model.spans import Spans, to_spans, united, without
 from dumpline.model.totals import Totals
-from dumpline.results.records import Window
+from dumpline.results.notes import Window
 from dumpline.submit.holdings import Holdings
 from dumpline.submit.sending import Sent
 

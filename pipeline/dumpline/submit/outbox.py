@@ -7,7 +7,8 @@ from dumpline.blobs.contract import Blobs
 from dumpline.model.jobs import Job
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Rank, RankStep, Window
+from dumpline.results.notes import Announcement, Window
+from dumpline.results.records import Rank, RankStep
 from dumpline.submit.jobs import once_each
 
 Enqueue = Callable[[Sequence[Job]], None]

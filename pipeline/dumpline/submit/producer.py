@@ -10,10 +10,11 @@ from dumpline.errors import AnotherJob
 from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.jobs import Job
 from dumpline.model.spans import NEVER, describe, to_numbers, to_spans
-from dumpline.model.verdict import NOT_CLOSED, PARTLY_SENT
+from dumpline.model.verdict import PARTLY_SENT
 from dumpline.results.attempts import Attempt
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement, Rank, RankProblem, RankStep, RunEntry
+from dumpline.results.notes import Announcement
+from dumpline.results.records import Rank, RankProblem, RankStep, RunEntry
 from dumpline.submit.gate import QUIET_SECONDS
 from dumpline.submit.holdings import Holdings
 from dumpline.submit.light import WINDOW_ROWS, windows_of
@@ -21,6 +22,7 @@ from dumpline.submit.notices import Notices
 from dumpline.submit.outbox import Enqueue, Outbox
 from dumpline.submit.placement import Placement
 from dumpline.submit.ranks import rank_of, with_status_of
+from dumpline.submit.reach import Reach
 from dumpline.submit.rewriting import find_restart, is_below, is_recompiled
 from dumpline.submit.sending import Sender
 from dumpline.submit.sightings import Sighting, renumbered, sight
@@ -49,8 +51,7 @@ class Producer:
         self._doubted: dict[tuple[int, str], float] = {}
         self._starts: list[tuple[FoundRank, str]] = []
         """Those of this scan that have light steps, each with its attempt."""
-        self._reached: dict[int, tuple[str, FoundStep | None]] = {}
-        """By rank, the attempt of its last start, and the step up to which all of that is settled."""
+        self._reach = Reach(self.holdings, self.is_settled)
         self._notices = Notices()
         self.watcher = ""
         """The id of the watcher that it serves, if any."""
@@ -99,14 +100,13 @@ class Producer:
         latest = [
             found if found.origin else renumbered(found, self.holdings) for found in ranks if not found.later_starts
         ]
-        if not all(self._has_only_grown(found, attempt) for found in latest):
+        if not all(self._reach.has_only_grown(found, attempt) for found in latest):
             return False
         for found in latest:
-            for step in self._after_reached(found):
-                if (found.rank, step.digest) not in self._settled:
-                    self.sender.step(found.rank, Sighting(step), attempt)
-                    self._settled[found.rank, step.digest] = attempt, False
-            self._reach(replace(found, steps=self._after_reached(found)), attempt, self._reached[found.rank][1])
+            for step in self._reach.new_steps(found):
+                self.sender.step(found.rank, Sighting(step), attempt)
+                self._settled[found.rank, step.digest] = attempt, False
+            self._reach.advance(found)
         self._starts = [(found, attempt) for found in latest]
         self._send_all()
         return True
@@ -135,39 +135,6 @@ class Producer:
                 self._outbox.send_notes()
         self.sender.flush()
         self._outbox.send()
-
-    def _has_only_grown(self, found: FoundRank, attempt: str) -> bool:
-        rank, (owner, last) = (
-            self.holdings.roster(attempt).ranks.get(found.rank),
-            self._reached.get(found.rank, ("", None)),
-        )
-        if not rank or found.rank not in self._reached or owner != attempt or found.origin not in (None, rank.origin):
-            return False
-        known, problems = {each.problem for each in rank.problems}, set(found.problems)
-        has_closed = any(each.reason == NOT_CLOSED for each in known - problems)
-        if (
-            has_closed
-            or problems - known
-            or {graph.hash for graph in found.graphs} - {file.hash for file in rank.graphs}
-        ):
-            return False
-        if last and (last.step, last.digest) not in {(step.step, step.digest) for step in found.steps}:
-            return False
-        new = (step.step for step in self._after_reached(found) if not self.is_settled(found.rank, step))
-        held = self.holdings.steps(attempt, found.rank)
-        return not any(step in held if found.origin else self.holdings.entries(found.rank, step) for step in new)
-
-    def _after_reached(self, found: FoundRank) -> list[FoundStep]:
-        last = self._reached[found.rank][1]
-        return [step for step in found.steps if not last or step.step > last.step]
-
-    def _reach(self, found: FoundRank, attempt: str, last: FoundStep | None) -> None:
-        end = min((step for step in found.held_back if not last or step > last.step), default=NEVER)
-        for step in found.steps:
-            if step.step > end or not self.is_settled(found.rank, step):
-                break
-            last = step
-        self._reached[found.rank] = attempt, last
 
     def _sightings(self, found: FoundRank, attempts: list[Attempt]) -> list[Sighting]:
         """`attempts` are those that it may belong to."""
@@ -234,7 +201,7 @@ class Producer:
         self._expect(found, attempt, scan)
         self._starts += [(replace(found, steps=[]), attempt.name)] if found.windows else []
         if self.watcher and not found.later_starts:
-            self._reach(found, attempt.name, None)
+            self._reach.begin(found, attempt.name)
         ended = scan.ended or found.later_starts > 0
         watcher, rank = "" if ended else self.watcher, rank_of(found, attempt.name, placed, self.holdings, self._path)
         self._announce(replace(rank, finished=ended, watched=bool(watcher), watcher=watcher))

@@ -13,7 +13,7 @@ from dumpline.results import inbox
 from dumpline.results.checks import Watched
 from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
-from dumpline.results.records import Announcement
+from dumpline.results.notes import Announcement
 from dumpline.results.revision import Revision
 
 MAX_WATCHPOINTS = 256

@@ -14,7 +14,8 @@ from pydantic import Field, RootModel
 from dumpline.engine.webhook import finding_id
 from dumpline.errors import RunNotFound, StoreError, Unavailable
 from dumpline.query.verdicts import verdict_of
-from dumpline.results.records import Manifest, RunEntry
+from dumpline.results.manifest import Manifest
+from dumpline.results.records import RunEntry
 from dumpline.server.backend import Backend
 from dumpline.server.failures import Error, Refused, error_of
 from dumpline.server.routes.runs import Finding, Run, described, manifest_of, progress_now, silence_now

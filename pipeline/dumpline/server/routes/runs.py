@@ -13,7 +13,8 @@ from dumpline.query.progress import progress_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import silence
-from dumpline.results.records import Manifest, RunEntry
+from dumpline.results.manifest import Manifest
+from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
