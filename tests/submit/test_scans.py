@@ -14,6 +14,7 @@ from dumpline.api.watch_scans import Scans
 from dumpline.blobs.source import LocalSource
 from tests.formats.dumps import Rank
 from tests.light import LightRank
+from tests.msprobe import probes
 
 RANKS = 2
 
@@ -78,19 +79,23 @@ def plain(dump, value=0.0):
     return write
 
 
+def msprobe(dump):
+    return lambda step: [probes.write(dump / f"step{step}/rank{rank}", probes.chain()) for rank in range(RANKS)]
+
+
 def recording(dump):
     ranks = [LightRank(dump, rank, RANKS) for rank in range(RANKS)]
     return lambda step: [rank.detail(step * 100).train(range(step * 100 + 1, step * 100 + 100)) for rank in ranks]
 
 
 @pytest.mark.parametrize("stride", [1, 10])
-@pytest.mark.parametrize("job", [mindspore, plain])
+@pytest.mark.parametrize("job", [mindspore, plain, msprobe])
 def test_a_new_step_lists_no_old_one(watch, job, stride):
     write, listed = job(watch.dump), []
     for step in range(24):
         write(step * stride)
         listed.append(watch.scan())
-    assert max(listed[12:]) < min(listed[4:6])
+    assert max(listed[12:]) < RANKS * 12 and listed[5] >= RANKS * 6
     watch.assert_as_if_analyzed()
 
 

@@ -9,6 +9,7 @@ from dumpline.cli import statistics
 from dumpline.cli.options import Attempt, Json, Match, Offset, Rank, RunName, Step, Store
 from dumpline.cli.output import say, say_json_rows, say_table
 from dumpline.model.spans import describe, to_spans
+from dumpline.model.verdict import LIGHT_CAVEAT
 
 SHOWN_ROWS = 50
 
@@ -47,6 +48,7 @@ def tensors(
         reach = f"{describe('rank', to_spans(verdict.ranks))} and {describe('step', to_spans(verdict.steps))}"
         left = [each.attempt for each in verdict.attempts if each.abandoned_from is not None and attempt is None]
         hint = f" For steps that a restart abandoned, give --attempt {left[-1]}." if left else ""
+        hint += " A light step has no tensors." * (LIGHT_CAVEAT in verdict.caveats)
         say(f"No tensor matches. The run has {reach if verdict.steps else 'none'}.{hint}", err=True)
     if as_json:
         say_json_rows(table)

@@ -68,7 +68,11 @@ class MsprobeDump:
             fullest[each.step] = max(fullest.get(each.step, dumps[each.path]), dumps[each.path], key=_size)
         problems = list(self._outer_problems())
         for rank, folders in sorted(self._ranks.items()):
-            graphs: dict[str, FoundGraph] = {}
+            # A graph is named after its first step, which a partial scan may not see.
+            named = self._memo.shared.get((FORMAT, rank), {}) if self._memo.is_partial else {}
+            graphs: dict[str, FoundGraph] = dict(named)
+            if not self._memo.is_partial:
+                self._memo.shared[FORMAT, rank] = graphs
             steps, before = [], list[Folder]()
             for step, grouped in groupby(folders, key=lambda each: each.step):
                 here = list(grouped)
