@@ -58,7 +58,8 @@ def reads_dump(job: Job) -> bool:
 def enqueue(broker: "Broker", blobs: Blobs, jobs: Sequence[Job]) -> None:
     """Gives jobs to the broker, in such a way that its workers can find them again if it loses them."""
     for run in {job.run for job in jobs}:
-        mark(broker, blobs, "jobs", run)
+        if not broker.ledger.progress_of(run).open:  # or it has its mark, which stays until it is at rest
+            mark(broker, blobs, "jobs", run)
     broker.enqueue(jobs)
 
 

@@ -149,12 +149,12 @@ def parse_manifest(blobs: Blobs, key: str, stored: bytes) -> Manifest:
         raise
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=8)
 def read_page(blobs: Blobs, key: str) -> Page:
     return documents.read(blobs, key, Page)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def read_roster(blobs: Blobs, key: str) -> Roster:
     return documents.read(blobs, key, Roster) if key else Roster()
 
