@@ -29,7 +29,7 @@ def _large_tensors(root: Path) -> Iterator[Row]:
     ours, script = _analyze(root, len(paths)).seconds, _script(root)
     note(f"4 GB: analyze {ours:.2f} s, script {script:.2f} s, cat {cat:.2f} s")
     yield at_least("Speed on 4 GB of 32 MB tensors, against the script", script / ours, 10)
-    yield at_most("Time on the same, against cat", ours / cat, 4)
+    yield at_most("Time on the same, against cat", ours / cat, 2)
 
 
 def _small_files(root: Path) -> Iterator[Row]:

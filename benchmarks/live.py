@@ -1,7 +1,6 @@
 """A light job of 1,024 ranks, followed for ten minutes through real workers, Redis and MinIO."""
 
 import contextlib
-import os
 import resource
 import subprocess
 import sys
@@ -17,12 +16,14 @@ from benchmarks.rig import Rig, open_rig, peak_bytes, processor_seconds
 from benchmarks.simulated_hosts import RANKS_PER_HOST
 from benchmarks.simulated_ranks import SimulatedRank, Template
 from dumpline.api.stores import open_store
+from dumpline.api.watch_link import MAX_PACE_SECONDS
 from dumpline.model.spans import size_of
 from dumpline.results.layout import Keys
 from dumpline.results.snapshot import Snapshot
 from tests.cluster import wait_for
 
-RANKS, STEP_SECONDS, STEPS = 1_024, 2.0, int(os.environ.get("LIVE_STEPS", 300))
+RANKS, STEP_SECONDS, STEPS = 1_024, 2.0, 300
+HELD_STEPS = MAX_PACE_SECONDS / STEP_SECONDS
 FAULT = 777, STEPS - 5
 QUIET = STEPS - 128, STEPS - 48
 """From the first of these steps to the second, five of the shippers' periods later, all are light."""
@@ -78,7 +79,7 @@ def _rows(samples: list[Sample], delay: float) -> Iterator[Row]:
         note(f"{title} rank-step: {times}, {requests:.3f} requests")
     peaks = [round(samples[at].peak / 1e6) for at in (STEPS // 3, -1)]
     note(f"a worker's peak memory after a third of the job, and at its end: {peaks} MB")
-    yield at_most("The lag in the last fifth, against the first", lags[-1] / lags[0], 1)
+    yield at_most("The longest lag, against the steps that a shipper holds", max(lags) / HELD_STEPS, 1.25)
     yield at_most("From the fault's file to the verdict, against 5 s", delay / 5, 1)
     yield at_most("Workers' processor time for a light rank-step, against 0.5 ms", spent[1] / 0.5e-3, 1)
     yield at_most("S3 requests for it, against 0.05", spent[3] / 0.05, 1)

@@ -80,7 +80,8 @@ class Horizon(Memo):
                 # A graph that seldom runs keeps its last few steps too.
                 parents = [] if step.files else [path.rpartition("/")[0] for path in paths]
                 launches.update(parent for parent in parents if not _OF_STEPS.fullmatch(parent))
-                is_recent = age < RECENT_STEPS or any(0 < launches[parent] <= RECENT_STEPS for parent in parents)
+                is_recent = age < (1 if step.files else RECENT_STEPS)  # a recording needs only its last shelf in view
+                is_recent |= any(0 < launches[parent] <= RECENT_STEPS for parent in parents)
                 is_needed = is_recent or (not step.files and step.step >= slowest) or not is_settled(found.rank, step)
                 (kept if is_needed else old).update(paths)
         self._hide(old - kept)

@@ -176,7 +176,7 @@ class _Recording:
                     found.problems.append(problem_of(path, error))
                 continue
             self._memo.shared[path, found.origin] = scan
-            read = partial(_light_steps, self._source, path, scan.end)
+            read = partial(_light_steps, self._source, path, scan)
             found.windows.append(FoundWindow(path, scan.steps, scan.is_full, read))
             if scan.is_damaged and not is_open:
                 found.problems.append(Problem(path, f"is damaged or cut short from byte {scan.end:,}"))
@@ -228,9 +228,9 @@ def _steps_in(folder: str, listing: Listing, graphs: dict[str, str]) -> tuple[li
     return steps, problems
 
 
-def _light_steps(source: Source, path: str, end: int, wanted: Spans) -> Iterator[tuple[int, Totals]]:
+def _light_steps(source: Source, path: str, scan: WindowScan, wanted: Spans) -> Iterator[tuple[int, Totals]]:
     try:
-        yield from read_window(source, path, end, wanted)
+        yield from read_window(source, path, scan, wanted)
     except (OSError, ValueError):
         raise DumpChanged(f"{path} changed while it was being read. For a running job, use watch.") from None
 

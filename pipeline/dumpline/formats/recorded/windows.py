@@ -35,6 +35,8 @@ class WindowScan:
     """True if the file ends there too, so that it will gain no step."""
     is_damaged: bool = False
     """True if what follows is not unused room."""
+    newest: tuple[int, int] = 0, len(MAGIC)
+    """A step and a place: no frame before that place has that step, or a later one."""
 
 
 def encode_frame(step: int, totals: Totals) -> bytes:
@@ -67,12 +69,13 @@ def scan_window(data: bytes, before: WindowScan) -> WindowScan:
         steps.append(frame.step)
         end = frame.end
     is_damaged = data.count(0, end) < len(data) - end
-    return WindowScan(united([*before.steps, *to_spans(steps)]), end, end == len(data), is_damaged)
+    newest = (max((last + 1 for _, last in before.steps), default=0), before.end) if steps else before.newest
+    return WindowScan(united([*before.steps, *to_spans(steps)]), end, end == len(data), is_damaged, newest)
 
 
-def read_window(source: Source, path: str, end: int, wanted: Spans) -> Iterator[tuple[int, Totals]]:
-    """The wanted steps among the frames up to `end`. Raises OSError and ValueError."""
-    at = len(MAGIC)
+def read_window(source: Source, path: str, scan: WindowScan, wanted: Spans) -> Iterator[tuple[int, Totals]]:
+    """The wanted ones of the steps that the scan found. Raises OSError and ValueError."""
+    at, end = scan.newest[1] if wanted[0][0] >= scan.newest[0] else len(MAGIC), scan.end
     while at < end:
         with source.open(path) as file:
             file.seek(at)
