@@ -9,6 +9,8 @@ from safetensors.numpy import save_file
 import dumpline
 from dumpline.api.checking import read_watchpoints
 from dumpline.model.jobs import Job
+from dumpline.stages.commit import commit
+from dumpline.stages.context import Context
 from dumpline.submit.watchpoints import change_watchpoints
 from tests.cluster import Cluster
 from tests.limits import shrink_index
@@ -59,6 +61,27 @@ def test_steps_and_jobs_in_any_order_give_the_same(watched, monkeypatch, seed):
     world.add([Job(world.keys.run, "commit")])
     arrive_in_any_order(world)
     assert result(world.settle().run()) == result(clean)
+    assert unnamed(world) == set()
+
+
+def test_a_commit_plans_few_pages_and_a_change_of_mind_does_not_stall_it(watched, monkeypatch):
+    shrink_index(monkeypatch, 3)
+    monkeypatch.setattr("dumpline.stages.paging.UNCHECKED_PAGES", 2)
+    dump, file, clean = watched
+    world, wanted = World(dump).settle(), read_watchpoints(file)
+    context, job = Context(world.store()), Job(world.keys.run, "commit")
+    change_watchpoints(Connection(world), world.keys, wanted)
+    planned = []
+    for _ in range(3):  # no check is made meanwhile
+        commit(context, job)
+        planned.append(sum(ref.tally.to_check > 0 for ref in world.snapshot().manifest.pages))
+    assert planned == [1, 2, 2] and world.run().verdict.status == "incomplete"
+
+    change_watchpoints(Connection(world), world.keys, [], [each.name for each in wanted])
+    change_watchpoints(Connection(world), world.keys, wanted)
+    world.add([job])
+    world.work()
+    assert result(world.run()) == result(clean)
     assert unnamed(world) == set()
 
 

@@ -8,9 +8,10 @@ import os
 import subprocess
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import IO
 
+from dumpline.blobs.redaction import redact
 from dumpline.capture.shipping_desk import DONE, FAILED, NEWS, RUN, Desk
 from dumpline.model.codec import digest
 from dumpline.model.origins import Origin
@@ -49,10 +50,10 @@ class Shipper:
         self._orders = {"path": real, "also": list(also), "origin": asdict(origin)}
         is_shared = origin.ranks > 1 and os.path.basename(real) == f"rank_{origin.rank}"
         self._job = {"root": os.path.dirname(real) if is_shared else real, "chosen": target.run is not None}
-        self._job |= {"target": asdict(target) | {"run": self._run}}
-        start = (origin.token or origin.setting) if is_shared else origin.id
-        settings = sorted(item for item in os.environ.items() if item[0].startswith(("DUMPLINE_", "AWS_")))
-        self._key = digest(ascii((self._job, start, os.getcwd(), settings)))
+        self._target, self._start = (
+            replace(target, run=self._run),
+            (origin.token or origin.setting) if is_shared else origin.id,
+        )
         self._desk: Desk | None = None
         self._presence: IO[str] | None = None
         self._child: subprocess.Popen[bytes] | None = None
@@ -96,13 +97,21 @@ class Shipper:
         return f"Not every step was shipped. {self._trouble}. {self._remedy()}"
 
     def _sign_in(self) -> IO[bytes]:
-        self._desk = Desk.named(self._key)
+        self._desk = Desk.named(key := self._key())
         try:
             self._presence, answers = self._desk.sign_in(self._name, self._orders)
         except FileNotFoundError:  # the last of its ranks has just cleared it
-            self._desk = Desk.named(self._key)
+            self._desk = Desk.named(key)
             self._presence, answers = self._desk.sign_in(self._name, self._orders)
         return answers
+
+    def _key(self) -> str:
+        """Equal for the ranks that can share a shipper. Other users can see it, so no password goes into it."""
+        target = self._target
+        store = target.store or os.environ.get("DUMPLINE_STORE", "")
+        broker = target.broker or os.environ.get("DUMPLINE_BROKER", "")
+        places = redact(store) if "://" in store else os.path.abspath(store), redact(broker)
+        return digest(ascii((self._job, target.run, target.ranks, self._start, places)))
 
     def _see_to_child(self) -> None:
         """Raises OSError, also once its children have ended too often."""
@@ -121,7 +130,9 @@ class Shipper:
             os.close(turn)
         assert self._child.stdin
         with contextlib.suppress(OSError), self._child.stdin as orders:  # a child that has died is started again
-            orders.write(json.dumps(self._job | {"desk": str(self._desk.path)}).encode() + b"\n")
+            orders.write(
+                json.dumps(self._job | {"target": asdict(self._target), "desk": str(self._desk.path)}).encode() + b"\n"
+            )
 
     def _listen(self, answers: IO[bytes]) -> None:
         assert self._desk

@@ -1,6 +1,5 @@
 """A run's next revision: a snapshot with notes folded in. Their order and their repeats don't change the result."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
@@ -283,15 +282,15 @@ class Revision:
 
     def _release_batch(self, name: str) -> None:
         """Its objects stay while any member is named."""
-        packs: list[str] = []
-        with contextlib.suppress(MissingObject):  # it was retired before, and its job has run again
+        try:
             batch = read_batch(self.snapshot.blobs, self._keys, name)
-            for member in batch.members:
-                if (member.digest, member.stamp) in {
-                    key[:2] for key in self._named(batch.attempt, member.step, member.rank)
-                }:
-                    return
-            packs = [key for pack in batch.packs.values() for key in (pack.key, pruned_key(pack.key))]
+        except MissingObject:  # it was retired before
+            return
+        for member in batch.members:
+            named = self._named(batch.attempt, member.step, member.rank)
+            if (member.digest, member.stamp) in {key[:2] for key in named}:
+                return
+        packs = (key for pack in batch.packs.values() for key in (pack.key, pruned_key(pack.key)))
         self.retired.update((self._keys.batch_descriptor(name), self._keys.batch_segment(name), *packs))
 
     def _named(self, name: str, step: int, rank: int) -> set[tuple[str, int, bool]]:

@@ -42,7 +42,7 @@ def commit(context: Context, job: Job) -> list[Job]:
 
 
 def _has_more_to_plan(manifest: Manifest) -> bool:
-    return manifest.is_unplanned and can_plan(manifest.all_pages)
+    return manifest.is_unplanned and can_plan(manifest)
 
 
 def _named(now: Snapshot, ours: Manifest) -> set[str]:

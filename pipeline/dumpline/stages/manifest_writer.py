@@ -30,12 +30,13 @@ class ManifestWriter:
 
     def manifest(self) -> Manifest:
         revision, old, catalog = self._revision, self._old, self._revision.catalog
+        retired = set(revision.retired)
         try:
             refs = self._brought_up(
                 catalog.watchpoints != self._snapshot.catalog.watchpoints or bool(revision.rechecked)
             )
         except PlanLost:
-            self._pager = Pager(revision, self._index)
+            self._pager, revision.retired = Pager(revision, self._index), retired
             refs = self._brought_up(True)
         latest, history = self._attempts[-1], self._line(len(self._attempts) - 1)
         shown = {page.key for page in history}

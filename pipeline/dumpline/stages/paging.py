@@ -11,7 +11,7 @@ from dumpline.errors import StoreError
 from dumpline.model.spans import NEVER, size_of
 from dumpline.results import documents, sheets
 from dumpline.results.coverage import by_step, from_steps
-from dumpline.results.manifest import AttemptRef, PageRef
+from dumpline.results.manifest import AttemptRef, Manifest, PageRef
 from dumpline.results.records import Page
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import read_page
@@ -46,7 +46,7 @@ class Pager:
     def __init__(self, revision: Revision, writer: IndexWriter) -> None:
         self._revision, self._snapshot, self._writer = revision, revision.snapshot, writer
         self._newest: dict[str, Page] = {}
-        self._budget = PLANNED_PAGES * can_plan(self._snapshot.manifest.all_pages)
+        self._budget = PLANNED_PAGES * can_plan(self._snapshot.manifest)
         self._has_stopped = False
         """True once a page has been left unplanned. So are all that follow."""
 
@@ -141,8 +141,11 @@ class Pager:
             raise PlanLost from None
 
 
-def can_plan(pages: Sequence[PageRef]) -> bool:
-    return sum(ref.tally.to_check > 0 for ref in pages) < UNCHECKED_PAGES
+def can_plan(manifest: Manifest) -> bool:
+    """Only planned pages count. The others may wait for the checks of a watchpoint that has been removed."""
+    ends = {ref.attempt.name: ref.unplanned for ref in manifest.attempts}
+    waiting = (ref for ref in manifest.all_pages if ref.tally.to_check and ref.last < ends[ref.attempt])
+    return sum(1 for _ in waiting) < UNCHECKED_PAGES
 
 
 def _between(marks: Sequence[int], first: int, last: int) -> bool:
