@@ -48,6 +48,8 @@ class Facts:
     """The dtype in which a module may have computed."""
     unseen_past: bool = False
     """True for the training loop's own code and inputs, which are seen only where they meet the model."""
+    in_loop: bool = False
+    """True for a node that stands for the training loop's own code, forward or backward."""
     takes_weights: bool = False
     """True for a function whose arguments are all that the dump shows of some weights."""
     racy_inputs: range = range(0)

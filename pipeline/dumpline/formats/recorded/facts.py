@@ -55,6 +55,7 @@ def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
         collectives=_names(stated.get("collectives")),
         autocast=str(stated.get("autocast", "")),
         unseen_past=kind == "module" and role == "activation" and in_loop,
+        in_loop=in_loop,
         loss=stated.get("loss") is True,
         running_statistic=kind == "bookkeeping" and op_type == RUNNING_STATISTICS,
         placement=placement,

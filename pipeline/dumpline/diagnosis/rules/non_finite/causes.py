@@ -254,7 +254,7 @@ def _lack_of(own: Origin, exact: Origin) -> str:
 def _may_hide_model_code(origin: Origin) -> bool:
     """True for the loss's code, if a rerun of the model was needed to tell the two apart, and could not."""
     call = origin.own_call
-    return bool(call and call.facts.rerun and call.op_type in ("Loss", "LossGrad"))
+    return bool(call and call.facts.rerun and call.facts.in_loop and call.op_type in ("Loss", "LossGrad"))
 
 
 def _rests_on_a_name(origin: Origin, why: str) -> bool:
