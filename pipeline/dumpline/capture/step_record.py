@@ -1,5 +1,6 @@
 """Hold one step as it is being recorded: its nodes, the tensors between them, and their measurements."""
 
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ MAX_CALLS = MAX_ROWS // 10
 MAX_SCALARS = 4
 """A call's row has at most this many of its floating-point arguments."""
 _NON_FINITE = struct.Struct("=8x3q")
+_NORM = struct.Struct("=88xd")
 _ALL_FINITE = bytes(24)
 
 
@@ -42,6 +44,11 @@ class Measurement:
             return 0
         nan, positive, negative = (count not in (0, UNKNOWN) for count in _NON_FINITE.unpack_from(self.packed))
         return NAN * nan | POS_INF * positive | NEG_INF * negative
+
+    @property
+    def norm(self) -> float:
+        """Return NaN if an element is not finite, or if it has not been measured."""
+        return float(_NORM.unpack_from(self.packed)[0]) if self.packed and not self.kinds else math.nan
 
 
 class RecordedTensor:

@@ -8,15 +8,17 @@ import pyarrow as pa
 from dumpline.blobs.contract import Blobs
 from dumpline.diagnosis.evidence import source_of
 from dumpline.diagnosis.rows import Rows
+from dumpline.diagnosis.totals import PageTotals
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.step import StepGraph, details_of
 from dumpline.model.rows import Row
 from dumpline.query.objects import read_flows, read_hits, read_rows
 from dumpline.query.step_facts import StepFacts, earlier_of, format_of
+from dumpline.results import sheets
 from dumpline.results.checks import Check
 from dumpline.results.layout import Keys
 from dumpline.results.parquet import from_parquet
-from dumpline.results.records import Closed, Part, RankStep, Summary
+from dumpline.results.records import Closed, Page, Part, RankStep, Summary
 from dumpline.results.segments import SCHEMA
 
 HELD_STEPS = 8
@@ -97,6 +99,9 @@ class Reader:
 
     def graphs(self, entry: RankStep) -> dict[str, Dataflow]:
         return read_flows(self._blobs, self._keys, entry.graphs)
+
+    def totals(self, page: Page) -> PageTotals:
+        return PageTotals(sheets.whole_totals_of(page, sheets.read_sheet(self._blobs, page.sheet, sheets.OWN)))
 
     def agreement(self, closed: Closed) -> pa.Table:
         key = self._keys.agreement(closed.step, closed.digest)

@@ -8,11 +8,14 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from dumpline.diagnosis.reader import Reader, reference_to
 from dumpline.diagnosis.rows import Rows
+from dumpline.diagnosis.totals import Kind, StepTotals
 from dumpline.model.verdict import Finding
 from dumpline.results.checks import Check
 from dumpline.results.records import Closed, RankStep
 
-Need = Literal["weights", "activations", "gradients"]
+Need = Literal["weights", "activations", "gradients", "record of the training loop"]
+LOOP: Need = "record of the training loop"
+"""The recorder's totals and observations."""
 
 Summary = TypeVar("Summary")
 Suspect = TypeVar("Suspect")
@@ -51,13 +54,19 @@ class RankSummary(Generic[Summary]):
 class Step(Generic[Summary, Suspect, Explanation]):
     number: int
     ranks: list[RankSummary[Summary]]
-    """In order, those that have the facts that the rule needs. There is at least one."""
+    """In order, those that have the facts that the rule needs. Unless it `sees_light_steps`, there is at least one."""
+    totals: StepTotals | None
+    """None if the recorder did not make the dump."""
     compared: Closed | None
     """Names the step's agreement, once its ranks have been compared."""
     checks: list[Check]
     """Those of the watchpoints."""
     explain: Callable[[Suspect], Explanation]
     """Calls the rule's `explain`, unless the runner remembers the answer."""
+
+    def observed(self, kind: type[Kind]) -> list[tuple[int, Kind]]:
+        """The recorder's observations of one kind, each with its rank."""
+        return self.totals.observed(kind) if self.totals else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +93,8 @@ class Rule(ABC, Generic[Summary, Suspect, Explanation]):
     version: ClassVar[int]
     """Raise it with any change to the rule. Stored runs are then replayed, for this rule alone."""
     needs: ClassVar[tuple[Need, ...]] = ()
+    sees_light_steps: ClassVar[bool] = False
+    """If so, it is also given the steps that have only totals."""
     absorbs: ClassVar[tuple[str, ...]] = ()
     """The names of the rules whose findings can be effects of this one's."""
 

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from dumpline.diagnosis import registry
 from dumpline.diagnosis.reader import Reader, reference_to
-from dumpline.diagnosis.rule import Candidate, RankSummary, Step
+from dumpline.diagnosis.rule import LOOP, Candidate, RankSummary, Step
 from dumpline.diagnosis.step_problems import StepProblems
 from dumpline.diagnosis.summaries import OVERVIEW, AnyRule, Overview, codecs_of, has_summary, summarize, tag_of
+from dumpline.diagnosis.totals import PageTotals
 from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.errors import StoreError, Unavailable
 from dumpline.model.codec import adapter_of, digest
@@ -129,6 +131,14 @@ class _Steps:
         self._overviews: dict[int, list[tuple[RankStep, Overview]]] = {}
         self._compared: dict[int, Closed | None] = {}
 
+    @cached_property
+    def totals(self) -> PageTotals:
+        return self.reader.totals(self.page)
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return self.page.numbers
+
     def entries(self, step: int, rule: AnyRule) -> Iterator[tuple[RankStep, bool]]:
         """Those that have what the rule needs, each with whether it holds NaN."""
         if rule is StepProblems:
@@ -159,7 +169,9 @@ class _Steps:
 
     def _overview(self, entry: RankStep) -> Overview:
         parts = list(filter(None, (self.summary(None, entry, part, self.memory) for part in entry.parts)))
-        return Overview([need for part in parts for need in part["has"]], any(part["has_nan"] for part in parts))
+        has = [need for part in parts for need in part["has"]]
+        has += [LOOP] * any(summary.totals for summary in entry.summaries)
+        return Overview(has, any(part["has_nan"] for part in parts))
 
 
 class _Run:
@@ -173,10 +185,10 @@ class _Run:
         if start.failure:
             return Progress(start.state, start.has_run, start.failure)
         state, has_run, failure = state_of(rule, before), start.has_run, ""
-        for at, number in enumerate(sorted(self._steps.page.steps)):
+        if regrouped:
+            state.regroup()
+        for number in self._steps.numbers if rule.sees_light_steps else sorted(self._steps.page.steps):
             try:
-                if regrouped and not at:
-                    state.regroup()
                 if step := self._step(number):
                     has_run = True
                     state.update(step)
@@ -192,9 +204,13 @@ class _Run:
 
     def _step(self, number: int) -> Step[Any, Any, Any] | None:
         rule, page = self._rule, self._steps.page
+        totals = self._steps.totals.of(number)
+        if number not in page.steps:
+            return Step(number, [], totals, None, [], self._explain)
         ranks = [RankSummary(entry, self._parts(entry), nan) for entry, nan in self._steps.entries(number, rule)]
-        compared = self._steps.compared(number)
-        return Step(number, ranks, compared, page.checks.get(number, []), self._explain) if ranks else None
+        if not (ranks or (totals and rule.sees_light_steps)):
+            return None
+        return Step(number, ranks, totals, self._steps.compared(number), page.checks.get(number, []), self._explain)
 
     def _parts(self, entry: RankStep) -> list[Any]:
         if not has_summary(self._rule):

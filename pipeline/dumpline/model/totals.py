@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import FiniteFloat
 
+from dumpline.model.observations import Observations
+
 Number = FiniteFloat | Literal["NaN", "Infinity", "-Infinity"]
 """One that is not finite is spelt `NaN`, `Infinity` or `-Infinity`, since JSON has no such numbers."""
 
@@ -26,10 +28,12 @@ class Totals:
     lr: FiniteFloat | None = None
     """That of the first group of the optimizer that ended the step."""
     losses: tuple[Number, ...] = ()
-    """In a light step with several backward passes, those of the first few."""
+    """In a step with several backward passes, those of the first few."""
     gradient_norms: tuple[Number, ...] = ()
-    """In a light step, this rank's norm for each group of blocks. So are the weights', where they were read whole."""
+    """In a light step, this rank's norm for each group of blocks."""
     weight_norms: tuple[Number, ...] = ()
+    """The same for the trainable weights, as any step left them."""
+    observations: Observations = ()
 
 
 def spelt(number: float, digits: int = 17) -> Number:

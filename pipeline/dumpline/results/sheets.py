@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from dumpline.blobs.contract import Blobs
+from dumpline.model.codec import adapter_of
+from dumpline.model.observations import Observations
 from dumpline.model.spans import Spans
 from dumpline.model.totals import Totals
 from dumpline.results.coverage import from_steps
@@ -18,14 +20,14 @@ from dumpline.results.records import Coverage, Page
 NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update")
 _LISTS = ("losses", "gradient_norms", "weight_norms")
 TOTALS = pa.schema([("rank", pa.int32()), ("step", pa.int64()), *((name, pa.float64()) for name in NUMBERS)])
-SCHEMA = pa.schema([*TOTALS, *((name, pa.list_(pa.float64())) for name in _LISTS), ("blocks", pa.string())])
+OWN = pa.schema([*TOTALS, *((name, pa.list_(pa.float64())) for name in _LISTS), ("observations", pa.string())])
+SCHEMA = OWN.append(pa.field("blocks", pa.string()))
 
 
 def sheet_of(window: Window) -> pa.Table:
     text = cache(lambda rank: json.dumps(window.blocks.get(rank, [])))
-    columns = {"rank": window.ranks, "step": window.steps, "blocks": list(map(text, window.ranks))}
-    lists = {name: [list(map(float, getattr(totals, name))) for totals in window.totals] for name in _LISTS}
-    return pa.table({**columns, **_numbers(window.totals), **lists}, schema=SCHEMA)
+    blocks = pa.array(map(text, window.ranks), pa.string())
+    return _table_of(window.ranks, window.steps, window.totals).append_column("blocks", blocks)
 
 
 def joined(tables: Sequence[pa.Table], by: Sequence[str] = ("step", "rank")) -> pa.Table:
@@ -66,6 +68,20 @@ def totals_of(page: Page, steps: Sequence[int], sheet: pa.Table) -> pa.Table:
     totals = [next((summary.totals for summary in entry.summaries if summary.totals), None) for entry in entries]
     columns = {"rank": [entry.rank for entry in entries], "step": [entry.step for entry in entries]}
     return joined([sheet.select(TOTALS.names), pa.table({**columns, **_numbers(totals)}, schema=TOTALS)])
+
+
+def whole_totals_of(page: Page, sheet: pa.Table) -> pa.Table:
+    """With lists and observations, for the page's rank-steps that have totals."""
+    entries = (entry for ranks in page.steps.values() for entry in ranks.values())
+    pairs = [(entry, summary.totals) for entry in entries for summary in entry.summaries if summary.totals]
+    ranks, steps = [entry.rank for entry, _ in pairs], [entry.step for entry, _ in pairs]
+    return joined([_table_of(ranks, steps, [totals for _, totals in pairs]), sheet.select(OWN.names)])
+
+
+def _table_of(ranks: Sequence[int], steps: Sequence[int], totals: Sequence[Totals]) -> pa.Table:
+    lists = {name: [list(map(float, getattr(own, name))) for own in totals] for name in _LISTS}
+    observed = [adapter_of(Observations).dump_json(own.observations) if own.observations else None for own in totals]
+    return pa.table({"rank": ranks, "step": steps, **_numbers(totals), **lists, "observations": observed}, schema=OWN)
 
 
 def _numbers(totals: Sequence[Totals | None]) -> dict[str, list[float | None]]:

@@ -1,10 +1,12 @@
 """Divide a model into the blocks that the light level knows it by."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 
 from torch.nn import ModuleDict, ModuleList, Sequential
 
 from dumpline.capture.pytorch.module_tree import ModuleEntry
+from dumpline.capture.pytorch.weights import Weight
 
 MAX_GROUPS = 24
 """A light step has the norms of at most this many groups of neighbouring blocks."""
@@ -37,3 +39,10 @@ class BlockGroups:
 
     def number_of(self, entry: ModuleEntry) -> int:
         return self._numbers.get(entry, 0)
+
+    def norms_of(self, norms: Mapping[Weight, float]) -> list[float]:
+        """Return each group's, from those of its weights. With no weight, there is none."""
+        squares = [0.0] * len(self.names) if norms else []
+        for weight, norm in norms.items():
+            squares[self.number_of(weight.entry)] += norm * norm
+        return list(map(math.sqrt, squares))

@@ -36,6 +36,7 @@ class Job:
         self._no_grad = NoGradCalls(self.optimizers.optimizers)
         self._recording = Recording(self._root, options, self._on_failure)
         self._guard, self.call_stacks = self._recording.guard, self._recording.call_stacks
+        self._observers = self._recording.observers
         self.framework = f"torch {torch.__version__}"
         self._while_recording: list[Any] = []
         self._module_hooks = ModuleHooks(self._root, self._enter, self._leave)
@@ -62,11 +63,13 @@ class Job:
     def attach(self) -> set[bool | None]:
         """Returns the marks that the modules have."""
         self.optimizers.attach()
+        self._observers.attach()
         return {entry.mark for entry in self._root.walk()}
 
     def detach(self) -> None:
         self.begin(None, None)
         self._module_hooks.remove()
+        self._observers.detach()
         self.optimizers.detach()
         if self._collective_hooks:
             self._collective_hooks.remove()
@@ -182,10 +185,12 @@ class Job:
         self._dispatch.show_to(level if isinstance(level, OperatorLevel) else None)
         self._follow_loop(listens)
 
-    def _follow_loop(self, follows: bool) -> None:
+    def _follow_loop(self, follows: bool, *, in_model: bool = False) -> None:
+        """In the model, which can be run again, only the observers are told of calls."""
         if threading.get_ident() == self._loop_thread:
-            loop = self._recording.loop if follows and self._recording.live else None
-            self._loop_mode.show_to(loop.watch if loop and loop.has_room else None)
+            is_on, loop = follows and self._recording.detailed, None if in_model else self._recording.loop
+            watcher = loop.watch if loop and loop.has_room else None
+            self._loop_mode.show_to(self._observers.note_function if is_on else None, watcher)
 
     def _tell_pipeline(self, event: Callable[..., None], *arguments: Any) -> None:
         if self._recording.live:
@@ -204,6 +209,7 @@ class Job:
     def _note_collective(self, collective: Collective) -> None:
         if step := self._recording.detailed:
             step.note_collective(collective)
+            self._observers.tell("note_collective", collective)
         elif self._recording.light:
             self._recording.light.note_collective(collective)
 
@@ -218,22 +224,28 @@ class Job:
             self._module_hooks.spare_fused_layers()
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.enter, entry, module, *given)
+            self._observers.enter(entry, module, *given[1:])
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             if len(step.context.visits) == 1 and not step.context.in_backward:
                 recording.tally.start_phase()
-                self._follow_loop(False)
                 self._module_hooks.spare_fused_layers()
             self._guard(step.enter, entry, module, *given)
+            self._observers.enter(entry, module, *given[1:])
+            if not step.context.in_backward:
+                self._follow_loop(True, in_model=True)
 
     def _leave(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
-        recording = self._recording
+        recording, output = self._recording, given[3] if len(given) > 3 else None
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.leave, entry, module, *given)
+            self._observers.leave(entry, module, output)
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             self._guard(step.leave, entry, module, *given)
-            if len(step.context.visits) == 1 and not step.context.in_backward:
-                recording.tally.end_phase("forward")
-                self._follow_loop(True)
+            self._observers.leave(entry, module, output)
+            if not step.context.in_backward:
+                if not (in_model := len(step.context.visits) > 1):
+                    recording.tally.end_phase("forward")
+                self._follow_loop(True, in_model=in_model)
 
     def _is_ours(self, step: Step, entry: ModuleEntry, module: Any) -> bool:
         """False for a replica of the module, and for another thread's call while this thread's is under way."""

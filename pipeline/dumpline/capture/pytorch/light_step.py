@@ -1,7 +1,7 @@
 """Watch a step at the light level: hold the model's calls, and reduce their results and the weights to numbers."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 from typing import Any, Literal, NamedTuple
@@ -10,26 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dumpline import kernel
 from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import private, tensor_tracker
-from dumpline.capture.pytorch.blocks import BlockGroups
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.grouped import Reduced, maxima_of, norms_of
 from dumpline.capture.pytorch.held_calls import MAX_HELD, HeldCall, HeldCalls
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.step_context import Guard
 from dumpline.capture.pytorch.tally import Tally
-from dumpline.capture.pytorch.tensors import DTYPES, memory_of, tensors_in
+from dumpline.capture.pytorch.tensors import tensors_in
+from dumpline.capture.pytorch.weight_norms import Norms
 from dumpline.capture.pytorch.weights import Inventory
-from dumpline.capture.step_record import Measurement
 from dumpline.model.tensors import NAN, NEG_INF, POS_INF
-from dumpline.model.totals import Number, Totals, spelt
 
 MAX_OUTPUTS = 4
-MAX_LOSSES = 64
 MAX_RESULTS = 1_024
-SAMPLED, WHOLE_WEIGHTS_EVERY = 4_096, 16
+WHOLE_WEIGHTS_EVERY = 16
 
 
 class Result(NamedTuple):
@@ -76,7 +72,7 @@ class LightStep:
     def __init__(
         self, inventory: Inventory, tally: Tally, held: HeldCalls, call_stacks: CallStacks, guard: Guard
     ) -> None:
-        self.tally, self.held, self._inventory, self._call_stacks = tally, held, inventory, call_stacks
+        self.tally, self.held, self._call_stacks = tally, held, call_stacks
         self._guard, self.is_sharded = guard, any(weight.sharded for weight in inventory.weights)
         self.calls: list[LightCall] = []
         self.micro_batch, self.busy = 0, False
@@ -90,7 +86,6 @@ class LightStep:
         self._tensors: list[Tensor] = []
         self._called: set[ModuleEntry] = set()
         self._passes = 0
-        self._weight_norms: dict[Any, float] = {}
 
     def enter(self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: dict[str, Any]) -> None:
         self._open.append(module)
@@ -154,29 +149,14 @@ class LightStep:
         kinds = (zip(call.results, call.kinds(), strict=True) for call in self.calls if loss is None)
         return any(kind > NEG_INF and not result.entry.path for pairs in kinds for result, kind in pairs)
 
-    def measure_weights(self, step: int) -> Literal["finite", "spoilt", "spoilt by now"]:
-        """On the host, reading all weights costs as much as the rest of a light step, so most steps read a sample."""
-        weights = [weight for weight in self._inventory.weights if weight.parameter.requires_grad]
-        tensors = [weight.parameter for weight in weights]
-        samples, others = _samples_of(tensors)
-        if any(Measurement(kernel.measure(dtype, b"".join(parts))).kinds for dtype, parts in samples.items()):
+    def check_weights(self, step: int, norms: Norms, *, sampled: bool) -> Literal["finite", "spoilt", "spoilt by now"]:
+        """Where the norms are of samples, the weights are read whole now and then."""
+        if not all(map(math.isfinite, norms.values())):
             return "spoilt"
-        if others and not np.isfinite(norms := norms_of(others).numbers()).all():
-            return "spoilt"
-        if step % WHOLE_WEIGHTS_EVERY and samples and any(tensor.numel() > SAMPLED for tensor in tensors):
+        if step % WHOLE_WEIGHTS_EVERY or not sampled:
             return "finite"
-        norms = norms if others and not samples else norms_of(tensors).numbers()
-        self._weight_norms = dict(zip(weights, norms.tolist(), strict=True))
-        return "finite" if np.isfinite(norms).all() else "spoilt by now"
-
-    def totals(self, groups: BlockGroups) -> Totals:
-        losses = self.tally.each_loss()
-        return replace(
-            self.tally.totals(),
-            losses=tuple(spelt(loss, 4) for loss in losses[:MAX_LOSSES]) if len(losses) > 1 else (),
-            gradient_norms=_by_group(self.tally.gradient_norms(), groups),
-            weight_norms=_by_group(self._weight_norms, groups),
-        )
+        whole = norms_of([weight.parameter for weight in norms]).numbers()
+        return "finite" if np.isfinite(whole).all() else "spoilt by now"
 
     def _note_gradient(self, call: LightCall, position: int, number: int, gradients: tuple[Any, ...]) -> None:
         entry = call.results[position].entry
@@ -192,24 +172,3 @@ def _is_seen_finite(tensor: Tensor) -> bool:
         type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested and tensor.itemsize > 1
     )
     return is_plain and tensor.is_cpu and tensor_tracker.KERNEL_READS_HOST and math.isfinite(tensor.detach().sum())
-
-
-def _samples_of(weights: list[Any]) -> tuple[dict[str, list[memoryview]], list[Tensor]]:
-    """Return, by dtype, the first bytes of each weight that the kernel can read, and then the other weights."""
-    samples: dict[str, list[memoryview]] = {}
-    others = []
-    for weight in weights:
-        is_plain = type(weight) is torch.nn.Parameter and weight.is_cpu and weight.layout is torch.strided
-        dtype = DTYPES.get(weight.dtype) if is_plain and tensor_tracker.KERNEL_READS_HOST else None
-        if dtype and weight.is_contiguous() and weight.untyped_storage().nbytes():
-            samples.setdefault(dtype, []).append(memory_of(weight, min(weight.nbytes, SAMPLED * weight.itemsize)))
-        else:
-            others.append(weight)
-    return samples, others
-
-
-def _by_group(norms: dict[Any, float], groups: BlockGroups) -> tuple[Number, ...]:
-    squares = [0.0] * len(groups.names) if norms else []
-    for weight, norm in norms.items():
-        squares[groups.number_of(weight.entry)] += norm * norm
-    return tuple(spelt(math.sqrt(square), 4) for square in squares)

@@ -14,6 +14,7 @@ from torch._dynamo import types as _dynamo_types
 from torch.utils import _device, _python_dispatch
 
 DisableTorchDispatch = torch._C._DisableTorchDispatch
+DisableTorchFunction = torch._C.DisableTorchFunction
 DisableFuncTorch = torch._C._DisableFuncTorch
 RestorePythonTLSSnapshot = torch._C._RestorePythonTLSSnapshot
 SetExcludeDispatchKeyGuard = torch._C._SetExcludeDispatchKeyGuard

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -20,17 +21,20 @@ from dumpline.capture.pytorch.light_step import LightStep
 from dumpline.capture.pytorch.loop_calls import LoopCalls
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.no_grad import NoGradCalls
+from dumpline.capture.pytorch.observers.dispatch import Observers
 from dumpline.capture.pytorch.optimizer_hooks import held_by
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
 from dumpline.capture.pytorch.tally import Tally
 from dumpline.capture.pytorch.tensor_tracker import TensorTracker
 from dumpline.capture.pytorch.tensors import tensors_in
+from dumpline.capture.pytorch.weight_norms import Norms, WeightNorms
 from dumpline.capture.pytorch.weights import Inventory
 from dumpline.capture.step_record import StepRecord, StepTooLarge
 from dumpline.capture.value_files import ValueFiles
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
+from dumpline.model.totals import spelt
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FOLDERS = {
@@ -54,6 +58,8 @@ class Recording:
         self._options, self._on_failure = options, on_failure
         self.inventory, self.groups, self.in_flight = Inventory(root), BlockGroups(root), InFlight()
         self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self._weight_norms = WeightNorms(self.inventory, samples=options.level == "light")
+        self.observers = Observers(self.inventory, self.groups, self.call_stacks, self._weight_norms)
         self._closer_look = CloserLook(self._context_apart)
         self._masks: set[str] = set()
         self._harms = 0
@@ -73,6 +79,7 @@ class Recording:
         self.loop: LoopCalls | None = None
         self.tally = Tally(self.inventory)
         self._updated: Any = None
+        self._norms: Norms | None = None
 
     @property
     def busy(self) -> bool:
@@ -87,11 +94,13 @@ class Recording:
         self._step = self.live = self.light = self._light_faults = self.loop = self._updated = None
         self._record, self._values, self._no_grad = record, values, no_grad
         if record is None:
+            self.observers.begin_step(None, self.tally)
             return
         options, self.tally = self._options, Tally(self.inventory)
         try:
             with private.DisableTorchDispatch():
                 self.inventory.refresh()
+                self.observers.begin_step(record, self.tally)
                 held = HeldCalls(options.evidence_bytes, self.guard)
                 if record.is_light:
                     self.light = LightStep(self.inventory, self.tally, held, self.call_stacks, self.guard)
@@ -106,6 +115,7 @@ class Recording:
 
     def finish(self) -> bool:
         """Complete the step's record, and return whether non-finite values did harm."""
+        self._norms = None
         self.guard(self._finish_light)
         self.tell(Step.finish)
         self._look_closer()
@@ -131,7 +141,7 @@ class Recording:
     def guard(self, function: Callable[..., None], *arguments: Any, **options: Any) -> None:
         if self.live or self.light:
             try:
-                with private.DisableTorchDispatch(), private.DisableFuncTorch():
+                with private.DisableTorchFunction(), private.DisableTorchDispatch(), private.DisableFuncTorch():
                     function(*arguments, **options)
             except Exception as error:
                 self.fail(error)
@@ -152,6 +162,7 @@ class Recording:
     def note_backward(self, losses: Any, gradients: Any) -> None:
         self.note_loss(losses)
         self.tally.before_backward(losses, gradients)
+        self.observers.tell("before_backward", tensors_in(losses))
         if (step := self.live or self.light) and step.held:
             step.held.note_read(tensors_in(losses))
 
@@ -163,6 +174,7 @@ class Recording:
     def after_backward(self) -> None:
         self.tell(Step.end_backward)
         self.guard(self.tally.note_backward, self._micro_batch)
+        self.observers.tell("after_backward")
 
     def before_update(self, optimizer: Any, *, scaled: bool) -> None:
         """With no optimizer, the job may be about to change the weights by hand. No mode of the recorder's is on."""
@@ -171,9 +183,12 @@ class Recording:
             self.guard(self.tally.note_update, optimizer)
             self.tell(Step.before_update, optimizer)
         self._look_closer(scaled=scaled)
+        if optimizer:
+            self.observers.tell("before_update", optimizer)
 
     def after_update(self, optimizer: Any) -> None:
         self.tell(Step.after_update)
+        self.observers.tell("after_update", optimizer)
         self._updated = optimizer
 
     def after_scaler(self, scaler: Any, given: Any, optimizer: Any, stepped: bool) -> None:
@@ -213,14 +228,29 @@ class Recording:
     def _finish_light(self) -> None:
         if not self._updated:
             self._check_light()
-        if self.light and self._record and (weights := self.light.measure_weights(self._record.step)) != "finite":
+        if not (self.light and self._record):
+            return
+        self._norms = self._weight_norms.measure()
+        weights = self.light.check_weights(self._record.step, self._norms, sampled=self._weight_norms.is_sampled)
+        if weights != "finite":
             self._check_light(spoilt=True)
             if self._updated and weights == "spoilt":
                 self.tell(Step.note_past_update, self._updated)
 
     def _add_totals(self) -> None:
         assert self._record
-        self._record.totals = self.light.totals(self.groups) if self.light else self.tally.totals()
+        if (norms := self._norms) is None:
+            is_measured = self.live and self._options.level != "light"
+            norms = self.live.weight_norms() if self.live and is_measured else self._weight_norms.measure()
+        self._weight_norms.end_step(self._record.step, norms)
+        gradients = self.groups.norms_of(self.tally.gradient_norms()) if self.light else ()
+        is_whole = len(norms) == len(self._weight_norms.trainable)
+        self._record.totals = replace(
+            self.tally.totals(),
+            gradient_norms=tuple(spelt(norm, 4) for norm in gradients),
+            weight_norms=tuple(spelt(norm, 6) for norm in self.groups.norms_of(norms)) if is_whole else (),
+            observations=self.observers.end_step(),
+        )
 
     def _look_closer(self, *, scaled: bool = False) -> None:
         """If harm has begun in the model, run it again. The job's own hooks are idle meanwhile."""

@@ -204,6 +204,12 @@ class Step:
             self.context.tracker.measure(value, tensor)
         return [value for value, _ in values]
 
+    def weight_norms(self) -> dict[Weight, float]:
+        """Return those of the trainable weights that were measured as the step left them."""
+        self.context.tracker.fetch()
+        shown = ((weight, call.shown) for weight, call in self._sources.calls.items() if weight.parameter.requires_grad)
+        return {weight: value.measurement.norm for weight, value in shown if value and value.measurement}
+
     def note_past_update(self, optimizer: Any) -> None:
         """Record an update that is already over, so that the changes cannot be measured."""
         self.before_update(optimizer)

@@ -15,6 +15,7 @@ from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.model.topology import Group
 from dumpline.model.totals import Totals, spelt
 
+MAX_LISTED = 64
 MAX_PASSES = 1_024
 """A step's later losses are added to the last, and its later backward passes take the place of the last."""
 
@@ -119,7 +120,8 @@ class Tally:
         is_readable = isinstance(self._lr, Tensor) and not is_capturing(self._lr.device)
         lr = float(self._lr) if is_readable or isinstance(self._lr, int | float) else math.nan
         forward, backward, update = (round(seconds, 6) for seconds in self._phases.values())
-        loss = self.loss() if self.losses else self._loss_of_vectors()
+        losses = self.each_loss()
+        loss = sum(losses) if losses else self._loss_of_vectors()
         return Totals(
             round(time.perf_counter() - self._began, 6),
             forward,
@@ -129,6 +131,7 @@ class Tally:
             grad_norm=spelt(math.sqrt(sum(whole)), 7) if whole else None,
             shard_norm=spelt(math.sqrt(sum(shards)), 7) if shards else None,
             lr=lr if math.isfinite(lr) else None,
+            losses=tuple(spelt(one, 4) for one in losses[:MAX_LISTED]) if len(losses) > 1 else (),
         )
 
     def _loss_of_vectors(self) -> float | None:

@@ -29,6 +29,8 @@ class Weight:
     layout: dict[str, Any] = field(default_factory=dict)
     """These attributes say how the weight is spread over ranks."""
     reduction_group: str = ""
+    in_model: bool = True
+    """False for one that only an optimizer holds."""
     in_backward: bool = True
     """False for one that only the optimizer holds, until a backward pass reaches it. None reaches a master copy."""
 
@@ -87,7 +89,8 @@ class Inventory:
                     slots[name] = self._by_id.get(id(parameter)) or self.add(entry.qualified(name), parameter, entry)
 
     def add(self, name: str, parameter: Parameter, entry: ModuleEntry | None = None) -> Weight:
-        weight = self._by_id[id(parameter)] = Weight(name, entry or self.root, parameter, in_backward=bool(entry))
+        weight = self._by_id[id(parameter)] = Weight(name, entry or self.root, parameter)
+        weight.in_model = weight.in_backward = bool(entry)
         self.weights.append(weight)
         self._describe(weight)
         return weight
