@@ -19,6 +19,8 @@ from dumpline.model.verdict import LIGHT_CAVEAT
 MAX_WAITING_BYTES = 8 << 20
 """This many bytes of light steps may wait for a window."""
 LEAST_WINDOW_BYTES = 4 << 10
+MAX_FRAME_BYTES = 2 << 10
+"""A light step that has more to tell is written as a file of its own."""
 MAX_TASKS = 8
 """This many detailed steps may wait for the disk."""
 PATIENCE_SECONDS = 0.5
@@ -53,8 +55,9 @@ class LightOutput(Output):
 
     def write(self, record: StepRecord, values: ValueFiles, *, for_good: bool) -> None:
         if record.is_light and record.totals:
-            if not (record.logged or record.problems):
-                self._append(record.step, encode_frame(record.step, record.totals))
+            frame = encode_frame(record.step, record.totals)
+            if not (record.logged or record.problems or record.caveats) and len(frame) <= MAX_FRAME_BYTES:
+                self._append(record.step, frame)
                 return
             record.caveats[LIGHT_CAVEAT] = None
         self._catch_up()

@@ -2,6 +2,7 @@
 
 import math
 
+from dumpline.model.observations import AttentionLogit, Observation, Surprise
 from dumpline.model.totals import Totals
 
 FIRST_STEPS = 3
@@ -13,6 +14,8 @@ JUMP = 5.0
 """A loss or a gradient norm is a surprise at this many times the largest of late."""
 FADING = 0.99
 WARM_UP = 10
+HIGH_LOGIT, LOGIT_RISE = 30.0, 1.1
+"""So is an attention logit above the first that has risen by the second."""
 
 
 class Schedule:
@@ -21,7 +24,7 @@ class Schedule:
     def __init__(self) -> None:
         self._count = self._due = 0
         self._budget = float(SURPRISE_BUDGET)
-        self._peaks = [0.0, 0.0, 0.0]
+        self._peaks, self._logit = [0.0, 0.0, 0.0], 0.0
 
     @property
     def is_detailed(self) -> bool:
@@ -30,13 +33,19 @@ class Schedule:
     def advance(self, totals: Totals | None) -> None:
         self._budget = min(SURPRISE_BUDGET, self._budget + 1 / STEPS_TO_EARN_ONE) - (self._due > 0)
         self._count, self._due = self._count + 1, max(0, self._due - 1)
-        if totals and self._is_surprise(totals):
+        if totals and any([self._is_surprise(totals), *map(self._is_unsettling, totals.observations)]):
             self._due = min(AFTER_SURPRISE, int(self._budget))
 
     @property
     def _is_planned(self) -> bool:
         is_power_of_two = self._count >= FIRST_INTERVAL and self._count.bit_count() == 1
         return self._count < FIRST_STEPS or is_power_of_two or self._count % LONGEST_INTERVAL == 0
+
+    def _is_unsettling(self, seen: Observation) -> bool:
+        if isinstance(seen, AttentionLogit):
+            before, self._logit = self._logit, seen.largest
+            return seen.largest > max(HIGH_LOGIT, LOGIT_RISE * before) and self._count > WARM_UP
+        return isinstance(seen, Surprise)
 
     def _is_surprise(self, totals: Totals) -> bool:
         sizes = [abs(float(number or 0)) for number in (totals.loss, totals.grad_norm, totals.shard_norm)]

@@ -111,6 +111,6 @@ class HeldValues(ValueFiles):
     def write_out(self, record: StepRecord) -> None:
         stored, self._held = [ValueFiles.add(self, *tensor) for tensor in self._held], []
         values = (value for call in record.calls if stored for value in (*call.inputs, *call.outputs, call.shown))
-        for measurement in (value.measurement for value in values if value):
+        for measurement in (value.measurement for value in (*values, *record.logged) if value):
             if measurement and measurement.stored and measurement.stored[0] < 0:
                 measurement.stored = stored[int(measurement.stored[1])]

@@ -60,11 +60,17 @@ def _absorbed(
     """The cause as it is told with the effects that it explains, and the others."""
     unexplained = []
     for effect in effects:
-        if not cause.may_be_harmless and (told := rule.absorb(cause.finding, effect.finding)):
+        if _can_absorb(cause, effect) and (told := rule.absorb(cause.finding, effect.finding)):
             cause = replace(cause, finding=told)
         else:
             unexplained.append(effect)
     return cause, unexplained
+
+
+def _can_absorb(cause: Candidate, effect: Candidate) -> bool:
+    """What may never be told, or is told as less, would hide its effect."""
+    is_weaker = cause.finding.severity == "note" != effect.finding.severity and cause.finding.kind != "non_finite"
+    return not (cause.may_be_harmless or cause.only_as_cause or is_weaker)
 
 
 def _after_non_finite(candidates: list[Candidate]) -> list[Candidate]:

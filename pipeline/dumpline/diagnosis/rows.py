@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,14 @@ Numbers = NDArray[np.float64]
 
 MAX_LAYOUTS = 32
 _by_layout: dict[Hashable, dict[Hashable, Any]] = {}
+
+
+class Operands(NamedTuple):
+    """For each of some calls, the rows of its first two inputs and its first output. A missing one is -1."""
+
+    first: Positions
+    second: Positions
+    output: Positions
 
 
 class Rows:
@@ -103,6 +111,20 @@ class Rows:
 
     def where(self, holds: Callable[[Facts], bool]) -> Flags:
         return np.fromiter(map(holds, self.facts), bool, self.table.num_rows)
+
+    def operands(self, *names: str) -> Operands:
+        """Of the calls of these operators that have an output. It is too slow for use outside `per_layout`."""
+        calls: dict[tuple[object, ...], dict[tuple[str, int], int]] = {}
+        chosen = np.flatnonzero(self.where(lambda facts: facts.operator.name in names and not facts.detail))
+        columns = self.table.select(["graph", "node", "occurrence", "side", "slot"]).take(chosen).to_pydict()
+        for at, (*call, side, slot) in zip(chosen.tolist(), zip(*columns.values(), strict=True), strict=True):
+            calls.setdefault((*call,), {})[side, slot] = at
+        places = (("input", 0), ("input", 1), ("output", 0))
+        found = [[rows.get(place, -1) for place in places] for rows in calls.values() if places[2] in rows]
+        return Operands(*np.array(found, np.intp).reshape(-1, 3).T)
+
+    def shape(self, at: int) -> tuple[int, ...]:
+        return tuple(self.table["shape"][at].as_py() or ())
 
     def having(self, *traits: Trait) -> Flags:
         """Those whose operator has any of the traits."""

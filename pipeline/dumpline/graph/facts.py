@@ -62,6 +62,8 @@ class Facts:
     named_mask: bool = False
     """True if its name suggests a mask, in a dump that may not show what becomes of it."""
 
+    named_loss: bool = False
+    """True for a file whose name suggests that it holds the loss."""
     layer: str = ""
     """For a weight, a name that it shares with the other weights of its layer."""
     frozen: bool = False

@@ -154,8 +154,8 @@ class LabelCounts:
     """One line's class loss in each of the step's backward passes."""
 
     labels: tuple[int, ...]
-    weights: tuple[FiniteFloat, ...]
-    """What all labels of each pass weigh together in the gradient."""
+    shares: tuple[FiniteFloat, ...]
+    """The share of the gradient that all labels of each pass have together."""
     node: str
     source: Source
     what: Literal["label_counts"] = "label_counts"
@@ -198,6 +198,7 @@ class RepeatedBatches:
     """Its place in the batch."""
     is_whole: bool
     """True if the batch's other tensors were the same too."""
+    since: int
     source: Source
     what: Literal["repeated_batches"] = "repeated_batches"
 
@@ -235,10 +236,10 @@ class OptimizerState:
     """An optimizer that keeps state has made its first update, or one for which it had lost that state."""
 
     optimizer: str
-    weights: str
-    """A digest of their names."""
+    role: str
+    """A digest of its weights' names."""
     weight: str
-    """The first."""
+    """The first of them."""
     steps: int | None
     """Its own count before the update. It is 0 if it had no state, and None if its state has no count."""
     lr: FiniteFloat | None
@@ -255,7 +256,7 @@ class Recomputed:
     """The first call that gave other values in the backward pass than in the forward pass."""
 
     module: str
-    side: Literal["input", "output"]
+    side: Literal["input", "output", "random numbers"]
     dtype: str
     difference: FiniteFloat
     """Their distance, over the norm of the first."""

@@ -20,6 +20,8 @@ from dumpline.capture.pytorch.in_flight import InFlight
 from dumpline.capture.pytorch.patches import Patch
 from dumpline.capture.pytorch.tensors import local, tensors_in
 
+MAX_AWAITED = 32
+
 _WAIT = "_c10d_functional::wait_tensor"
 _KEY = private.DispatchKey.BackendSelect
 _BELOW = private.dispatch_keyset_full_after(_KEY)
@@ -36,6 +38,7 @@ class CollectiveHooks:
         """`guard` calls a function such that its failure cannot reach the job."""
         self._in_flight, self._listener, self._guard = in_flight, listener, guard
         self._thread = _ThreadState()
+        self._awaited: dict[int, tuple[Any, Callable[[], None]]] = {}
         _register_kernels()
         self._patch = Patch(distributed.Work, "wait", self._wait)
         _listening.append(self)
@@ -86,12 +89,24 @@ class CollectiveHooks:
             collective.awaitable = work is not None or collective.op_type != "Receive"
             for tensor in received if work is not None else ():
                 self._in_flight.add(tensor, work)
+        if collective.on_arrival:
+            self._await(collective, result)
         conclude, collective.conclude = collective.conclude, None
         if conclude:
             conclude()
 
+    def _await(self, collective: Collective, result: Any) -> None:
+        arrive, collective.on_arrival = collective.on_arrival, None
+        assert arrive
+        if (work := distributed.Work.unbox(result[-1] if isinstance(result, tuple) else result)) is not None:
+            self._awaited = dict([*self._awaited.items(), (id(work), (work, arrive))][-MAX_AWAITED:])
+        elif collective.op_type != "Receive":
+            arrive()
+
     def _wait(self, original: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(work, *args, **kwargs)
+        if awaited := self._awaited.pop(id(work), None):
+            awaited[1]()
         if self._in_flight.by_storage:
             self._guard(self._in_flight.note_work_waited, work)
         return result

@@ -92,6 +92,8 @@ class Collective:
     """False if the recorder cannot tell when the result is ready, so that only a reader may measure it."""
     conclude: Callable[[], None] | None = None
     """Whoever records the collective sets this function, which records what was received."""
+    on_arrival: Callable[[], None] | None = None
+    """This is called when the job has waited for what it receives, before it can have changed any of it."""
 
     @property
     def moves_floats(self) -> bool:

@@ -33,6 +33,7 @@ DeviceContext = _device.DeviceContext
 AccumulateGrad = torch._C._functions.AccumulateGrad
 current_autograd_node = torch._C._current_autograd_node
 current_graph_task_id = torch._C._current_graph_task_id
+saved_tensors_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 get_sequence_nr = torch.autograd._get_sequence_nr
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 is_fwd_grad_enabled = torch._C._is_fwd_grad_enabled
@@ -48,6 +49,7 @@ foreach_neg = torch._foreach_neg
 foreach_norm = torch._foreach_norm
 
 OptimizedModule = eval_frame.OptimizedModule
+NEXT_FROM_WORKERS = torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "_next_data"
 BEFORE_COMPILED_CODE = eval_frame, "_callback_from_stance"
 """This function is called just before each compiled one."""
 

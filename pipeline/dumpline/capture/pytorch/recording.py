@@ -59,7 +59,9 @@ class Recording:
         self.inventory, self.groups, self.in_flight = Inventory(root), BlockGroups(root), InFlight()
         self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self._weight_norms = WeightNorms(self.inventory, samples=options.level == "light")
-        self.observers = Observers(self.inventory, self.groups, self.call_stacks, self._weight_norms)
+        self.observers = Observers(
+            self.inventory, self.groups, self.call_stacks, self._weight_norms, options.evidence_bytes
+        )
         self._closer_look = CloserLook(self._context_apart)
         self._masks: set[str] = set()
         self._harms = 0
@@ -94,13 +96,13 @@ class Recording:
         self._step = self.live = self.light = self._light_faults = self.loop = self._updated = None
         self._record, self._values, self._no_grad = record, values, no_grad
         if record is None:
-            self.observers.begin_step(None, self.tally)
+            self.observers.begin_step(None, None, self.tally)
             return
         options, self.tally = self._options, Tally(self.inventory)
         try:
             with private.DisableTorchDispatch():
                 self.inventory.refresh()
-                self.observers.begin_step(record, self.tally)
+                self.observers.begin_step(record, values, self.tally)
                 held = HeldCalls(options.evidence_bytes, self.guard)
                 if record.is_light:
                     self.light = LightStep(self.inventory, self.tally, held, self.call_stacks, self.guard)

@@ -134,6 +134,7 @@ class ExplodingValues(Rule[Levels, Suspect, Finding | None]):
     name = "exploding_values"
     kinds = ("exploding",)
     version = 1
+    absorbs = ("attention_growth", "spike", "router_collapse")
 
     climbs: dict[str, Climb] = field(default_factory=dict)
     growths: list[Growth] = field(default_factory=list)
@@ -185,6 +186,13 @@ class ExplodingValues(Rule[Levels, Suspect, Finding | None]):
             )
             for growth in self.growths
         ]
+
+    @staticmethod
+    def absorb(cause: Finding, effect: Finding) -> Finding | None:
+        """A spike that knows of an earlier move of a weight is the better answer, as it is between detailed steps."""
+        if effect.evidence.get("cause") == "weights" and 0 < cause.step - effect.step <= RECENT_STEPS:
+            return effect
+        return cause if cause.step <= effect.step + RECENT_STEPS else None
 
     def _look_into(self, step: Step[Levels, Suspect, Finding | None], climbs: list[Climb], *, alarming: bool) -> None:
         degree = 2 if alarming else 1

@@ -16,6 +16,7 @@ from dumpline.capture.pytorch.tally import Tally
 from dumpline.capture.pytorch.weight_norms import WeightNorms
 from dumpline.capture.pytorch.weights import Inventory
 from dumpline.capture.step_record import StepRecord
+from dumpline.capture.value_files import ValueFiles
 from dumpline.model.codec import adapter_of
 from dumpline.model.observations import Observation, Observations
 
@@ -26,9 +27,14 @@ log = logging.getLogger("dumpline")
 
 class Observers:
     def __init__(
-        self, inventory: Inventory, groups: BlockGroups, call_stacks: CallStacks, weight_norms: WeightNorms
+        self,
+        inventory: Inventory,
+        groups: BlockGroups,
+        call_stacks: CallStacks,
+        weight_norms: WeightNorms,
+        evidence_bytes: int,
     ) -> None:
-        self.job = JobView(inventory, groups, call_stacks, weight_norms, Tally(inventory), self._guard)
+        self.job = JobView(inventory, groups, call_stacks, weight_norms, Tally(inventory), self._guard, evidence_bytes)
         self._observers = [kind(self.job) for kind in OBSERVERS]
         self._record: StepRecord | None = None
         self._handles: list[Any] = []
@@ -48,8 +54,9 @@ class Observers:
         while self._handles:
             self._handles.pop().remove()
 
-    def begin_step(self, record: StepRecord | None, tally: Tally) -> None:
+    def begin_step(self, record: StepRecord | None, values: ValueFiles | None, tally: Tally) -> None:
         self._record, job = record, self.job
+        job.record, job.values = record, values
         job.modules.clear()
         self._running.clear()
         if record:
@@ -63,6 +70,7 @@ class Observers:
             self._guard(method, into=found)
         if self._record:
             self._record.caveats |= dict.fromkeys(self._failures)
+            self._failures.clear()
         self._record = None
         return tuple(filter(_can_be_stored, found))
 

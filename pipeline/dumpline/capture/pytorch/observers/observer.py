@@ -17,6 +17,8 @@ from dumpline.capture.pytorch.streams import is_capturing
 from dumpline.capture.pytorch.tally import Tally
 from dumpline.capture.pytorch.weight_norms import WeightNorms
 from dumpline.capture.pytorch.weights import Inventory, Weight
+from dumpline.capture.step_record import StepRecord
+from dumpline.capture.value_files import ValueFiles
 from dumpline.graph.stacks import pack_stack, user_frame
 from dumpline.model.observations import MAX_NAMES, Names, Observation, Source
 
@@ -46,6 +48,9 @@ class JobView:
     tally: Tally
     guard: Callable[..., None]
     """It calls one of an observer's methods from a hook of that observer's own."""
+    evidence_bytes: int
+    record: StepRecord | None = None
+    values: ValueFiles | None = None
     step: int = 0
     is_detailed: bool = False
     """In a light step, an observer is told of no function, of no collective and of no module but the outermost."""

@@ -1,0 +1,1 @@
+"""A loss or a gradient norm that leaves its band."""
