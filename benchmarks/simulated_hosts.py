@@ -14,6 +14,7 @@ from dumpline.api.watch_link import Followed, Link, RunningJob
 from dumpline.api.watching import MAX_BACKLOG, follow
 from dumpline.model.origins import Origin
 from dumpline.processes import take_process
+from dumpline.submit.watchpoints import Watchlist
 
 RANKS_PER_HOST = 8
 
@@ -23,7 +24,7 @@ def ship(root: Path, ranks: int, ended: threading.Event, host: int) -> None:
     origins = (Origin(**json.loads((path / "recording.json").read_text())["origin"]) for path in paths)
     folders = [Followed(str(path), origin) for path, origin in zip(paths, origins, strict=True)]
     job = RunningJob(folders.copy, lambda sent: None, True, lambda name: None)
-    follow(Link("job", None, None, str(root), [], job), range(ranks), None, None, ended.is_set, MAX_BACKLOG)
+    follow(Link("job", None, None, str(root), Watchlist(), job), range(ranks), None, None, ended.is_set, MAX_BACKLOG)
 
 
 if __name__ == "__main__":

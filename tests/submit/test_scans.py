@@ -12,6 +12,7 @@ from dumpline.api import watch_scans
 from dumpline.api.watch_link import Link
 from dumpline.api.watch_scans import Scans
 from dumpline.blobs.source import LocalSource
+from dumpline.submit.watchpoints import Watchlist
 from tests.formats.dumps import Rank
 from tests.light import LightRank
 from tests.msprobe import probes
@@ -30,7 +31,7 @@ def _only_quick_scans(monkeypatch):
 class Watch:
     def __init__(self, folder, monkeypatch):
         self.dump, self.store, self.listed = folder / "job", folder / "store", 0
-        self.link = Link("job", self.store, None, str(self.dump), [])
+        self.link = Link("job", self.store, None, str(self.dump), Watchlist())
         self.scans = Scans(self.link, range(0), lambda jobs: self.link.engine.enqueue(jobs), upload=False)
         real = LocalSource.list
 

@@ -9,12 +9,12 @@ from dumpline import kernel
 from dumpline.model.tensors import Identity, Reported
 from dumpline.results.segments import build_segment
 from dumpline.watchpoints.checking import COLUMNS
-from dumpline.watchpoints.loading import parse_watchpoints
+from dumpline.watchpoints.loading import parse_file
 from dumpline.watchpoints.raw import no_values
 
 
 def watch(condition, **keys):
-    return parse_watchpoints(json.dumps({"watchpoints": [{"condition": condition, **keys}]}).encode(), "test")
+    return parse_file(json.dumps({"watchpoints": [{"condition": condition, **keys}]}).encode(), "test").watchpoints
 
 
 class Step:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dumpline.errors import BadArgument, StoreError
 from dumpline.results.checks import Watched
 from dumpline.watchpoints.conditions import CONDITIONS
-from dumpline.watchpoints.loading import load_watchpoints, parse_watchpoints
+from dumpline.watchpoints.loading import load_watchpoints, parse_file
 from dumpline.watchpoints.schema import json_schema
 from dumpline.watchpoints.storing import from_stored, to_stored
 
@@ -32,7 +32,7 @@ watchpoints:
 
 
 def parse(text):
-    return parse_watchpoints(text if isinstance(text, bytes) else text.encode(), "w.yaml")
+    return parse_file(text if isinstance(text, bytes) else text.encode(), "w.yaml").watchpoints
 
 
 def one(keys):
@@ -106,7 +106,11 @@ def test_the_recommended_set_can_be_named_included_and_overridden():
     ("right", "wrong", "message"),
     [
         ("watchpoints", "watchpoint", ":1: watchpoint is not a key here. Did you mean watchpoints?"),
-        ("watchpoints", "notes", ":1: notes is not a key here. Choose from: $schema, recommended, watchpoints."),
+        (
+            "watchpoints",
+            "notes",
+            ":1: notes is not a key here. Choose from: $schema, recommended, watchpoints, ignore.",
+        ),
         ("watchpoints", "recommended:true\n\nwatchpoints", ":1: the file is not YAML or JSON"),
         ("watchpoints", "recommended:\xa0true\nwatchpoints", r"'recommended:\xa0true watchpoints' runs on to line 2"),
         ("watchpoints", "// mine\nwatchpoints", ":1: the file is not YAML or JSON"),

@@ -11,7 +11,7 @@ from dumpline.api.checking import read_watchpoints
 from dumpline.model.jobs import Job
 from dumpline.stages.commit import commit
 from dumpline.stages.context import Context
-from dumpline.submit.watchpoints import change_watchpoints
+from dumpline.submit.watchpoints import Watchlist, change_watchpoints
 from tests.cluster import Cluster
 from tests.limits import shrink_index
 from tests.stages.test_order import arrive_in_any_order
@@ -77,7 +77,7 @@ def test_a_commit_plans_few_pages_and_a_change_of_mind_does_not_stall_it(watched
         planned.append(sum(ref.tally.to_check > 0 for ref in world.snapshot().manifest.pages))
     assert planned == [1, 2, 2] and world.run().verdict.status == "incomplete"
 
-    change_watchpoints(Connection(world), world.keys, [], [each.name for each in wanted])
+    change_watchpoints(Connection(world), world.keys, Watchlist(), [each.name for each in wanted.watchpoints])
     change_watchpoints(Connection(world), world.keys, wanted)
     world.add([job])
     world.work()

@@ -275,3 +275,13 @@ def test_a_fault_that_a_restart_has_abandoned_is_told_once(hook, tmp_path):
         ("fault", 3),
         ("warning", 3),
     ]
+
+
+def test_a_fault_that_is_turned_off_is_told_only_once_it_is_on_again(hook, tmp_path):
+    file, options = tmp_path / "ignore.yaml", {"store": tmp_path / "store", "concurrency": 1}
+    file.write_text("ignore: {kind: non_finite}")
+    dumpline.analyze(EXAMPLE, watchpoints=file, **options)
+    assert hook.heard == []
+    file.write_text("ignore: []")
+    dumpline.check("sensors", file, **options)
+    assert [body["finding"]["node"] for _, body in hook.heard] == [CULPRIT]

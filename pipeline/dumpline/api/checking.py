@@ -7,9 +7,8 @@ from dumpline.api.progress import progress_bar
 from dumpline.api.run import Run
 from dumpline.api.stores import Location, open_store
 from dumpline.model.jobs import Job
-from dumpline.results.checks import Watched
 from dumpline.results.layout import Keys
-from dumpline.submit.watchpoints import change_watchpoints
+from dumpline.submit.watchpoints import Watchlist, change_watchpoints
 
 
 def check(
@@ -25,7 +24,7 @@ def check(
     """Checks a stored run against more watchpoints, and returns it once that is done.
 
     `watchpoints` is a YAML or JSON file, or `"recommended"`. Each replaces any that the run has of the same name,
-    except that the recommended set only adds those that are missing.
+    except that the recommended set only adds those that are missing. A file's `ignore` replaces the run's.
     `remove` names those to drop, with their hits. The other arguments are those of `analyze`.
     """
     wanted, opened = read_watchpoints(watchpoints), open_store(store)
@@ -37,10 +36,10 @@ def check(
     return Run(opened, entry)
 
 
-def read_watchpoints(source: Location | None) -> list[Watched]:
+def read_watchpoints(source: Location | None) -> Watchlist:
     if source is None:
-        return []
-    from dumpline.watchpoints.loading import load_watchpoints  # slow to import
-    from dumpline.watchpoints.storing import to_stored
+        return Watchlist()
+    from dumpline.watchpoints.loading import load_file  # slow to import
+    from dumpline.watchpoints.storing import to_watchlist
 
-    return [to_stored(each) for each in load_watchpoints(source)]
+    return to_watchlist(load_file(source))

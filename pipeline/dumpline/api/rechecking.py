@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from dumpline.api.engines import open_engine
@@ -17,7 +17,7 @@ from dumpline.results.layout import Keys
 from dumpline.results.records import RunEntry
 from dumpline.results.store import Store
 from dumpline.submit.broker import Broker
-from dumpline.submit.watchpoints import change_watchpoints
+from dumpline.submit.watchpoints import Watchlist, change_watchpoints
 
 QUIET_SECONDS = 3.0
 """How long a run that was busy when the server started must stand still before the server carries its check on."""
@@ -46,9 +46,9 @@ class Rechecks:
         self._resuming.start()
 
     def change(
-        self, entry: RunEntry, choose: Callable[[dict[str, Watched]], Sequence[Watched]], remove: Collection[str] = ()
+        self, entry: RunEntry, choose: Callable[[dict[str, Watched]], Watchlist], remove: Collection[str] = ()
     ) -> list[str]:
-        """Saves those that `choose` returns when given the run's own by name, which no server changes meanwhile.
+        """Saves what `choose` returns when given the run's own by name, which no server changes meanwhile.
 
         Returns the names of those that were added or replaced.
         """

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dumpline.query.passes import Passes
     from dumpline.query.values import Value
     from dumpline.replay.answer import Replay
+    from dumpline.results.ignoring import IgnoreEntry
 
 T = TypeVar("T")
 
@@ -144,6 +145,12 @@ class Run:
         from dumpline.query.hits import list_watchpoints
 
         return self._read(list_watchpoints)
+
+    def ignore_list(self) -> "list[IgnoreEntry]":
+        """The entries that turn findings off, in the order of their file."""
+        from dumpline.query.hits import list_ignore_entries
+
+        return self._read(list_ignore_entries)
 
     def value(
         self,

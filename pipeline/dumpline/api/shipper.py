@@ -19,6 +19,7 @@ from dumpline.capture.shipping_desk import DONE, FAILED, NEWS, RUN, TROUBLE, Des
 from dumpline.errors import DumplineError, Unavailable
 from dumpline.model.origins import Origin
 from dumpline.processes import take_process
+from dumpline.submit.watchpoints import Watchlist
 
 ORPHAN_SECONDS = 600.0
 """How long it goes on sending after the job has died."""
@@ -63,7 +64,7 @@ class Host(logging.Handler):
         self._say(TROUBLE if isinstance(sys.exc_info()[1], Unavailable) else NEWS, record.getMessage())
 
     def _follow(self, path: str, job: RunningJob) -> None:
-        link = Link(self._target["run"], self._target["store"], self._target["broker"], path, [], job)
+        link = Link(self._target["run"], self._target["store"], self._target["broker"], path, Watchlist(), job)
         follow(link, all_ranks(self._target["ranks"]), None, None, self.has_ended, MAX_BACKLOG)
 
     def _release(self, folders: list[Followed]) -> None:

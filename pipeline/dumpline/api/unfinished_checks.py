@@ -19,7 +19,7 @@ from dumpline.results.store import Store
 
 @dataclass(frozen=True, slots=True)
 class Stalled:
-    """A run that has watchpoints and queued work, and on which nobody is seen to be working."""
+    """A run that has watchpoints or an ignore list, and queued work, and on which nobody is seen to be working."""
 
     entry: RunEntry
     ingesting: bool
@@ -63,7 +63,7 @@ class UnfinishedChecks:
 
 
 def _stalled(entry: RunEntry, revision: Revision) -> Stalled | None:
-    if not revision.catalog.watchpoints:
+    if not revision.catalog.watchpoints and not revision.catalog.ignore.stamp:
         return None
     newest: dict[int, RankStep] = {}
     for each in (each for each in revision.rank_steps() if each.parts):

@@ -19,7 +19,6 @@ from dumpline.formats.recorded.scan import origins_of
 from dumpline.model.jobs import Job
 from dumpline.model.origins import Origin
 from dumpline.results import inbox
-from dumpline.results.checks import Watched
 from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import beating
@@ -28,7 +27,7 @@ from dumpline.results.records import RunEntry
 from dumpline.results.store import Store
 from dumpline.submit.naming import Claim, pushed_run, shipped_run
 from dumpline.submit.notices import log
-from dumpline.submit.watchpoints import change_watchpoints
+from dumpline.submit.watchpoints import Watchlist, change_watchpoints
 
 if TYPE_CHECKING:
     from dumpline.engine.remote import Workers
@@ -70,7 +69,7 @@ class Link:
         store: Location | None,
         broker: str | None,
         path: str,
-        wanted: list[Watched],
+        wanted: Watchlist,
         job: RunningJob | None = None,
     ) -> None:
         self.name, self._store, self._broker, self._wanted, self.job = run, store, broker, wanted, job

@@ -51,15 +51,21 @@ def check(
 
 
 def watchpoints(run: RunName, store: Store = None, as_json: Json = False) -> None:
-    """List a run's watchpoints."""
-    listed = dumpline.open_run(run, store=store).watchpoints()
+    """List a run's watchpoints, and the findings that it has turned off."""
+    opened = dumpline.open_run(run, store=store)
+    listed = opened.watchpoints()
     if as_json:
         say_json(listed)
-    elif listed:
+        return
+    if listed:
         columns = ("name", "condition", "severity", "selected", "hits", "unchecked", "state")
         say_table(columns, ([getattr(each, name) for name in columns] for each in listed))
     else:
         say("The run has no watchpoints. Add some with dumpline check.", err=True)
+    if entries := opened.ignore_list():
+        say()
+        rows = ([entry.kind, ", ".join(entry.nodes) or "(all)", entry.reason or None] for entry in entries)
+        say_table(("ignored kind", "nodes", "reason"), rows)
 
 
 def hits(

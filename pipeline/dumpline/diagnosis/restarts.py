@@ -4,10 +4,12 @@ import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from dumpline.diagnosis.ignoring import ignored_caveat, split_ignored
 from dumpline.diagnosis.ranking import with_abandoned
 from dumpline.model.spans import Spans, describe, to_spans, united
 from dumpline.model.verdict import Finding
-from dumpline.results.manifest import AttemptRef, PageRef
+from dumpline.results.ignoring import IgnoreEntry
+from dumpline.results.manifest import AttemptRef, Conclusion, PageRef
 
 MAX_ABANDONED_FAULTS = 20
 MAX_NAMED = 5
@@ -25,19 +27,25 @@ def in_attempt(finding: Finding, number: int) -> Finding:
     return replace(finding, evidence=finding.evidence | {"attempt": number})
 
 
-def with_abandoned_faults(findings: list[Finding], attempts: Sequence[AttemptRef]) -> list[Finding]:
-    """The history's findings, and the earlier attempts' faults that it doesn't have.
+def with_abandoned_faults(
+    said: Conclusion, attempts: Sequence[AttemptRef], entries: Sequence[IgnoreEntry]
+) -> Conclusion:
+    """Adds the earlier attempts' faults that the history doesn't have, unless `entries` turn them off.
 
     One that came again is told once, for the last attempt that met it.
     """
-    told, abandoned = {_cause(finding) for finding in findings}, list[Finding]()
+    told, abandoned = {_cause(finding) for finding in said.findings + said.ignored_faults}, list[Finding]()
     afresh: set[str] = set()
     for ref in reversed(attempts):
         faults = [fault for fault in ref.faults if _cause(fault) not in told]
         told.update(map(_cause, faults))
         abandoned[:0] = [_abandoned(fault, ref, bool(afresh - {ref.attempt.id})) for fault in faults]
         afresh.update([ref.attempt.id] if ref.attempt.afresh else ())
-    return with_abandoned(findings, abandoned[-MAX_ABANDONED_FAULTS:])  # the latest matter most
+    abandoned, ignored = split_ignored(abandoned, entries)
+    findings = with_abandoned(said.findings, abandoned[-MAX_ABANDONED_FAULTS:])  # the latest matter most
+    return replace(
+        said, findings=findings, caveats=said.caveats + ignored_caveat(ignored, entries, "abandoned finding")
+    )
 
 
 def caveats_of(attempts: Sequence[AttemptRef]) -> list[str]:

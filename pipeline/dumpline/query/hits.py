@@ -21,7 +21,8 @@ from dumpline.query.patterns import matching
 from dumpline.results import inbox
 from dumpline.results.checks import ALL_RANKS, Check, Counts, Watched
 from dumpline.results.hits import HITS, UNCHECKED
-from dumpline.results.latest import latest
+from dumpline.results.ignoring import IgnoreEntry
+from dumpline.results.latest import announced, latest
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import Snapshot
 
@@ -62,6 +63,11 @@ class Wanted:
 def list_watchpoints(snapshot: Snapshot) -> list[WatchpointSummary]:
     """By name, with the changes that wait in the run's inbox. An attempt's counts are those of its own steps."""
     return latest(snapshot.blobs, snapshot.keys, lambda revision: _summaries(revision, snapshot.attempt))
+
+
+def list_ignore_entries(snapshot: Snapshot) -> list[IgnoreEntry]:
+    """With a change that waits in the run's inbox."""
+    return announced(snapshot.blobs, snapshot.keys, lambda revision: list(revision.catalog.ignore.entries))
 
 
 def version_of(watchpoint: Watched) -> str:

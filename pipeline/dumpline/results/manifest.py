@@ -97,6 +97,8 @@ class Conclusion:
     watchpoints: dict[str, Counts] = field(default_factory=dict)
     unread_watchpoints: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
+    ignored_faults: list[Finding] = field(default_factory=list)
+    """Those that are turned off. They are kept so that they can be turned on again after their steps are abandoned."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +114,7 @@ class AttemptRef:
     concluded_from: str = ""
     """A digest of all that went into that."""
     faults: list[Finding] = field(default_factory=list)
-    """Those of its conclusion."""
+    """Those of its conclusion, with any that are turned off."""
     unread: list[Problem] = field(default_factory=list)
     """One of the problems of its abandoned steps, if they have any."""
     unplanned: int = NEVER
@@ -181,6 +183,7 @@ class Manifest:
     unread_watchpoints: list[str] = field(default_factory=list)
     """Those for which a file was missing or a job was given up."""
     unchecked: list[Unchecked] = field(default_factory=list)
+    ignored_faults: list[Finding] = field(default_factory=list)
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""

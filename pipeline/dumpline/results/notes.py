@@ -6,6 +6,7 @@ from dumpline.model.spans import Spans
 from dumpline.model.totals import Totals
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Linked, Watched
+from dumpline.results.ignoring import IgnoreList
 from dumpline.results.manifest import AttemptRef, Conclusion, Diagnosed
 from dumpline.results.records import Closed, Indexed, Part, Rank, RankStep
 from dumpline.results.tiling import Compacted
@@ -60,6 +61,7 @@ class Announcement:
     watchpoints: list[Watched] = field(default_factory=list)
     recheck: list[str] = field(default_factory=list)
     """Groups of watchpoints whose checks are to be made again, where a file was missing or a job was given up."""
+    ignore: IgnoreList | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from dumpline.model.spans import Spans, to_numbers
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import CUT_SHORT, Problem
 from dumpline.results.checks import Check, Memory, Reach, Watched
+from dumpline.results.ignoring import IgnoreList
 
 Coverage = list[tuple[Spans, Spans]]
 """Pairs of ranks and steps: each of those steps has exactly those ranks."""
@@ -207,6 +208,7 @@ class Catalog:
     reopened: int = 0
     watchpoints: dict[str, Watched] = field(default_factory=dict)
     memories: list[Memory] = field(default_factory=list)
+    ignore: IgnoreList = field(default_factory=IgnoreList)
 
     @property
     def active(self) -> list[Watched]:

@@ -150,6 +150,8 @@ class Revision:
         for watched in note.watchpoints:
             if watched.name not in catalog.watchpoints or watched.stamp > catalog.watchpoints[watched.name].stamp:
                 catalog.watchpoints[watched.name] = watched
+        if note.ignore:
+            catalog.ignore = max(catalog.ignore, note.ignore)
         self.rechecked.update(note.recheck)
         for rank in note.ranks:
             ranks = self._edit_roster(rank.attempt).ranks

@@ -1,8 +1,6 @@
 """What the verdict says of an attempt: the rules' results, and what the run lacks."""
 
-from dataclasses import replace
-
-from dumpline.diagnosis import completeness, restarts
+from dumpline.diagnosis import completeness, ignoring, restarts
 from dumpline.diagnosis.ranking import rank_findings
 from dumpline.diagnosis.runner import Checkpoint, results_of, state_of
 from dumpline.diagnosis.step_problems import MAX_PROBLEMS, StepProblems
@@ -43,19 +41,24 @@ class Concluder:
         problems += [Problem(source, reason) for reason in results.failures]
         if unlisted := steps.unlisted + len(gaps[MAX_PROBLEMS:]):
             problems.append(Problem(source, f"has {unlisted:,} more problems, which are not listed"))
-        findings = rank_findings(results.candidates, hits.first_hits(watchpoints))
+        entries, is_edition = self._catalog.ignore.entries, self._attempts[number].edition
+        if is_edition:  # the manifest keeps the faults that its steps had among their neighbours
+            findings, ignored = ignoring.split_ignored(self._manifest.attempts[number].faults, entries)
+        else:
+            candidates, ignored = ignoring.without_ignored(results.candidates, entries)
+            findings = rank_findings(candidates, hits.first_hits(watchpoints))
+            findings, ignored = (restarts.with_attempts(some, pages, self._numbers) for some in (findings, ignored))
         caveats = results.caveats + hits.doubts(watchpoints) + restarts.rotation_caveat(rotated, pages)
-        conclusion = Conclusion(
-            restarts.with_attempts(findings, pages, self._numbers),
-            problems,
+        caveats += ignoring.ignored_caveat(ignored, entries) + ignoring.kept_caveats(findings, entries)
+        return Conclusion(
+            findings,
+            steps.problems if is_edition else problems,
             list(dict.fromkeys(caveats + [LIGHT_CAVEAT] * any(page.tally.light for page in pages))),
             {name: total.counts for name, total in hits.totals(watchpoints).items()},
             list(unread),
             results.unchecked if any(page.tally.tensors for page in pages) else [],
+            [finding for finding in ignored if finding.severity == "fault"],
         )
-        if self._attempts[number].edition:  # the manifest keeps the faults that its steps had among their neighbours
-            return replace(conclusion, findings=self._manifest.attempts[number].faults, problems=steps.problems)
-        return conclusion
 
     def unread(self, number: int, checkpoint: Checkpoint) -> list[Problem]:
         """One of the problems of an earlier attempt's abandoned steps, if they have any."""

@@ -76,8 +76,8 @@ class _Diagnoser:
         if (checkpoint := self._replay.after(self._manifest.pages)) is None:
             return None
         said = self._concluder.conclusion(max(0, len(refs) - 1), checkpoint)
-        findings = restarts.with_abandoned_faults(said.findings, refs)
-        return replace(said, findings=findings, caveats=said.caveats + restarts.caveats_of(refs))
+        said = restarts.with_abandoned_faults(said, refs, self._snapshot.catalog.ignore.entries)
+        return replace(said, caveats=said.caveats + restarts.caveats_of(refs))
 
     def _earlier(self, number: int) -> AttemptRef | None:
         """An earlier attempt, with what it ended on."""
@@ -85,14 +85,14 @@ class _Diagnoser:
         ref, attempts = refs[number], [ref.attempt for ref in refs]
         read = attempts, [earlier.roster for earlier in refs[: number + 1]], catalog.graphs, catalog.active
         own = [page.tally for page in pages if page.tally.queued], ref.faults if ref.attempt.edition else None
-        others = digest(rules_digest(), encode((*read, *own)))
+        others = digest(rules_digest(), encode((*read, *own, catalog.ignore.entries)))
         if digest(others, str(self._replay.inputs(pages))) == ref.concluded_from:
             return ref
         if (checkpoint := self._replay.after(pages)) is None:
             return None
         inputs = digest(others, str(self._replay.inputs(pages)))
         said = self._concluder.conclusion(number, checkpoint)
-        faults = [finding for finding in said.findings if finding.severity == "fault"]
+        faults = [finding for finding in said.findings if finding.severity == "fault"] + said.ignored_faults
         unread = self._concluder.unread(number, checkpoint)
         ref = replace(
             ref, conclusion=self._write("conclusion", said), concluded_from=inputs, faults=faults, unread=unread

@@ -116,7 +116,7 @@ class ManifestWriter:
     def _remembered(self, number: int, ref: AttemptRef) -> list[Finding]:
         """An edition's steps are torn from their neighbours, so it keeps the faults that they had among them."""
         steps, parent = self._revision.outdated.get(ref.attempt.name, ()), self._revision.refs.get(ref.attempt.id)
-        before = parent.faults if parent and parent.conclusion else self._old.findings
+        before = parent.faults if parent and parent.conclusion else self._old.findings + self._old.ignored_faults
         faults = list(ref.faults)
         for fault in (each for each in before if each.severity == "fault" and each.step in steps):
             # A job that writes its dump again uncovers the old fault's effects one step after another.

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from dumpline.watchpoints.conditions import CONDITIONS
+from dumpline.watchpoints.ignore import MAX_ENTRIES, Ignore
 from dumpline.watchpoints.loading import WatchpointFile
 
 
@@ -20,6 +21,10 @@ def json_schema() -> dict[str, Any]:
     references, definitions = models_json_schema([(each, "validation") for each in models], schema_generator=_Untitled)
     schema = WatchpointFile.model_json_schema(schema_generator=_Untitled)
     schema["properties"]["watchpoints"]["items"] = {"oneOf": list(references.values())}
+    definitions["$defs"]["Ignore"] = Ignore.model_json_schema(schema_generator=_Untitled)
+    entry = {"$ref": "#/$defs/Ignore"}
+    entries = {"type": "array", "items": entry, "maxItems": MAX_ENTRIES}
+    schema["properties"]["ignore"]["anyOf"] = [entries, entry, {"type": "null"}]
     return {"$schema": _Untitled.schema_dialect, **schema, **definitions}
 
 

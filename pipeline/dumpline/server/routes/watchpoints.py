@@ -1,5 +1,6 @@
 """A run's watchpoints, changes to them, and their hits."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
@@ -14,19 +15,21 @@ from dumpline.server.backend import RunName, Served
 from dumpline.server.failures import Refused
 from dumpline.server.rows import Placed, Side
 from dumpline.server.shapes import Asked, Float, OfAttempt, Page, Paged, Rank, Shape, Step, Text
-from dumpline.submit.watchpoints import Recommended
+from dumpline.submit.watchpoints import Recommended, Watchlist
 from dumpline.watchpoints.document import MAX_BYTES
-from dumpline.watchpoints.loading import parse_watchpoints
+from dumpline.watchpoints.loading import parse_file
 from dumpline.watchpoints.schema import json_schema
-from dumpline.watchpoints.storing import to_stored
+from dumpline.watchpoints.storing import to_watchlist
 
 _ENTRY = {"type": "object", "required": ["condition"], "properties": {"condition": {"type": "string"}}}
+_IGNORE = {"type": "object", "required": ["kind"], "properties": {"kind": {"type": "string"}}}
 _FILE = {
     "type": "object",
     "description": "As a watchpoint file. /watchpoint-schema describes every key.",
     "properties": {
         "recommended": {"type": "boolean"},
         "watchpoints": {"type": "array", "items": _ENTRY | {"additionalProperties": True}},
+        "ignore": {"type": "array", "items": _IGNORE | {"additionalProperties": True}},
     },
     "examples": [{"watchpoints": [{"name": "large", "condition": "tensor_too_large", "max_gt": 1000}]}],
 }
@@ -114,7 +117,7 @@ class SavingQuery(Asked):
     version: Text | None = None
     """For a body of one watchpoint. It is a conflict unless the run's own of that name still has this version."""
 
-    def require_no_conflict(self, wanted: list[Watched], saved: dict[str, Watched]) -> None:
+    def require_no_conflict(self, wanted: Sequence[Watched], saved: dict[str, Watched]) -> None:
         if self.version is not None and len(wanted) != 1:
             raise BadArgument(f"A version is of one watchpoint, and the body has {len(wanted):,}. Send them singly.")
         for each in wanted:
@@ -164,14 +167,18 @@ def watchpoints(backend: Served, run: RunName, query: Annotated[WatchpointsQuery
 def set_watchpoints(
     backend: Served, run: RunName, query: Annotated[SavingQuery, Query()], body: Annotated[bytes, Depends(_json_body)]
 ) -> Accepted:
-    """Adds watchpoints. Each replaces any of the same name, but the recommended set only adds what is missing."""
-    entry, wanted = backend.store.find(run), [to_stored(each) for each in parse_watchpoints(body, "body")]
+    """Adds watchpoints. Each replaces any of the same name, but the recommended set only adds what is missing.
 
-    def choose(saved: dict[str, Watched]) -> list[Watched]:
-        query.require_no_conflict(wanted, saved)
+    `ignore` replaces the run's list of the findings that are turned off.
+    """
+    entry, wanted = backend.store.find(run), to_watchlist(parse_file(body, "body"))
+
+    def choose(saved: dict[str, Watched]) -> Watchlist:
+        query.require_no_conflict(wanted.watchpoints, saved)
         return wanted
 
-    return Accepted(names=[each.name for each in wanted], changed=backend.rechecks.change(entry, choose))
+    names = [each.name for each in wanted.watchpoints]
+    return Accepted(names=names, changed=backend.rechecks.change(entry, choose))
 
 
 @router.answers("/runs/{run}/watchpoints/recheck", Accepted, "POST", 202)
@@ -179,9 +186,9 @@ def recheck(backend: Served, run: RunName, _: Annotated[Asked, Query()]) -> Acce
     """Checks whatever has no result yet, or lacked a file. Every definition and every hit stays."""
     names: list[str] = []
 
-    def choose(saved: dict[str, Watched]) -> list[Watched]:
+    def choose(saved: dict[str, Watched]) -> Watchlist:
         names.extend(saved)
-        return list(saved.values())
+        return Watchlist(list(saved.values()))
 
     backend.rechecks.change(backend.store.find(run), choose)
     return Accepted(names=names, changed=[])
@@ -191,7 +198,7 @@ def recheck(backend: Served, run: RunName, _: Annotated[Asked, Query()]) -> Acce
 def remove_watchpoint(backend: Served, run: RunName, query: Annotated[RemovalQuery, Query()]) -> Accepted:
     """Removes one, with its hits."""
     try:
-        backend.rechecks.change(backend.store.find(run), lambda _: [], remove=[query.name])
+        backend.rechecks.change(backend.store.find(run), lambda _: Watchlist(), remove=[query.name])
     except BadArgument as error:
         raise Refused("not_found", str(error)) from None
     return Accepted(names=[query.name], changed=[query.name])
