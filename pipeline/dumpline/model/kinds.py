@@ -3,11 +3,26 @@
 from typing import Literal
 
 Kind = Literal[
+    "attention_growth",
+    "bad_resume",
+    "corrupt_transfer",
     "dead",
     "divergence",
+    "duplicate_data",
     "exploding",
     "frozen",
+    "gradient_scaling",
+    "loss_mismatch",
+    "no_gradient",
     "non_finite",
+    "not_optimized",
     "precision",
+    "recompute_mismatch",
+    "router_collapse",
+    "spike",
+    "stale_gradient",
+    "stale_weights",
+    "uneven_weighting",
     "vanishing",
+    "wrong_mode",
 ]
