@@ -2,7 +2,7 @@
 
 import math
 
-from dumpline.model.observations import AttentionLogit, Observation, Surprise
+from dumpline.model.observations import AttentionLogit, Surprise
 from dumpline.model.totals import Totals
 
 FIRST_STEPS = 3
@@ -14,15 +14,15 @@ JUMP = 5.0
 """A loss or a gradient norm is a surprise at this many times the largest of late."""
 FADING = 0.99
 WARM_UP = 10
-HIGH_LOGIT, LOGIT_RISE = 30.0, 1.1
-"""So is an attention logit above the first that has risen by the second."""
+HIGH_LOGIT, LOGIT_RISE, LOGIT_INTERVAL = 10.0, 1.25, 3
+"""An attention logit above the first, which has passed its record by the second, is looked at again so soon."""
 
 
 class Schedule:
     """But for surprises, the steps depend only on how many have run, so that all ranks choose the same."""
 
     def __init__(self) -> None:
-        self._count = self._due = 0
+        self._count = self._due = self._next_look = 0
         self._budget = float(SURPRISE_BUDGET)
         self._peaks, self._logit = [0.0, 0.0, 0.0], 0.0
 
@@ -33,19 +33,24 @@ class Schedule:
     def advance(self, totals: Totals | None) -> None:
         self._budget = min(SURPRISE_BUDGET, self._budget + 1 / STEPS_TO_EARN_ONE) - (self._due > 0)
         self._count, self._due = self._count + 1, max(0, self._due - 1)
-        if totals and any([self._is_surprise(totals), *map(self._is_unsettling, totals.observations)]):
+        observations = totals.observations if totals else ()
+        for seen in observations:
+            if isinstance(seen, AttentionLogit):
+                self._note_logit(seen.largest)
+        if totals and (self._is_surprise(totals) or any(isinstance(seen, Surprise) for seen in observations)):
             self._due = min(AFTER_SURPRISE, int(self._budget))
+        elif self._count == self._next_look:
+            self._due = min(max(1, self._due), int(self._budget))
 
     @property
     def _is_planned(self) -> bool:
         is_power_of_two = self._count >= FIRST_INTERVAL and self._count.bit_count() == 1
         return self._count < FIRST_STEPS or is_power_of_two or self._count % LONGEST_INTERVAL == 0
 
-    def _is_unsettling(self, seen: Observation) -> bool:
-        if isinstance(seen, AttentionLogit):
-            before, self._logit = self._logit, seen.largest
-            return seen.largest > max(HIGH_LOGIT, LOGIT_RISE * before) and self._count > WARM_UP
-        return isinstance(seen, Surprise)
+    def _note_logit(self, logit: float) -> None:
+        if logit > max(HIGH_LOGIT, LOGIT_RISE * self._logit) and self._count > WARM_UP:
+            self._next_look = self._count + LOGIT_INTERVAL
+        self._logit = max(self._logit, logit)
 
     def _is_surprise(self, totals: Totals) -> bool:
         sizes = [abs(float(number or 0)) for number in (totals.loss, totals.grad_norm, totals.shard_norm)]

@@ -90,5 +90,5 @@ def first_mover(weights: Sequence[str], steps: Sequence[int], norms: NDArray[np.
             row, column = first + int(rows[0]), int(unusual[rows[0]].argmax())
             before, later = norms[row, column], norms[row + 1 :, column]
             after = later[np.abs(later - before).argmax()]
-            return Mover(weights[known[column]], steps[row + 1], float(before), float(after))
+            return Mover(weights[known[column]], steps[row + 1], float(before), float(after), least == JUMP)
     return None

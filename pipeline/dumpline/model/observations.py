@@ -319,6 +319,8 @@ class Mover:
     step: int
     before: FiniteFloat
     after: FiniteFloat
+    """Its norm before that step, and the furthest from that since."""
+    has_jumped: bool
 
 
 @dataclass(frozen=True, slots=True)

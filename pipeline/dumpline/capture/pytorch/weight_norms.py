@@ -55,6 +55,10 @@ class WeightNorms:
         """True if it is known that the last step did not change it."""
         return weight in self._before and self._before[weight] == self.latest.get(weight)
 
+    def has_moved(self, weight: Weight) -> bool:
+        """True if it is known that the last step changed it."""
+        return weight in self._before and not self.stood_still(weight)
+
     def mover(self, step: int) -> Mover | None:
         """Look back from the weights as they are now."""
         now = self.measure()

@@ -116,7 +116,7 @@ class CutGradients(Observer):
     def _note_trained(self, origins: _Origins, reader: str, gradients: object) -> None:
         for weight, cut in origins.items():
             if cut:
-                self._read.setdefault(weight, (cut, reader))
+                self._read[weight] = cut, reader  # backward comes to the nearest reader last
 
 
 def _how(call: FunctionCall) -> str:

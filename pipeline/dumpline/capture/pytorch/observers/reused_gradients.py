@@ -117,7 +117,11 @@ class ClearedGradients(Observer):
         for weights, norms, stack in suspects:
             before = self.job.tally.gradient_norms()
             had_some = any(0 < before.get(weight, 0.0) < math.inf for weight in weights[-WITNESSES:])
-            if had_some and not norms.numbers().any() and all(map(self.job.weight_norms.stood_still, weights)):
+            if (
+                had_some
+                and not norms.numbers().any()
+                and not any(map(self.job.weight_norms.has_moved, weights[-WITNESSES:]))
+            ):
                 yield ClearedGradient(names_of(weights), len(weights), self.job.source(stack))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dumpline.diagnosis.evidence import to_json, with_spread
-from dumpline.model.bands import JUMP, LEVEL_STEPS
+from dumpline.model.bands import LEVEL_STEPS
 from dumpline.model.observations import Mover
 from dumpline.model.spans import describe, to_spans
 from dumpline.model.verdict import Finding, Severity
@@ -66,8 +66,13 @@ class Episode:
 
     @property
     def has_jumped(self) -> bool:
+        """A jump that the loss had long put up with doesn't explain a batch's spike."""
         mover = self.place.mover
-        return bool(mover and abs(mover.after - mover.before) >= JUMP * mover.before)
+        return bool(mover and mover.has_jumped and not (self._is_of_a_batch and mover.step < self.step - 2))
+
+    @property
+    def _is_of_a_batch(self) -> bool:
+        return self.is_abrupt and (self.is_uneven or self.has_dropped)
 
     @property
     def cause(self) -> Cause:
@@ -75,7 +80,7 @@ class Episode:
             return "learning rate"
         if self.has_jumped:
             return "weights"
-        if self.is_abrupt and (self.is_uneven or self.has_dropped):
+        if self._is_of_a_batch:
             return "batch"
         return "weights" if self.place.mover and not self.is_abrupt else "unknown"
 

@@ -64,7 +64,7 @@ class Spike(Rule[Numbers, Suspect, Place]):
     **Evidence.** `cause` is `batch`, `weights`, `learning rate` or `unknown`. What it is `of` went from its `level` to
     its `peak` at `peak_step`, and was `back_at` a step or null. `again_at` lists later spikes of that cause. A batch
     has its `micro_batch` and its kept tensors in `batch`. The norm of a `weight` went `from` one number `to` another,
-    and `has_jumped` if by 15% or more.
+    and `has_jumped` if by 15% or more in one step.
     """
 
     name = "spike"
@@ -195,7 +195,7 @@ class Spike(Rule[Numbers, Suspect, Place]):
     def _place(self, step: int, rank: int) -> Place:
         recent = [(at, number, seen) for at, number, seen in self.surprises if step - at <= LEVEL_STEPS]
         movers = [seen.mover for _, _, seen in recent if seen.mover]
-        mover = max(movers, key=lambda mover: abs(mover.after - mover.before) / (mover.before or 1.0), default=None)
+        mover = max(movers, key=lambda mover: (mover.has_jumped, abs(mover.after - mover.before)), default=None)
         own = next((seen for at, number, seen in recent if (at, number) == (step, rank)), None)
         source = next((seen.source for _, _, seen in reversed(recent)), None)
         return Place(source=own.source if own else source, mover=mover, kept=own.kept if own else ())
