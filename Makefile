@@ -42,7 +42,7 @@ web: $(INTERFACE)
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
-	$(INSTALL_TOOLS) $(FRAMEWORKS) transformers
+	$(INSTALL_TOOLS) $(FRAMEWORKS) transformers peft accelerate scikit-learn
 	$(BIN)/python -m benchmarks $(ARGS)
 
 proto: $(VENV)/installed-dev

@@ -22,6 +22,7 @@ NAMES = (
     "device",
     "msprobe",
     "zoo",
+    "silent",
     "architectures",
     "soak",
 )
