@@ -4,6 +4,8 @@ from unittest import mock
 
 import numpy as np
 
+import dumpline
+from dumpline.model.totals import Totals
 from tests.stages.world import World
 
 
@@ -27,3 +29,21 @@ def write_steps(dump, tensors_at, steps, ranks=1):
             for name, values in tensors_at(step, rank, np.random.default_rng([step, rank])).items():
                 np.save(folder / f"{name}.npy", values)
     return dump
+
+
+def write_observed(dump, seen_at, steps, ranks=1):
+    """A recording with no framework. `seen_at(step, rank)` gives a step's observations, or its whole totals."""
+    for rank in range(ranks):
+        with dumpline.Recorder(path=dump, rank=rank, ranks=ranks) as recorder:
+            for step in range(steps):
+                recorder.log("fc.weight", np.float32([step, 1]), role="weight")
+                seen = seen_at(step, rank)
+                recorder._record.totals = seen if isinstance(seen, Totals) else Totals(1.0, observations=(*seen,))
+                recorder.step()
+    return dump
+
+
+def told(rule, dump, seen_at, steps=4, ranks=1):
+    """The severity, rank and step of each finding on such a recording."""
+    found = findings_of(rule, write_observed(dump, seen_at, steps, ranks))
+    return [(finding.severity, finding.rank, finding.step) for finding in found]
