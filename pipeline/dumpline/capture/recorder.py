@@ -52,6 +52,8 @@ class Recorder:
     A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
     `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
     Unless `rerun` is False, it finds the operator and line of the first harmful NaN or Inf at any level.
+    With `probe`, or by default `DUMPLINE_PROBE=1`, extra passes at the first step look for samples that mix and for a
+    wrong custom `backward`.
     Once it has started, no failure of its own reaches the job: it warns once, and the recording shows the gap.
     """
 
@@ -64,6 +66,7 @@ class Recorder:
         config: DumpConfig | str | os.PathLike[str] | None = None,
         level: Level | None = None,
         rerun: bool = True,
+        probe: bool | None = None,
         first_step: int = 0,
         rank: int | None = None,
         ranks: int | None = None,
@@ -86,7 +89,7 @@ class Recorder:
         self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen)
         if model is not None or optimizer is not None:
-            self._job = self._job_of(model, optimizer, chosen, evidence_bytes, rerun)
+            self._job = self._job_of(model, optimizer, chosen, evidence_bytes, rerun, _probe_of(probe))
             self._call_stacks, status.framework = self._job.call_stacks, self._job.framework
 
         self._root = Path(path).expanduser().absolute()
@@ -185,7 +188,7 @@ class Recorder:
         self._step += 1
         self._begin()
 
-    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool) -> "Job":
+    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool, probe: bool) -> "Job":
         if "torch" not in sys.modules:
             raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
         if (version := sys.modules["torch"].__version__) < f"{OLDEST_TORCH}.dev0":
@@ -194,9 +197,8 @@ class Recorder:
         from dumpline.capture.pytorch.recording import JobOptions
 
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
-        return Job(
-            model, optimizers, JobOptions(level, self._config, evidence_bytes, rerun, self._next_step, self._warn)
-        )
+        options = JobOptions(level, self._config, evidence_bytes, rerun, self._next_step, self._warn, probe)
+        return Job(model, optimizers, options)
 
     def _consult_marks(self, marks: set[bool | None]) -> None:
         if self._obeys_marks:
@@ -251,6 +253,14 @@ def _level_of(given: str | None, choice: Choice) -> str:
     if level == "light" and choice.keeps_tensors:
         raise BadArgument("The light level keeps no whole tensors. Use the 'statistics' preset, or level='module'.")
     return level
+
+
+def _probe_of(given: bool | None) -> bool:
+    if given is not None:
+        return bool(given)
+    if (setting := os.environ.get("DUMPLINE_PROBE", "").strip()) not in ("", "0", "1"):
+        raise BadArgument(f"DUMPLINE_PROBE must be 0 or 1, not {setting!r}.")
+    return setting == "1"
 
 
 def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:

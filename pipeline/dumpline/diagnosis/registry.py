@@ -14,6 +14,8 @@ _RULES = (
     "vanishing_gradients:VanishingGradients",
     "gradient_underflow:GradientUnderflow",
     "frozen_weight:FrozenWeight",
+    "sample_mixing:SampleMixing",
+    "wrong_backward:WrongBackward",
     "optimizer_only:OptimizerOnly",
 )
 

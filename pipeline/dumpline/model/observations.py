@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat
 
+from dumpline.model.probe_results import MixedSamples, WrongGradient
+
 MAX_NAMES = 20
 
 Names = tuple[str, ...]
@@ -364,6 +366,8 @@ Observation = Annotated[
     | Transfer
     | AttentionLogit
     | Routing
+    | MixedSamples
+    | WrongGradient
     | Surprise
     | MovingTarget,
     Field(discriminator="what"),

@@ -31,6 +31,9 @@ push_mode = torch.overrides._push_mode
 DeviceContext = _device.DeviceContext
 
 AccumulateGrad = torch._C._functions.AccumulateGrad
+FunctionBase = torch._C._FunctionBase
+SingleLevelFunction = torch.autograd.function._SingleLevelFunction
+"""`Function.apply` passes its call on through this class to `FunctionBase`."""
 current_autograd_node = torch._C._current_autograd_node
 current_graph_task_id = torch._C._current_graph_task_id
 get_sequence_nr = torch.autograd._get_sequence_nr
@@ -48,6 +51,8 @@ foreach_neg = torch._foreach_neg
 foreach_norm = torch._foreach_norm
 
 OptimizedModule = eval_frame.OptimizedModule
+skip_code = eval_frame.skip_code
+"""It keeps `torch.compile` out of one function, and not out of those that it calls."""
 BEFORE_COMPILED_CODE = eval_frame, "_callback_from_stance"
 """This function is called just before each compiled one."""
 

@@ -23,6 +23,7 @@ from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.no_grad import NoGradCalls
 from dumpline.capture.pytorch.observers.dispatch import Observers
 from dumpline.capture.pytorch.optimizer_hooks import held_by
+from dumpline.capture.pytorch.probes.observer import Probes
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, StepContext
 from dumpline.capture.pytorch.tally import Tally
@@ -51,6 +52,7 @@ class JobOptions(NamedTuple):
     rerun: bool
     end_step: Callable[[], None]
     warn: Callable[[str], None]
+    probe: bool
 
 
 class Recording:
@@ -60,6 +62,9 @@ class Recording:
         self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self._weight_norms = WeightNorms(self.inventory, samples=options.level == "light")
         self.observers = Observers(self.inventory, self.groups, self.call_stacks, self._weight_norms)
+        self._probes = Probes(self.observers.job, options.evidence_bytes) if options.probe else None
+        if self._probes:
+            self.observers.add(self._probes)
         self._closer_look = CloserLook(self._context_apart)
         self._masks: set[str] = set()
         self._harms = 0
@@ -119,6 +124,7 @@ class Recording:
         self.guard(self._finish_light)
         self.tell(Step.finish)
         self._look_closer()
+        self._probe()
         self.guard(self._add_totals)
         self.let_go()
         step, loop = self._step, self.loop
@@ -268,6 +274,13 @@ class Recording:
         except Exception as error:
             self.live = step
             self.fail(error)
+
+    def _probe(self) -> None:
+        """This cannot be one of the observers' events, in which the fence round a rerun would see no call."""
+        if self._probes and self._record and (step := self.detailed) and not self._record.problems:
+            self.live = None
+            self._record.caveats |= dict.fromkeys(self._probes.run())
+            self.live = step
 
     def _keep_evidence(self, step: Step, loop: LoopCalls | None) -> bool:
         context = step.context

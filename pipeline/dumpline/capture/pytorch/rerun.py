@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture.pytorch import private
+from dumpline.capture.pytorch.conditions import Conditions
 from dumpline.capture.pytorch.fence import Abandoned, Fence
 from dumpline.capture.pytorch.held_calls import HeldCall
 from dumpline.capture.pytorch.hooks import ModuleHooks, has_job_hooks
@@ -42,19 +43,35 @@ class Outcome(NamedTuple):
 def rerun(call: HeldCall, root: ModuleEntry, context: StepContext) -> Outcome:
     """Record the call in `context`, which is not the job's."""
     try:
-        _check(call)
+        check_repeatable(call)
         return _Rerun(call, root, context).run()
-    except (Abandoned, StepTooLarge) as error:
-        reason = str(error)
-    except (MemoryError, torch.OutOfMemoryError):
-        reason = "it ran out of memory"
-    except Exception as error:
-        is_refused = isinstance(error, ValueError) and "read-only" in str(error)
-        reason = "it would have written to a large NumPy array" if is_refused else f"it raised {type(error).__name__}"
-    return Outcome([], abandoned=reason)
+    except (Abandoned, Exception) as error:
+        return Outcome([], abandoned=reason_of(error))
 
 
-def _check(call: HeldCall) -> None:
+def reason_of(error: BaseException) -> str:
+    """Say why the job's code could not be run again."""
+    if isinstance(error, Abandoned | StepTooLarge):
+        return str(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return "it ran out of memory"
+    is_refused = isinstance(error, ValueError) and "read-only" in str(error)
+    return "it would have written to a large NumPy array" if is_refused else f"it raised {type(error).__name__}"
+
+
+@contextlib.contextmanager
+def apart_from_job(conditions: Conditions) -> Iterator[None]:
+    """Code runs eagerly and silently, from the random state of `conditions`."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.inference_mode(False),
+        torch.compiler.set_stance("force_eager"),
+        conditions.randomness(),
+    ):
+        yield
+
+
+def check_repeatable(call: HeldCall) -> None:
     module = call.entry.module
     if not call.is_intact:
         raise Abandoned("its arguments had been overwritten")
@@ -80,10 +97,7 @@ class _Rerun:
         copies = self._scratch.copies
         context.record.micro_batch = call.micro_batch
         with (
-            warnings.catch_warnings(action="ignore"),
-            torch.inference_mode(False),
-            torch.compiler.set_stance("force_eager"),
-            call.conditions.randomness(),
+            apart_from_job(call.conditions),
             self._scratch.lent_to(self._root.module, call.arguments) as (args, kwargs),
         ):
             self._step = Step(context, Inventory(self._root), "operator", self._guard, None)
