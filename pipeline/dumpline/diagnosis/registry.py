@@ -31,6 +31,8 @@ _RULES = (
     "stalled_average:StalledAverage",
     "lost_updates:LostUpdates",
     "frozen_weight:FrozenWeight",
+    "sample_mixing:SampleMixing",
+    "wrong_backward:WrongBackward",
     "optimizer_only:OptimizerOnly",
 )
 
