@@ -3,6 +3,7 @@
 import inspect
 
 from dumpline.diagnosis.registry import RULES
+from dumpline.diagnosis.rule import LOOP
 from tests.shell import ROOT
 
 PAGE = ROOT / "docs/findings.md"
@@ -11,15 +12,17 @@ INTRODUCTION = """# Findings
 Every [verdict](verdicts.md) runs these rules, with nothing to set up. To set your own thresholds, use
 [watchpoints](watchpoints.md).
 
-NaN, Inf, an overflow and a divergence are faults. The other findings are warnings, which leave the status `healthy`:
-the run then shows as "no fault, 1 warning". To fail CI on one, give `--fail-on warning`.
+NaN, Inf, an overflow, a divergence and a corrupt transfer are faults. The other findings are warnings, which leave the
+status `healthy`: the run then shows as "no fault, 1 warning". To fail CI on one, give `--fail-on warning`. A kind can be
+[turned off](watchpoints.md#turning-a-finding-off). [Silent errors and spikes](silent-errors.md) has an overview of those.
 
 There is one finding for each cause, and no warning for what begins at or after a non-finite fault. A warning's `step`
-is where it began. Its evidence has `tensor`, and `spread` with the `ranks` and `last_step` on which it shows. A sign
-that goes away within 20 steps has its warning withdrawn, so a running job can show one for a while.
+is where it began. Its evidence has `spread`, with the `ranks` and `last_step` on which it shows, and `tensor` if it is
+about one. A warning about tensors whose sign goes away within 20 steps is withdrawn, so a running job can show one for
+a while.
 
 Steps are those that were dumped, so a dump of every hundredth step takes 300 steps to show a dead layer. A rule whose
-tensors are in no step is listed in the verdict as `unchecked`: msprobe's level `L1` has no weights, for example.
+facts are in no step is listed in the verdict as `unchecked`: msprobe's level `L1` has no weights, for example.
 """
 
 
@@ -29,7 +32,8 @@ def page():
 
 def _section(rule):
     kinds = " or ".join(f"`{kind}`" for kind in rule.kinds)
-    facts = [f"Its kind is {kinds}." if kinds else "", f"It needs {' and '.join(rule.needs)}." if rule.needs else ""]
+    needs = " and ".join(rule.needs).replace(LOOP, "the PyTorch recorder")
+    facts = [f"Its kind is {kinds}." if kinds else "", f"It needs {needs}." if needs else ""]
     paragraphs = [f"\n## `{rule.name}`", inspect.cleandoc(rule.__doc__), " ".join(facts).strip()]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 

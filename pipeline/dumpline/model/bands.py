@@ -20,6 +20,8 @@ SHARE = 0.25
 """A spike adds this much of the loss, and undoes this much of its fall so far."""
 LEAP, LEAP_SHARE, LEAP_OVER_RECORD = 20.0, 0.05, 5.0
 """A loss that has leapt by this factor need undo less, if it stands further out from the earlier rises."""
+CLEAR_DEVIATIONS, CLEAR_OVER_RECORD, CLEAR_SHARE = 12.0, 3.0, 0.8
+"""Healthy losses have long tails. A spike is clear if it is twice as far out, or undoes nearly all of the fall."""
 NORM_FACTOR = 10.0
 
 MOVER_STEPS = 32
@@ -50,7 +52,8 @@ class Band:
     def add(self, value: float) -> None:
         level = self.level if self.recent else value
         self.top = level if self.top is None else level + max(0.0, self.top - level) * FADING
-        self.rises.append(value - level)
+        latest = sorted(self.recent[-3:]) or [value]  # while the loss falls, its level lags and would hide a rise
+        self.rises.append(value - min(level, latest[len(latest) // 2]))
         if len(self.rises) > LAG:
             self.record = max(self.record * FADING, self.rises.pop(0))
         self.recent.append(value)
@@ -65,6 +68,13 @@ class Band:
             return False
         has_leapt = rise > max(LEAP * abs(level), LEAP_OVER_RECORD * self.record)
         return (has_leapt or rise > SHARE * fall) and rise > DEVIATIONS * self.deviation
+
+    def is_left_clearly(self, loss: float) -> bool:
+        """For a loss that has left it."""
+        level = self.level
+        rise, fall = loss - level, (self.top or 0.0) - level
+        is_far = rise > max(CLEAR_DEVIATIONS * self.deviation, CLEAR_OVER_RECORD * self.record)
+        return is_far or rise > max(CLEAR_SHARE * fall, 2 * SHARE * abs(level))
 
     def is_left_by_norm(self, norm: float, strictness: float = 1.0) -> bool:
         """Norms have a long tail, so it takes a multiple of the largest of late."""

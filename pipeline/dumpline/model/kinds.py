@@ -19,10 +19,12 @@ Kind = Literal[
     "precision",
     "recompute_mismatch",
     "router_collapse",
+    "sample_mixing",
     "spike",
     "stale_gradient",
     "stale_weights",
     "uneven_weighting",
     "vanishing",
+    "wrong_backward",
     "wrong_mode",
 ]

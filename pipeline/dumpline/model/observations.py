@@ -95,6 +95,8 @@ class EvalDropout:
     module: str
     function: str
     probability: FiniteFloat
+    is_spelt_out: bool
+    """True if its line passes `True` for the mode, as Monte Carlo dropout does."""
     source: Source
     what: Literal["eval_dropout"] = "eval_dropout"
 

@@ -98,6 +98,13 @@ def test_noise_is_no_spike(dump, name):
     )
 
 
+def test_the_long_tail_of_a_loss_is_a_note(dump):
+    [found] = run(
+        dump, lambda step, _: 1.0 * (step == 200), lambda step, random: falling(step, random) + 0.1 * random.normal()
+    )
+    assert (found.severity, found.step, "which noise can explain" in found.summary) == ("note", 200, True)
+
+
 EXCUSED = {
     "warm-up": lambda step: {"lr": min(step + 1, 300) / 300},
     "warm restart": lambda step: {"lr": 1 - step % 200 / 200},

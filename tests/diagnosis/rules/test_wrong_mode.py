@@ -13,7 +13,7 @@ def test_it_takes_three_steps_in_a_row(dump, steps, expected):
 
 
 def test_dropout_in_one_evaluation_is_enough(dump):
-    seen = EvalDropout("attend", "scaled_dot_product_attention", 0.1, "model.py:4")
+    seen = EvalDropout("attend", "scaled_dot_product_attention", 0.1, False, "model.py:4")
     [found] = findings_of(WrongMode, write_observed(dump, lambda step, _: [seen] * (step == 2), 4))
     assert (found.step, found.node, found.summary.endswith("Pass dropout_p=0 unless self.training")) == (
         2,

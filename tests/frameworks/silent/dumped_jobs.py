@@ -23,7 +23,7 @@ def batches(name):
 def factors(name, step):
     """What the job multiplies its weights by before a step."""
     if name == "logits":
-        return {"query": 1.45 if step >= BAD_STEP - 12 else 1}
+        return {"query": 1.27 if step >= BAD_STEP - 12 else 1}
     return {"body": -4} if (name, step) == ("bad_weight", BAD_STEP) else {}
 
 

@@ -206,6 +206,12 @@ def test_a_rate_that_changes_nothing_is_told(job):
     assert "too small for float32" in job.train(model, optimizer=adam(model, 1e-13), count=9).only("frozen").summary
 
 
+def test_bfloat16_weights_whose_updates_round_away_are_told_at_any_level(job):
+    model = network(norm=nn.LayerNorm(16)).bfloat16()
+    job.train(model, lambda model, x, y: classify(model, x.bfloat16(), y), 17, adam(model, 5e-4))
+    assert job.only("precision").node == "norm.weight"
+
+
 def test_a_slow_warm_up_from_zero_is_quiet(job):
     optimizer = adam(model := network(norm=nn.LayerNorm(16)))
 

@@ -57,15 +57,20 @@ NOISES = {
 
 
 @pytest.mark.parametrize("name", NOISES)
-def test_only_dropout_that_forgot_the_mode_is_told_in_evaluation(job, name):
+def test_only_dropout_that_forgot_the_mode_is_a_warning_in_evaluation(job, name):
     def evaluate(step):
-        with torch.no_grad():
-            model.eval()(batch()[0])
-        model.train()
+        if step == 5:
+            model.eval().sampled.train()
+            torch.no_grad()(model)(batch()[0])
+            model.train()
 
-    model = network(noise=Wired(NOISES[name]))
-    found = [(one.kind, one.node, code_of(one)[:9]) for one in job.train(model, before=evaluate).findings]
-    assert found == [("wrong_mode", "noise", '"default"')] * (name == "default")
+    model = network(noise=Wired(NOISES[name]), sampled=nn.Dropout())
+    found = [
+        (one.severity, one.step, one.node, name in code_of(one))
+        for one in job.train(model, count=7, before=evaluate).findings
+    ]
+    severity = {"default": "warning", "monte carlo": "note"}.get(name)
+    assert found == [(severity, 5, "noise", True)] * bool(severity)
 
 
 @pytest.mark.parametrize(("spans", "cache"), [(True, True), (True, False), (False, True)])

@@ -192,6 +192,10 @@ class Job:
             watcher = loop.watch if loop and loop.has_room else None
             self._loop_mode.show_to(self._observers.note_function if is_on else None, watcher)
 
+    def _follow_light_call(self) -> None:
+        if self._observers.job.watcher:
+            self._loop_mode.show_to(self._observers.note_function if self._observers.is_watching else None)
+
     def _tell_pipeline(self, event: Callable[..., None], *arguments: Any) -> None:
         if self._recording.live:
             self._guard(event, self._recording.live.pipeline, *arguments)
@@ -225,6 +229,7 @@ class Job:
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.enter, entry, module, *given)
             self._observers.enter(entry, module, *given[1:])
+            self._follow_light_call()
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             if len(step.context.visits) == 1 and not step.context.in_backward:
                 recording.tally.start_phase()
@@ -239,6 +244,7 @@ class Job:
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.leave, entry, module, *given)
             self._observers.leave(entry, module, output)
+            self._follow_light_call()
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             self._guard(step.leave, entry, module, *given)
             self._observers.leave(entry, module, output)

@@ -87,10 +87,10 @@ class Track:
             changed |= difference >> plane * hashes.weights & everyone
         if not changed:  # evaluation, accumulation, a skipped update or a rate of zero
             return
-        window = max(FROZEN_STEPS, -(-SURE_BITS // planes))
+        window, passed = max(FROZEN_STEPS, -(-SURE_BITS // planes)), part.step - self.history[-1].step
         self.changes, self.history = [*self.changes, changed][-window:], [*self.history, part][-window - 2 :]
         if not has_nan:
-            self.frozen = [replace(one, wait=one.wait - 1) for one in self.frozen if not changed >> one.number & 1]
+            self.frozen = [replace(one, wait=one.wait - passed) for one in self.frozen if not changed >> one.number & 1]
         still = everyone & ~self.explained
         for change in self.changes:
             still &= ~change
@@ -118,7 +118,7 @@ class FrozenWeight(Rule[Hashes, Suspect, list[Frozen]]):
 
     name = "frozen_weight"
     kinds = ("frozen", "precision")
-    version = 1
+    version = 2
     needs = ("weights",)
 
     tracks: dict[str, Track] = field(default_factory=dict)
@@ -202,7 +202,7 @@ class _Judge:
     def frozen(self, number: int, row: Row) -> Frozen | None:
         view, history, name = self._view, self._history, row["node"]
         start = next(at for at, (_, weights) in enumerate(history) if _is_same(weights.get(name), row))
-        if (length := len(history) - 1 - start) < FROZEN_STEPS:
+        if len(history) - 1 - start < FROZEN_STEPS:
             return None
         before = history[start - 1][1].get(name) if start else None
         # A weight that is dumped as it is read shows the update of the step before.
@@ -215,7 +215,7 @@ class _Judge:
             summary = f"{name} has not changed since step {since} although it has a gradient: {cause}"
             evidence = replace(evidence, lost_share=1.0)
             finding = finding_of("precision", "warning", view.rank, since, row, view.source(row), summary, evidence)
-            return Frozen(number, finding, ROUNDED_STEPS - length)
+            return Frozen(number, finding, ROUNDED_STEPS - (history[-1][0] - history[start][0]))
         if not before or not (is_starved or _relative_change(before, row) >= ABRUPT_CHANGE):
             return None
         summary = f"{name} stopped changing at step {since}, while other weights go on"

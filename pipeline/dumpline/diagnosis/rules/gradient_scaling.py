@@ -137,7 +137,7 @@ def _scalings(rows: Rows) -> tuple[Operands, Any]:
     """The products and quotients between backward and the update, and which of them divide."""
     calls = rows.operands("mul", "muls", "div", "divs")
     is_late = rows.equals("role", "gradient") | rows.equals("role", "optimizer")
-    chosen = (calls.first >= 0) & (calls.second >= 0) & is_late[calls.output] & is_late[calls.first]
+    chosen = (calls.first >= 0) & (calls.second >= 0) & is_late[calls.output]
     calls = Operands(*(positions[chosen] for positions in calls))
     return calls, rows.where(lambda facts: facts.operator.name.startswith("div"))[calls.output]
 

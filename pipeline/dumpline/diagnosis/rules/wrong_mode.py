@@ -20,9 +20,9 @@ class WrongMode(Rule[None, None, None]):
     **Why it matters.** In eval mode, dropout is off and normalisations use old statistics, so the job trains another
     model than it did. Dropout in evaluation makes the results worse, and different each time.
 
-    **Stays silent** for frozen normalisations and frozen parts, for eval mode from the start, for a model with no
-    layer that acts on the mode, for one that is in eval mode for only some of a step's calls, for sampling and noise,
-    and for dropout whose line spells out `True`. Dropout is seen only in detailed steps.
+    **Stays silent** for frozen normalisations and frozen parts, for eval mode from the start, for a model with no layer
+    that acts on the mode, for one that is in eval mode for only some of a step's calls, and for sampling and noise.
+    Dropout whose line spells out `training=True` gives a note.
 
     **Try** `model.train()` after each evaluation. Give functional dropout `training=self.training`.
 
@@ -74,4 +74,4 @@ def _of_dropout(sighting: Sighting[EvalDropout]) -> Finding:
     summary = (
         f"{seen.module} is in eval mode, and {seen.function} still drops {seen.probability:.0%} of its values. {advice}"
     )
-    return sighting.finding("wrong_mode", seen.module, summary)
+    return sighting.finding("wrong_mode", seen.module, summary, "note" if seen.is_spelt_out else "warning")

@@ -40,7 +40,7 @@ class Observers:
         self._handles: list[Any] = []
         self._failures: list[str] = []
         self._running: list[Any] = []
-        self._followers: list[Callable[..., Any]] = []
+        self._followers: list[Any] = []
         self._subscribe()
 
     def add(self, observer: Observer) -> None:
@@ -86,6 +86,7 @@ class Observers:
     def enter(self, entry: ModuleEntry, module: Any, args: Any, kwargs: dict[str, Any]) -> None:
         job = self.job
         if not job.modules and private.current_graph_task_id() == -1:
+            job.watcher = None
             self.tell("call_model", entry, args, kwargs)
         job.modules.append(entry)
         self._running.append(module)
@@ -109,7 +110,13 @@ class Observers:
                     return
                 name = getattr(function.__self__, "__name__", name)
             for method in (*(listeners or ()), *self._followers):
-                self._guard(method, FunctionCall(name, args, kwargs, result))
+                if self.job.is_detailed or method.__self__ is self.job.watcher:
+                    self._guard(method, FunctionCall(name, args, kwargs, result))
+
+    @property
+    def is_watching(self) -> bool:
+        """True while a light step's call of the model is to be shown to an observer."""
+        return bool(self.job.watcher and self.job.modules)
 
     def _guard(self, method: Any, *arguments: Any, into: list[Observation] | None = None) -> None:
         if self._record and method.__self__ in self._observers:
@@ -134,7 +141,7 @@ class Observers:
             event: [getattr(one, event) for one in self._observers if _overrides(one, event)] for event in _EVENTS
         }
         self._followers = []
-        self._by_function: dict[str, list[Callable[..., Any]]] = {}
+        self._by_function: dict[str, list[Any]] = {}
         for observer in self._observers:
             for name in observer.functions:
                 self._by_function.setdefault(name, []).append(observer.note_function)

@@ -1,5 +1,7 @@
 """See modules train in eval mode, and apply dropout in it."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +17,7 @@ from dumpline.model.observations import MAX_NAMES, Dropout, EvalDropout, EvalMod
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 _ATTENTION = "scaled_dot_product_attention"
+_SPELT_OUT = re.compile(r"[,=]\s*True\s*[,)]")
 
 
 class Modes(Observer):
@@ -85,6 +88,13 @@ class Dropouts(Observer):
     def __init__(self, job: JobView) -> None:
         super().__init__(job)
         self._found: dict[int, Observation | None] = {}
+        self._evaluated: set[ModuleEntry] = set()
+
+    def call_model(self, entry: ModuleEntry, args: Any, kwargs: dict[str, Any]) -> None:
+        """An evaluation seldom falls in a detailed step, so each module's first is watched in any."""
+        if not entry.module.training and entry not in self._evaluated:
+            self._evaluated.add(entry)
+            self.job.watcher = self
 
     def note_function(self, call: FunctionCall) -> None:
         if call.name == _ATTENTION:
@@ -96,14 +106,24 @@ class Dropouts(Observer):
         if self.job.modules[-1].module.training:
             self._found[NOWHERE] = Dropout() if is_distributed() else None
         elif (stack := self.job.stack()) not in self._found and len(self._found) < MAX_NAMES:
-            # The function cannot tell a default from an argument, and one that is spelt out is Monte Carlo dropout.
-            is_meant = any("True" in frame.code for frame in self.job.call_stacks.frames(stack)[:1])
-            seen = EvalDropout(self.job.node, call.name, probability, self.job.source(stack))
-            self._found[stack] = None if is_meant else seen
+            caller = _calling_module()
+            entry = next((part for part in self.job.modules[-1].walk() if part.module is caller), self.job.modules[-1])
+            # The function cannot tell a default from an argument.
+            is_spelt_out = any(_SPELT_OUT.search(frame.code) for frame in self.job.call_stacks.frames(stack)[:1])
+            seen = EvalDropout(entry.name, call.name, probability, is_spelt_out, self.job.source(stack))
+            self._found[stack] = None if entry.module.training else seen
 
     def end_step(self) -> list[Observation]:
         found, self._found = self._found, {}
         return list(filter(None, found.values()))[:4]
+
+
+def _calling_module() -> Any:
+    """A light step has no hook on it."""
+    frame: Any = sys._getframe()
+    while (frame := frame.f_back) and not isinstance(frame.f_locals.get("self"), nn.Module):
+        pass
+    return frame and frame.f_locals["self"]
 
 
 def _acts_on_mode(entry: ModuleEntry) -> bool:

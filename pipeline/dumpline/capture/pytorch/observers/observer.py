@@ -56,6 +56,8 @@ class JobView:
     """In a light step, an observer is told of no function, of no collective and of no module but the outermost."""
     modules: list[ModuleEntry] = field(default_factory=list)
     """These are running, outermost first."""
+    watcher: "Observer | None" = None
+    """This observer has asked to be told of functions until the loop's call returns, even in a light step."""
     _sources: dict[int, Source] = field(default_factory=dict)
 
     @property

@@ -58,9 +58,10 @@ class Surprises(Observer):
     def end_step(self) -> list[Observation]:
         loss, norm = self._numbers()
         self._in_a_row = self._in_a_row + 1 if self._is_out(loss, norm) else 0
+        is_calm = not self._in_a_row or not self._is_out(loss, norm, 1.0)
         if self._in_a_row == GIVEN_UP:
             self._losses, self._norms, self._in_a_row = Band(), Band(), 0
-        for band, number in ((self._losses, loss), (self._norms, norm)) if not self._in_a_row else ():
+        for band, number in ((self._losses, loss), (self._norms, norm)) if is_calm else ():
             if math.isfinite(number):
                 band.add(number)
         self._budget = min(BUDGET, self._budget + 1 / STEPS_TO_EARN_ONE)
@@ -71,9 +72,9 @@ class Surprises(Observer):
         losses, norms = self.job.tally.each_loss(), self.job.tally.gradient_norms()
         return max(losses) * len(losses) if losses else math.nan, math.hypot(*norms.values()) if norms else math.nan
 
-    def _is_out(self, loss: float, norm: float) -> bool:
-        is_loss_out = math.isfinite(loss) and self._losses.is_left_by_loss(loss, STRICTNESS)
-        return is_loss_out or (math.isfinite(norm) and self._norms.is_left_by_norm(norm, STRICTNESS))
+    def _is_out(self, loss: float, norm: float, strictness: float = STRICTNESS) -> bool:
+        is_loss_out = math.isfinite(loss) and self._losses.is_left_by_loss(loss, strictness)
+        return is_loss_out or (math.isfinite(norm) and self._norms.is_left_by_norm(norm, strictness))
 
     def _hold(self, name: str, tensor: Tensor) -> None:
         own = None if tensor.requires_grad else plain(tensor)

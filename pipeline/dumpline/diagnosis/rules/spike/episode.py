@@ -58,6 +58,8 @@ class Episode:
     """True if another rank or micro-batch of that step was at the level."""
     has_dropped: bool = False
     """True if it has lost most of its height in one step."""
+    is_clear: bool = False
+    """True if it is more than the long tail of a noisy loss."""
     back_at: int | None = None
     rates: tuple[float, float] | None = None
     """The highest learning rate so far, and the one that has just leapt above it."""
@@ -88,6 +90,8 @@ class Episode:
     def is_excused(self) -> bool:
         if self.has_jumped and not self.rates:
             return False
+        if not (self.is_clear or self.rates):
+            return True
         if self.excuse == "warm-up":
             return self.cause != "batch" and (self.back_at is not None or self.last_step - self.step < 2 * LEVEL_STEPS)
         return bool(self.excuse)
@@ -142,6 +146,7 @@ class Episode:
 
 
 _EXCUSES = {
+    "": "noise",
     "warm-up": "a warm-up",
     "restart": "a warm restart of the learning rate",
     "unfreezing": "a change in which weights are trained",

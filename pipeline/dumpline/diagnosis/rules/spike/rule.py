@@ -45,9 +45,10 @@ _Step = Step[Numbers, Suspect, Place]
 @dataclass
 class Spike(Rule[Numbers, Suspect, Place]):
     """The loss, or the gradient norm before clipping, leaves its band. The loss must rise by 6 deviations of its last
-    128 steps, by twice as much as it ever has, by a quarter of itself, and by enough to undo a quarter of its fall. A
-    rise to 20 times its level need undo less. The norm must reach 10 times its largest of late. The highest rank and
-    micro-batch count, and the first 16 steps are never a spike.
+    128 steps, by twice as much as it ever has, and by a quarter of itself and of its fall so far; a leap to 20 times
+    its level need undo less. That is a warning at 12 deviations, where it undoes four fifths of the fall, or where a
+    weight or the learning rate has jumped, and otherwise a note. The norm must reach 10 times its largest of late. The
+    highest rank and micro-batch count, and the first 16 steps are never a spike.
 
     **Why it matters.** A spike can undo hours of training, and the cure depends on its cause. The finding names a
     weight whose norm jumped first, with that step; or a learning rate that leapt; or a batch, if the loss rose at once
@@ -128,13 +129,10 @@ class Spike(Rule[Numbers, Suspect, Place]):
 
     def _follow(self, step: _Step, loss: float, norm: float) -> None:
         is_loss_out = math.isfinite(loss) and self.losses.is_left_by_loss(loss)
-        is_out = is_loss_out or (math.isfinite(norm) and self.norms.is_left_by_norm(norm))
+        is_norm_out = math.isfinite(norm) and self.norms.is_left_by_norm(norm)
+        is_out = is_loss_out or is_norm_out
         episode = self.episodes[-1] if self.episodes else None
-        is_near = bool(
-            episode
-            and (self.steps_out or (episode.cause != "batch" and step.number - episode.last_step <= LEVEL_STEPS))
-        )
-        if is_out and not is_near:
+        if is_out and not self._goes_on(step.number):
             episode = self._begin(step, loss, norm, is_loss_out)
         elif episode and is_loss_out and episode.of != "loss":
             episode.of, episode.level, episode.peak, episode.back_below = (
@@ -144,12 +142,26 @@ class Spike(Rule[Numbers, Suspect, Place]):
                 self._back_below,
             )
             episode.peak_step, episode.is_abrupt, episode.has_dropped = step.number, False, False
+        if episode and is_out:
+            episode.is_clear |= is_norm_out or self.losses.is_left_clearly(loss)
         if episode and (is_out or episode.back_at is None):
             self._extend(episode, step.number, loss if episode.of == "loss" else norm, is_out)
-        self.steps_out = self.steps_out + 1 if is_out or (self.steps_out and episode and episode.back_at is None) else 0
+        is_out |= bool(self.steps_out and episode and episode.back_at is None)
+        self._add(loss, norm, is_out, is_noise=bool(episode and not (episode.is_clear or episode.has_jumped)))
+
+    def _goes_on(self, step: int) -> bool:
+        """True if a value that is out of the band belongs to the last spike."""
+        if not (episode := next(reversed(self.episodes), None)):
+            return False
+        is_aftermath = episode.cause != "batch" and not episode.is_excused and step - episode.last_step <= LEVEL_STEPS
+        return bool(self.steps_out) or is_aftermath
+
+    def _add(self, loss: float, norm: float, is_out: bool, *, is_noise: bool) -> None:
+        """A spike doesn't widen the band, and noise does."""
+        self.steps_out = self.steps_out + 1 if is_out else 0
         if self.steps_out == GIVEN_UP:
             self.losses, self.norms, self.steps_out = Band(), Band(), 0
-        for band, value in () if self.steps_out else ((self.losses, loss), (self.norms, norm)):
+        for band, value in () if self.steps_out and not is_noise else ((self.losses, loss), (self.norms, norm)):
             if math.isfinite(value):
                 band.add(value)
 
