@@ -12,9 +12,10 @@ INTRODUCTION = """# Findings
 Every [verdict](verdicts.md) runs these rules, with nothing to set up. To set your own thresholds, use
 [watchpoints](watchpoints.md).
 
-NaN, Inf, an overflow, a divergence and a corrupt transfer are faults. The other findings are warnings, which leave the
-status `healthy`: the run then shows as "no fault, 1 warning". To fail CI on one, give `--fail-on warning`. A kind can be
-[turned off](watchpoints.md#turning-a-finding-off). [Silent errors and spikes](silent-errors.md) has an overview of those.
+NaN, Inf, an overflow, a divergence, a corrupt transfer, a crash, a dead rank and a hang are faults. The other findings
+are warnings, which leave the status `healthy`: the run then shows as "no fault, 1 warning". To fail CI on one, give
+`--fail-on warning`. A kind can be [turned off](watchpoints.md#turning-a-finding-off). There are overviews of
+[silent errors and spikes](silent-errors.md), and of [hangs, crashes and slow ranks](stalls.md).
 
 There is one finding for each cause, and no warning for what begins at or after a non-finite fault. A warning's `step`
 is where it began. Its evidence has `spread`, with the `ranks` and `last_step` on which it shows, and `tensor` if it is

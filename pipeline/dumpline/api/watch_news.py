@@ -8,6 +8,7 @@ from dumpline.api.watch_link import Link
 from dumpline.engine.pool import LocalPool
 from dumpline.errors import MissingObject, Unavailable
 from dumpline.model.jobs import Job
+from dumpline.model.kinds import STALLS
 from dumpline.results.attempts import Attempt
 from dumpline.results.bulletins import Bulletin
 from dumpline.results.layout import Keys
@@ -28,6 +29,7 @@ class News:
         self._heard: tuple[str, bytes] | None = None
         self._mark, self._marked = b"", -math.inf
         self._told_earlier = self._told_fault = self.is_finished = False
+        self._stall: tuple[str, int, int] | None = None
         self.attempts: list[Attempt] = []
 
     def read(self) -> None:
@@ -71,7 +73,16 @@ class News:
 
     def _tell_fault(self, snapshot: Snapshot) -> None:
         """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
-        for fault in (each for each in snapshot.manifest.findings if each.severity == "fault"):
+        faults = [each for each in snapshot.manifest.findings if each.severity == "fault"]
+        if self._stall and self._stall not in {(fault.kind, fault.rank, fault.step) for fault in faults}:
+            log.warning("The finding %s at rank %d, step %d is withdrawn", *self._stall)
+            self._stall, self._told_fault = None, False
+        for fault in faults:
+            if fault.kind in STALLS:  # its seconds grow, and it is told once
+                if self._stall != (stall := (fault.kind, fault.rank, fault.step)):
+                    log.warning("Fault at rank %d, step %d: %s", fault.rank, fault.step, fault.summary)
+                self._stall, self._told_fault = stall, True
+        for fault in (fault for fault in faults if fault.kind not in STALLS):
             where = f"rank {fault.rank}, step {fault.step}, {fault.node}"
             ranks = {fault.rank, *fault.evidence.get("other_ranks", ())}
             if all(each.stamp >= self._link.began for each in snapshot.ranks_at(fault.step) if each.rank in ranks):

@@ -104,6 +104,7 @@ def _read(folder: Path) -> EarlierStart:
         start.evidence |= steps.pop(step, {})
     start.ordinary = [files for _, files in sorted([*steps.items(), *windows], key=lambda pair: pair[0])]
     graphs = {path: path.stat().st_size for path in folder.glob("graph_*.json")}
+    graphs |= {path: path.stat().st_size for name in (layout.PULSE, layout.HALT) for path in folder.glob(name)}
     if start.evidence:
         start.evidence |= graphs
     elif graphs:

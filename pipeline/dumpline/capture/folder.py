@@ -38,6 +38,7 @@ class RankFolder:
         self._evidence: deque[tuple[EarlierStart, Files]] = deque()
         self._used, self._unsaved, self._warned = STATUS_BYTES, 0, False
         self._shelf: Path | None = None
+        self.is_open = False
         self.graphs = 0
         """This is the number of the next graph."""
 
@@ -53,6 +54,11 @@ class RankFolder:
             self.claim(0)
         self.path.mkdir(exist_ok=True)
         self.save_status()
+        self.is_open = True
+
+    def reserve(self, size: int) -> None:
+        """Count a file that is written without a claim, before the folder is opened."""
+        self._used += size
 
     def shelf(self, step: int) -> Path:
         if not self._shelf or self._shelf.name != layout.shelf_of(step):

@@ -19,9 +19,11 @@ from dumpline.capture.folder import RankFolder
 from dumpline.capture.light_output import LightOutput
 from dumpline.capture.origins import origin_of
 from dumpline.capture.output import Output
+from dumpline.capture.pulse import Pulse
 from dumpline.capture.schedule import Schedule
 from dumpline.capture.shipping import Shipper, Target
 from dumpline.capture.step_record import MAX_CALLS, Measurement, RecordedNode, StepRecord
+from dumpline.capture.watchdog import PATIENCE_SECONDS, Watchdog
 from dumpline.capture.writing import StepWriter
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig, as_config
@@ -75,6 +77,7 @@ class Recorder:
         run: str | None = None,
         store: str | os.PathLike[str] | None = None,
         broker: str | None = None,
+        patience: float | None = None,
     ) -> None:
         self._config = DumpConfig.preset("statistics") if config is None else as_config(config)
         self._choice = Choice(self._config)
@@ -87,6 +90,7 @@ class Recorder:
         rank, self._declared_ranks = _rank_and_size(rank, ranks)
         ranks = self._declared_ranks or rank + 1
         self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
+        self._pulse, floor = Pulse(self._step, has_peers=ranks > 1), _patience_of(patience)
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen)
         if model is not None or optimizer is not None:
             self._job = self._job_of(model, optimizer, chosen, evidence_bytes, rerun, _probe_of(probe))
@@ -94,6 +98,9 @@ class Recorder:
 
         self._root = Path(path).expanduser().absolute()
         self._folder = RankFolder(self._root / f"rank_{rank}", status, max_bytes)
+        self._folder.reserve(self._pulse.size)
+        self._watchdog = Watchdog(self._pulse, floor, lambda: self._folder.path if self._folder.is_open else None)
+        self._error: BaseException | None = None
         writing = self._folder, StepWriter(self._folder, self._choice, self._call_stacks), self._warn
         self._schedule = Schedule() if chosen == "light" else None
         status.blocks = self._job.blocks if self._job and self._schedule else []
@@ -107,14 +114,18 @@ class Recorder:
         self._record: StepRecord | None = None
         self._values = self._output.values(self._step)
         self._logged: dict[str, int] = {}
+        self._earlier_error: BaseException | None = None
         self._state, self._owner, self._warned = "new", os.getpid(), False
 
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         if self._record and kind and not issubclass(kind, SystemExit | GeneratorExit) and self._has_begun(self._record):
             self._record.problems[f"{CUT_SHORT} {kind.__name__}"] = None
+        self._error = error
         self.close()
 
     def start(self) -> Self:
@@ -126,13 +137,15 @@ class Recorder:
             status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
             status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
             self._output.open()
+            self._watchdog.start()
             if not self._choice.selects_rank(self._folder.status.rank):
                 self._job = None
             if self._job:
                 self._consult_marks(self._job.attach())
             if self._target:
                 self._shipper = Shipper(self._folder.rank_path, status.origin, self._target, self._root.name).start()
-            atexit.register(self.close)
+            self._earlier_error = getattr(sys, "last_value", None)
+            atexit.register(self._close_at_exit)
             self._begin()
         return self
 
@@ -171,7 +184,8 @@ class Recorder:
         if self._state != "started" or os.getpid() != self._owner:  # a data loader's fork doesn't end the job
             return
         self._state = "closed"
-        atexit.unregister(self.close)
+        atexit.unregister(self._close_at_exit)
+        self._watchdog.close(self._error if isinstance(self._error, Exception) else None)
         if self._record and self._has_begun(self._record):
             self._end()
         elif self._record:
@@ -182,6 +196,12 @@ class Recorder:
         self._output.close()
         if self._shipper:
             self._shipper.close()
+
+    def _close_at_exit(self) -> None:
+        """With no `with`, the interpreter has the exception that ended the job. A prompt's is not the job's."""
+        error = getattr(sys, "last_value", None)
+        error = None if error is self._earlier_error or hasattr(sys, "ps1") else error
+        self.__exit__(type(error) if error else None, error, None)
 
     def _next_step(self) -> None:
         self._end()
@@ -197,7 +217,9 @@ class Recorder:
         from dumpline.capture.pytorch.recording import JobOptions
 
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
-        options = JobOptions(level, self._config, evidence_bytes, rerun, self._next_step, self._warn, probe)
+        options = JobOptions(
+            level, self._config, evidence_bytes, rerun, self._next_step, self._warn, self._pulse, probe
+        )
         return Job(model, optimizers, options)
 
     def _consult_marks(self, marks: set[bool | None]) -> None:
@@ -221,6 +243,7 @@ class Recorder:
             self._record, self._values = StepRecord(self._step, self._wants), self._output.values(self._step)
             self._record.is_light = bool(self._schedule and not (self._job and self._schedule.is_detailed))
             self._logged.clear()
+        self._pulse.begin_step(self._step, "loading" if self._record and self._job else "unrecorded")
         if self._job:
             self._job.begin(self._record, self._values)
 
@@ -243,6 +266,16 @@ class Recorder:
         if not self._warned:
             self._warned = True
             log.warning("%s. Training goes on, and the recording will show this gap and any later ones", trouble)
+
+
+def _patience_of(given: float | None) -> float:
+    text = os.environ.get("DUMPLINE_PATIENCE", "").strip() or PATIENCE_SECONDS if given is None else given
+    with contextlib.suppress(ValueError, TypeError):
+        if 1 <= float(text) <= 1e6:
+            return float(text)
+    raise BadArgument(
+        f"{'DUMPLINE_PATIENCE' if given is None else 'patience'} must be from 1 to 1,000,000 seconds, not {text!r:.80}."
+    )
 
 
 def _level_of(given: str | None, choice: Choice) -> str:

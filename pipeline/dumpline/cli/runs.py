@@ -17,5 +17,5 @@ def runs(store: Store = None, as_json: Json = False) -> None:
         for each in found:
             status = each.status_text + ("" if each.finished else " so far")
             counts = (len(each.ranks), each.step_count, each.tensors)
-            rows.append((each.run, status, *counts, each.updated, each.error or each.source))
-        say_table(("run", "status", "ranks", "steps", "tensors", "updated", "source"), rows)
+            rows.append((each.run, status, *counts, each.updated, each.last_seen or "", each.error or each.source))
+        say_table(("run", "status", "ranks", "steps", "tensors", "updated", "last seen", "source"), rows)

@@ -27,6 +27,10 @@ def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], tallies: list[T
         for number, problem in found if len(ranks) <= MAX_ALIKE else found[:1]:
             where = f"after step {last_steps[number]}" if number in last_steps else "before its first step"
             text = reason.replace(".", f" {where}.", 1) if reason == NOT_CLOSED else reason
+            if reason == NOT_CLOSED and (halt := roster.ranks[number].halt) and halt.has_ended:
+                text = f"was not closed {where}. It stopped {halt.place}" + (
+                    f", at {halt.source}" if halt.source else ""
+                )
             others = f" (and so on {describe('rank', to_spans(ranks - {number}))})" if len(ranks) > MAX_ALIKE else ""
             problems.append(Problem(problem.path, text + others))
     files = {file.hash: file for _, rank in sorted(roster.ranks.items(), reverse=True) for file in rank.graphs}

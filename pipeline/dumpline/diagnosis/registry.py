@@ -8,6 +8,9 @@ from dumpline.diagnosis.rule import Rule
 _RULES = (
     "non_finite.rule:NonFinite",
     "device_overflow:DeviceOverflow",
+    "crash:Crash",
+    "dead_rank:DeadRank",
+    "hang:Hang",
     "corrupt_transfer:CorruptTransfer",
     "divergence.rule:Divergence",
     "bad_resume:BadResume",
@@ -33,6 +36,7 @@ _RULES = (
     "frozen_weight:FrozenWeight",
     "sample_mixing:SampleMixing",
     "wrong_backward:WrongBackward",
+    "straggler:Straggler",
     "optimizer_only:OptimizerOnly",
 )
 

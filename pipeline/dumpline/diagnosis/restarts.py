@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dumpline.diagnosis.ignoring import ignored_caveat, split_ignored
 from dumpline.diagnosis.ranking import with_abandoned
+from dumpline.model.kinds import STALLS
 from dumpline.model.spans import Spans, describe, to_spans, united
 from dumpline.model.verdict import Finding
 from dumpline.results.ignoring import IgnoreEntry
@@ -16,11 +17,18 @@ MAX_NAMED = 5
 """The most attempts that one caveat names."""
 
 
-def with_attempts(findings: list[Finding], pages: Sequence[PageRef], numbers: Mapping[str, int]) -> list[Finding]:
-    """Each names the attempt that ran its step. `pages` are those that were diagnosed."""
+def with_attempts(
+    findings: list[Finding], pages: Sequence[PageRef], numbers: Mapping[str, int], last: int
+) -> list[Finding]:
+    """Each names the attempt that ran its step. `pages` are those that were diagnosed. A stall is the `last` one's."""
     firsts = [page.first for page in pages]
-    owners = (pages[max(0, bisect.bisect_right(firsts, finding.step) - 1)].attempt for finding in findings)
-    return [in_attempt(finding, numbers[name]) for finding, name in zip(findings, owners, strict=True)]
+
+    def attempt_of(finding: Finding) -> int:
+        if finding.kind in STALLS:
+            return last
+        return numbers[pages[max(0, bisect.bisect_right(firsts, finding.step) - 1)].attempt]
+
+    return [in_attempt(finding, attempt_of(finding)) for finding in findings]
 
 
 def in_attempt(finding: Finding, number: int) -> Finding:

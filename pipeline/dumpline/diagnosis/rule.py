@@ -1,6 +1,6 @@
 """What a rule provides, and what it is given. docs/development.md walks through adding one."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 from dumpline.diagnosis.reader import Reader, reference_to
 from dumpline.diagnosis.rows import Rows
 from dumpline.diagnosis.totals import Kind, StepTotals
+from dumpline.model.halts import Halts
 from dumpline.model.verdict import Finding
 from dumpline.results.checks import Check
 from dumpline.results.records import Closed, RankStep
@@ -103,7 +104,6 @@ class Rule(ABC, Generic[Summary, Suspect, Explanation]):
         """A few numbers for one part of a rank's step. It runs on the workers for every part, so it must be quick."""
         return None
 
-    @abstractmethod
     def update(self, step: Step[Summary, Suspect, Explanation]) -> None:
         """Takes in the next step. It reads no rows, and has `step.explain` look into what it suspects."""
 
@@ -113,6 +113,11 @@ class Rule(ABC, Generic[Summary, Suspect, Explanation]):
         raise NotImplementedError("The rule has a suspect, and no explain.")
 
     def findings(self) -> list[Candidate]:
+        return []
+
+    @staticmethod
+    def judge(halts: Halts) -> list[Candidate]:
+        """What it finds in where the attempt's ranks have stopped, which is no part of any step."""
         return []
 
     def caveats(self) -> list[str]:

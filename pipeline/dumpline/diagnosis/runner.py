@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 from dumpline.diagnosis import registry
 from dumpline.diagnosis.reader import Reader, reference_to
-from dumpline.diagnosis.rule import LOOP, Candidate, RankSummary, Step
+from dumpline.diagnosis.rule import LOOP, Candidate, RankSummary, Rule, Step
 from dumpline.diagnosis.step_problems import StepProblems
 from dumpline.diagnosis.summaries import OVERVIEW, AnyRule, Overview, codecs_of, has_summary, summarize, tag_of
 from dumpline.diagnosis.totals import PageTotals
 from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.errors import StoreError, Unavailable
 from dumpline.model.codec import adapter_of, digest
+from dumpline.model.halts import Halts
 from dumpline.model.verdict import Unchecked
 from dumpline.results.records import Closed, Page, Part, RankStep
 from dumpline.results.revision import closing_digest
@@ -89,14 +90,14 @@ def run_page(
     return Checkpoint(after | {OVERVIEW: Progress(remembered=steps.memory.used)})
 
 
-def results_of(checkpoint: Checkpoint) -> Results:
+def results_of(checkpoint: Checkpoint, halts: Halts) -> Results:
     results = Results()
     for rule in all_rules():
         progress = checkpoint.of(tag_of(rule))
         failure = progress.failure
         try:
             state = state_of(rule, checkpoint)
-            results.candidates[rule] = state.findings()
+            results.candidates[rule] = [*state.findings(), *rule.judge(halts)]
             results.caveats += state.caveats()
         except Exception as error:
             failure = failure or _failure(rule, "at the end", error)
@@ -185,6 +186,8 @@ class _Run:
         if start.failure:
             return Progress(start.state, start.has_run, start.failure)
         state, has_run, failure = state_of(rule, before), start.has_run, ""
+        if rule.update is Rule.update:
+            return Progress()
         if regrouped:
             state.regroup()
         for number in self._steps.numbers if rule.sees_light_steps else sorted(self._steps.page.steps):

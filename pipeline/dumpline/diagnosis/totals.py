@@ -21,6 +21,7 @@ class PageTotals:
         self.table = table.combine_chunks()
         steps, self._starts = np.unique(table["step"].to_numpy(), return_index=True)
         self._places = dict(zip(steps.tolist(), range(len(steps)), strict=True))
+        self._columns: dict[str, NDArray[np.float64]] = {}
         self.bounds: list[int] = [*self._starts.tolist(), table.num_rows]
         self.ranks: list[int] = table["rank"].to_pylist()
 
@@ -42,7 +43,7 @@ class PageTotals:
     @cached_property
     def worst_losses(self) -> NDArray[np.float64]:
         """Each row's loss, as it would be if all of its backward passes had been like the one with the highest."""
-        (values, ends), losses = self.lists("losses"), self._column("loss").copy()
+        (values, ends), losses = self.lists("losses"), self.column("loss").copy()
         if len(rows := np.flatnonzero(counts := np.diff(ends))):
             with np.errstate(all="ignore"):
                 losses[rows] = np.maximum.reduceat(values[: ends[-1]], ends[rows]) * counts[rows]
@@ -53,7 +54,7 @@ class PageTotals:
         """For each step: the highest loss, the gradient norm and the learning rate. One that is unknown is NaN."""
         loss, whole, lr = (
             np.fmax.reduceat(values, self._starts)
-            for values in (self.worst_losses, self._column("grad_norm"), self._column("lr"))
+            for values in (self.worst_losses, self.column("grad_norm"), self.column("lr"))
         )
         with np.errstate(all="ignore"):
             shards = np.sqrt(np.add.reduceat(np.square(self.table["shard_norm"].fill_null(0).to_numpy()), self._starts))
@@ -69,9 +70,10 @@ class PageTotals:
     def weight_norms(self) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
         return self.lists("weight_norms")
 
-    def _column(self, name: str) -> NDArray[np.float64]:
-        values: NDArray[np.float64] = self.table[name].to_numpy()
-        return values
+    def column(self, name: str) -> NDArray[np.float64]:
+        if name not in self._columns:
+            self._columns[name] = self.table[name].to_numpy()
+        return self._columns[name]
 
 
 @dataclass(slots=True)
@@ -97,8 +99,12 @@ class StepTotals:
         """Each with its rank, in order."""
         return [(rank, one) for rank, one in self.page.observations.get(self.place, ()) if isinstance(one, kind)]
 
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        """A column of the sheets, for each of `ranks`. One that is unknown is NaN."""
+        return self.page.column(column)[self._rows]
+
     def values(self, column: str) -> list[Any]:
-        """A column of the sheets, for each of `ranks`."""
+        """The same for any other column."""
         values: list[Any] = self.page.table[column][self._rows].to_pylist()
         return values
 

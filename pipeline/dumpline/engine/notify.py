@@ -17,6 +17,7 @@ from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
 from dumpline.model.verdict import Finding
 from dumpline.results.layout import Keys
+from dumpline.results.manifest import Manifest
 from dumpline.results.snapshot import Snapshot
 
 FIRST_WAIT_SECONDS = 0.25
@@ -24,6 +25,8 @@ FIRST_WAIT_SECONDS = 0.25
 LONGEST_WAIT_SECONDS = 300.0
 MAX_ATTEMPTS = 300
 """About a day's worth."""
+WITHDRAWN = "w"
+"""It ends the id of the message that withdraws a finding."""
 
 
 def findings_to_tell(findings: Sequence[Finding]) -> list[Finding]:
@@ -34,13 +37,21 @@ def findings_to_tell(findings: Sequence[Finding]) -> list[Finding]:
 
 def notify_jobs(blobs: Blobs, keys: Keys, ledger: Ledger) -> list[Job]:
     """Those that the run needs and the ledger lacks. It has its dead letters, which only `retry` revives."""
-    findings = findings_to_tell(Snapshot(blobs, keys).manifest.findings)
-    if not findings:
+    manifest = Snapshot(blobs, keys).manifest
+    if not (findings_to_tell(manifest.findings) or manifest.withdrawn):
         return []
     known = ledger.job_ids(keys.run)  # first: a job that is done by then has left its mark
+    untold = _untold(blobs, keys, manifest).items()
+    jobs = (Job(keys.run, "notify", name, step=finding.step, rank=finding.rank) for name, finding in untold)
+    return [job for job in jobs if job.id not in known]
+
+
+def _untold(blobs: Blobs, keys: Keys, manifest: Manifest) -> dict[str, Finding]:
+    """By the id of their message. A withdrawal is told only where its finding was."""
     told = {key.removeprefix(keys.told) for key in blobs.keys(keys.told)}
-    jobs = (Job(keys.run, "notify", finding_id(keys.run, each), step=each.step, rank=each.rank) for each in findings)
-    return [job for job in jobs if job.digest not in told and job.id not in known]
+    news = {finding_id(keys.run, finding): finding for finding in findings_to_tell(manifest.findings)}
+    news |= {name + WITHDRAWN: one for one in manifest.withdrawn if (name := finding_id(keys.run, one)) in told}
+    return {name: finding for name, finding in news.items() if name not in told}
 
 
 class Notifier:
@@ -82,12 +93,13 @@ class Notifier:
     def _tell(self, job: Job) -> None:
         blobs, keys = self._blobs, Keys(job.run)
         manifest, mark = Snapshot(blobs, keys).manifest, f"{keys.told}{job.digest}"
-        findings = {finding_id(job.run, each): each for each in findings_to_tell(manifest.findings)}
-        if job.digest not in findings or mark in blobs.keys(keys.told):
+        if job.digest not in (findings := _untold(blobs, keys, manifest)):
             return
         if self._webhook is None:
             raise Unavailable(f"No worker has {VARIABLE} set")
         document = {"id": job.digest, "run": manifest.name, "finding": asdict(findings[job.digest])}
+        if job.digest.endswith(WITHDRAWN):
+            document["withdraws"] = job.digest.removesuffix(WITHDRAWN)
         self._webhook.post(job.digest, json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode())
         blobs.put(mark, b"")
         try:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from dumpline.blobs.source import Source
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
+from dumpline.model.halts import Halt
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans
 from dumpline.model.tensors import Batch, Caveat, Overflows, Record
@@ -106,6 +107,7 @@ class FoundRank:
     windows: list[FoundWindow] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)
     """The names of the groups of blocks whose norms its light steps have."""
+    halt: Halt | None = None
 
 
 class Dump(Protocol):

@@ -6,12 +6,15 @@ Kind = Literal[
     "attention_growth",
     "bad_resume",
     "corrupt_transfer",
+    "crash",
     "dead",
+    "dead_rank",
     "divergence",
     "duplicate_data",
     "exploding",
     "frozen",
     "gradient_scaling",
+    "hang",
     "loss_mismatch",
     "no_gradient",
     "non_finite",
@@ -23,8 +26,12 @@ Kind = Literal[
     "spike",
     "stale_gradient",
     "stale_weights",
+    "straggler",
     "uneven_weighting",
     "vanishing",
     "wrong_backward",
     "wrong_mode",
 ]
+
+STALLS = ("crash", "dead_rank", "hang")
+"""They tell how an attempt has stopped, and go if it moves again."""

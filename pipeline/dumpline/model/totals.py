@@ -15,7 +15,7 @@ Number = FiniteFloat | Literal["NaN", "Infinity", "-Infinity"]
 @dataclass(frozen=True, slots=True)
 class Totals:
     seconds: FiniteFloat
-    """From the end of the step before, by the host's clock. So are the three phases."""
+    """From the end of the step before, by the host's clock. So are its phases."""
     forward: FiniteFloat = 0.0
     backward: FiniteFloat = 0.0
     update: FiniteFloat = 0.0
@@ -34,6 +34,9 @@ class Totals:
     weight_norms: tuple[Number, ...] = ()
     """The same for the trainable weights, as any step left them."""
     observations: Observations = ()
+    loading: FiniteFloat = 0.0
+    waiting: FiniteFloat = 0.0
+    """For other ranks, in whichever phase."""
 
 
 def spelt(number: float, digits: int = 17) -> Number:

@@ -34,6 +34,8 @@ class RunSummary:
     source: str
     updated: str
     error: str | None = None
+    last_seen: str | None = None
+    """When the job last gave a sign of life."""
 
     @property
     def status_text(self) -> str:
@@ -51,16 +53,20 @@ def list_runs(store: Store) -> list[RunSummary]:
 
 
 def summary_of(store: Store, entry: RunEntry, attempt: int | None = None) -> RunSummary:
-    error, updated = None, entry.created
+    error, updated, heard = None, entry.created, 0.0
     try:
         verdict, manifest = _read(store, entry, attempt)
-        updated = manifest.updated
+        updated, heard = manifest.updated, manifest.heard
     except (RunNotFound, StoreError) as failure:
         verdict, error = Verdict(entry.name, "incomplete", False, [], [], 0, [], [], []), str(failure)
-    steps, when = verdict.steps, datetime.fromtimestamp(updated, UTC).isoformat(timespec="seconds")
+    steps, when, seen = verdict.steps, _time(updated), _time(heard) if heard else None
     reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
     status, faults, warnings = verdict.status, verdict.faults, verdict.warnings
-    return RunSummary(entry.name, status, faults, warnings, verdict.finished, *reach, entry.source, when, error)
+    return RunSummary(entry.name, status, faults, warnings, verdict.finished, *reach, entry.source, when, error, seen)
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def has_queued_work(blobs: Blobs, keys: Keys) -> bool:

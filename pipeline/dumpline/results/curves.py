@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_NUMBERS = ("loss", "grad_norm", "lr", "seconds", "forward", "backward", "update")
+_NUMBERS = ("loss", "grad_norm", "lr", "seconds", "forward", "backward", "update", "loading", "waiting")
 BY_RANK = pa.schema([("rank", pa.int32()), ("step", pa.int64()), *((name, pa.float64()) for name in _NUMBERS)])
 _ACROSS = ("loss", "loss_low", "loss_high", "grad_norm", "lr", "seconds")
 ACROSS_RANKS = pa.schema([("step", pa.int64()), ("ranks", pa.int32()), *((name, pa.float64()) for name in _ACROSS)])

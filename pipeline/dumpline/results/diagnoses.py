@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dumpline.model.kinds import STALLS
+from dumpline.model.verdict import Finding
 from dumpline.results.manifest import AttemptRef, Conclusion, Manifest
 from dumpline.results.notes import Diagnosis
+
+MAX_WITHDRAWN = 4
 
 
 def with_diagnoses(manifest: Manifest, notes: Sequence[Diagnosis]) -> Manifest:
@@ -21,7 +25,17 @@ def with_diagnoses(manifest: Manifest, notes: Sequence[Diagnosis]) -> Manifest:
     manifest = replace(manifest, diagnosed=replace(note.diagnosed, checkpoints=checkpoints), attempts=attempts)
     if note.conclusion is None:
         return replace(manifest, changed=manifest.revision + 1)
+    manifest = replace(manifest, withdrawn=_withdrawn(manifest, note.conclusion.findings))
     return replace(manifest, **{name: getattr(note.conclusion, name) for name in Conclusion.__slots__})
+
+
+def _withdrawn(manifest: Manifest, findings: list[Finding]) -> list[Finding]:
+    standing = {(finding.kind, finding.rank, finding.step) for finding in findings}
+    stalls = (finding for finding in (*manifest.withdrawn, *manifest.findings) if finding.kind in STALLS)
+    gone = {
+        place: finding for finding in stalls if (place := (finding.kind, finding.rank, finding.step)) not in standing
+    }
+    return list(gone.values())[-MAX_WITHDRAWN:]
 
 
 def _with_conclusion(ref: AttemptRef, new: AttemptRef | None) -> AttemptRef:

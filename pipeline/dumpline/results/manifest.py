@@ -184,6 +184,10 @@ class Manifest:
     """Those for which a file was missing or a job was given up."""
     unchecked: list[Unchecked] = field(default_factory=list)
     ignored_faults: list[Finding] = field(default_factory=list)
+    withdrawn: list[Finding] = field(default_factory=list)
+    """The last few stalls that the findings have had, and have no more."""
+    heard: float = 0.0
+    """When the job last gave a sign of life."""
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dumpline.model.codec import digest
+from dumpline.model.halts import Halt
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
 from dumpline.model.totals import Totals
@@ -157,6 +158,7 @@ class Rank:
     origin: Origin | None = None
     rotated: Spans = field(default_factory=list)
     """The steps that the recorder removed to make room before the run had them."""
+    halt: Halt | None = None
 
 
 @dataclass(slots=True)

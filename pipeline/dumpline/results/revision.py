@@ -33,6 +33,7 @@ class Revision:
         self.has_news = bool(notes.announcements or notes.windows) or not all(
             note.diagnosis or note.compacted for note in notes.outcomes
         )
+        self.has_new_steps = any(note.steps for note in notes.announcements)
         self.may_change_tiles = bool(notes.announcements) or not all(note.diagnosis for note in notes.outcomes)
         old = snapshot.catalog
         self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))

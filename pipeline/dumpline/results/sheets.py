@@ -17,7 +17,7 @@ from dumpline.results.notes import Window
 from dumpline.results.parquet import from_parquet, to_parquet
 from dumpline.results.records import Coverage, Page
 
-NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update")
+NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update", "loading", "waiting")
 _LISTS = ("losses", "gradient_norms", "weight_norms")
 TOTALS = pa.schema([("rank", pa.int32()), ("step", pa.int64()), *((name, pa.float64()) for name in NUMBERS)])
 OWN = pa.schema([*TOTALS, *((name, pa.list_(pa.float64())) for name in _LISTS), ("observations", pa.string())])

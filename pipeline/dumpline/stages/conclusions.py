@@ -30,8 +30,9 @@ class Concluder:
 
     def conclusion(self, number: int, checkpoint: Checkpoint) -> Conclusion:
         pages, watchpoints, source = self.pages(number), self._catalog.active, self._manifest.source
+        roster = self._rosters[self._attempts[number].name]
         results, hits, steps = (
-            results_of(checkpoint),
+            results_of(checkpoint, {rank: record.halt for rank, record in roster.ranks.items()}),
             state_of(WatchpointHits, checkpoint),
             state_of(StepProblems, checkpoint),
         )
@@ -47,7 +48,9 @@ class Concluder:
         else:
             candidates, ignored = ignoring.without_ignored(results.candidates, entries)
             findings = rank_findings(candidates, hits.first_hits(watchpoints))
-            findings, ignored = (restarts.with_attempts(some, pages, self._numbers) for some in (findings, ignored))
+            findings, ignored = (
+                restarts.with_attempts(some, pages, self._numbers, number) for some in (findings, ignored)
+            )
         caveats = results.caveats + hits.doubts(watchpoints) + restarts.rotation_caveat(rotated, pages)
         caveats += ignoring.ignored_caveat(ignored, entries) + ignoring.kept_caveats(findings, entries)
         return Conclusion(

@@ -51,6 +51,7 @@ class ManifestWriter:
             revision=old.revision + 1,
             changed=old.revision + 1 if has_news else old.changed,
             updated=time.time(),
+            heard=self._heard(latest.name),
             catalog=old.catalog if catalog == self._snapshot.catalog else self._index.write("catalog", catalog),
             pages=history,
             attempts=refs if revision.attempts else [],
@@ -63,6 +64,16 @@ class ManifestWriter:
         known = {*self._snapshot.manifest.index_keys, *revision.diagnosis_keys, *self._index.uncovered, *self.written}
         new = self._with_checkpoints(new)
         return self._sealed(replace(new, retired=sorted(known - new.index_keys | revision.retired)))
+
+    def _heard(self, latest: str) -> float:
+        """A job that has ended says by its own clock when. Of a running one, news is a sign of life."""
+        revision = self._revision
+        if not (revision.rosters or revision.windows or revision.has_new_steps):
+            return self._old.heard
+        halts = [rank.halt for rank in revision.roster(latest).ranks.values()]
+        if halts and all(halt and halt.has_ended and halt.time for halt in halts):
+            return max(halt.time for halt in halts if halt)
+        return time.time()
 
     def _sealed(self, new: Manifest) -> Manifest:
         """Every object that it names stays named, itself or through a volume."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dumpline.formats.contract import FoundRank, FoundStep
 from dumpline.model.spans import holds, to_spans, without
-from dumpline.model.verdict import Problem
+from dumpline.model.verdict import NOT_CLOSED, Problem
 from dumpline.results.records import GraphFile, Rank, RankProblem, RankStep
 from dumpline.submit.holdings import Holdings
 from dumpline.submit.rewriting import is_below
@@ -27,9 +27,14 @@ def rank_of(found: FoundRank, attempt: str, placed: Placed, holdings: Holdings, 
         Rank(found.rank, 0, found.location, _graphs(found, old, holdings.steps(attempt, found.rank)), problems),
         saved_files=sorted({*old.saved_files, *found.saved_files}),
         attempt=attempt,
+        halt=found.halt or (old.halt if old.halt and old.halt.has_ended and not _is_running(found) else None),
         origin=found.origin or old.origin or found.shipped_by,
         rotated=without(rotated, to_spans(holdings.steps(attempt, found.rank)) + light) if rotated else [],
     )
+
+
+def _is_running(found: FoundRank) -> bool:
+    return any(problem.reason == NOT_CLOSED for problem in found.problems)
 
 
 def with_status_of(held: Rank, found: FoundRank) -> FoundRank:

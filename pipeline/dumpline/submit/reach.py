@@ -54,4 +54,5 @@ def _fits(record: Rank, found: FoundRank) -> bool:
     known, problems = {each.problem for each in record.problems}, set(found.problems)
     has_closed = any(problem.reason == NOT_CLOSED for problem in known - problems)
     has_graphs = {graph.hash for graph in found.graphs} <= {file.hash for file in record.graphs}
-    return found.origin in (None, record.origin) and problems <= known and has_graphs and not has_closed
+    is_same = found.origin in (None, record.origin) and found.halt == record.halt
+    return is_same and problems <= known and has_graphs and not has_closed

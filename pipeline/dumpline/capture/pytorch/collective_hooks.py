@@ -15,6 +15,7 @@ import torch
 from torch import distributed
 
 from dumpline.capture.pytorch import private
+from dumpline.capture.pytorch.collective_log import BARRIERS, CollectiveLog
 from dumpline.capture.pytorch.collectives import FORMS, Collective, describe
 from dumpline.capture.pytorch.in_flight import InFlight
 from dumpline.capture.pytorch.patches import Patch
@@ -26,6 +27,7 @@ _WAIT = "_c10d_functional::wait_tensor"
 _KEY = private.DispatchKey.BackendSelect
 _BELOW = private.dispatch_keyset_full_after(_KEY)
 _listening: list["CollectiveHooks"] = []
+_logging: list[CollectiveLog] = []
 
 
 class _ThreadState(threading.local):
@@ -112,17 +114,41 @@ class CollectiveHooks:
         return result
 
 
+class LogHooks:
+    """Shows every collective to a log, also those that no step records."""
+
+    def __init__(self, log: CollectiveLog) -> None:
+        self.log = log
+        _register_kernels()
+        self._patch = Patch(distributed.Work, "wait", self._wait)
+        _logging.append(log)
+
+    def remove(self) -> None:
+        _logging.remove(self.log)
+        self._patch.remove()
+
+    def _wait(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self.log.waiting():
+            return original(*args, **kwargs)
+
+
 def _kernel(name: str, operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
-    for hooks in _listening[-1:]:
-        return hooks.observe(name, operator, keys & _BELOW, args, kwargs)
-    return operator.redispatch(keys & _BELOW, *args, **kwargs)
+    waits: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    for log in _logging[-1:]:
+        if name.startswith("c10d::"):
+            log.note(name, operator, args)
+        waits = log.waiting() if name in (_WAIT, BARRIERS[1]) else waits
+    with waits:
+        for hooks in _listening[-1:] if name not in BARRIERS else ():
+            return hooks.observe(name, operator, keys & _BELOW, args, kwargs)
+        return operator.redispatch(keys & _BELOW, *args, **kwargs)
 
 
 @cache
 def _register_kernels() -> list[Any]:
     """The kernels stay for the life of the process, because removing one is unsafe while another thread runs it."""
     libraries: dict[str, Any] = {}
-    for name in (*FORMS, _WAIT):
+    for name in (*FORMS, *BARRIERS, _WAIT):
         space, _, label = name.partition("::")
         with contextlib.suppress(AttributeError):  # this version of PyTorch lacks the operator
             operator = getattr(getattr(torch.ops, space), label).default
@@ -132,4 +158,4 @@ def _register_kernels() -> list[Any]:
     return list(libraries.values())
 
 
-private.hide_from_compiler(_kernel, CollectiveHooks._wait)
+private.hide_from_compiler(_kernel, CollectiveHooks._wait, LogHooks._wait)

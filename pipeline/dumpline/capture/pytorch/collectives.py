@@ -114,7 +114,7 @@ def describe(name: str, arguments: dict[str, Any], frame: FrameType | None) -> C
     attributes: dict[str, Any] = {"group": group_name(tuple(ranks))}
     if form.op_type in ("Send", "Receive") and (peer := arguments.get("dst", arguments.get("src"))) is not None:
         attributes["peer"] = ranks[peer] - distributed.get_rank()
-    caller = "wrapper" if name.startswith("c10d::") and _is_from_reducer(frame) else _caller(frame)
+    caller = "wrapper" if name.startswith("c10d::") and is_from_reducer(frame) else _caller(frame)
     return Collective(form.op_type, attributes, given, written, form.written is not None, caller)
 
 
@@ -129,7 +129,7 @@ def _process_group(group: Any) -> Any:
     return distributed.ProcessGroup.unbox(group) if isinstance(group, torch.ScriptObject) else group
 
 
-def _is_from_reducer(frame: FrameType | None) -> bool:
+def is_from_reducer(frame: FrameType | None) -> bool:
     """True if C++ code in the backward pass made the call, as DDP's reducer does."""
     while frame is not None and (frame.f_code.co_name == "__torch_dispatch__" or _is_dispatcher(frame)):
         frame = frame.f_back

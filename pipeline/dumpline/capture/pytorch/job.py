@@ -10,9 +10,11 @@ from typing import Any
 import torch
 from torch.amp import GradScaler
 
+from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import pipeline_hooks, private
 from dumpline.capture.pytorch.blocks import layers_of
-from dumpline.capture.pytorch.collective_hooks import CollectiveHooks
+from dumpline.capture.pytorch.collective_hooks import CollectiveHooks, LogHooks
+from dumpline.capture.pytorch.collective_log import CollectiveLog
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.hooks import ModuleHooks
 from dumpline.capture.pytorch.loop_mode import LoopMode
@@ -22,7 +24,7 @@ from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
 from dumpline.capture.pytorch.optimizer_hooks import OptimizerHooks
 from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.patches import Patch
-from dumpline.capture.pytorch.recording import JobOptions, Recording
+from dumpline.capture.pytorch.recording import TORCH, JobOptions, Recording
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.weights import Weight
 from dumpline.capture.step_record import StepRecord
@@ -44,6 +46,7 @@ class Job:
         self._is_hooked_lightly = False
         self._pipeline_hooks: pipeline_hooks.PipelineHooks | None = None
         self._collective_hooks: CollectiveHooks | None = None
+        self._log_hooks: LogHooks | None = None
         self._weight_hooks: dict[int, list[Any]] = {}
         self._dispatch, self._loop_mode = Dispatch(self._recording.fail), LoopMode()
         self._thread = self._loop_thread = 0
@@ -73,10 +76,15 @@ class Job:
         self.optimizers.detach()
         if self._collective_hooks:
             self._collective_hooks.remove()
+        if self._log_hooks:
+            self._log_hooks.remove()
 
     def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
         """Begin a step. With no record, the model has no hooks, and nothing is measured."""
         self._thread, self._loop_thread, self._ends_after_backward = 0, threading.get_ident(), False
+        if not self._log_hooks and is_distributed():
+            log = CollectiveLog(self._options.pulse, CallStacks({TORCH: 0}), self._add_wait)
+            self._log_hooks = LogHooks(log)
         self._recording.begin(record, values, self._no_grad if self.optimizers.last else None)
         self._guard(self._hook) if record else self._unhook()
         self._listen(True)
@@ -106,7 +114,7 @@ class Job:
     def before_update(self, optimizer: Any, *, scaled: bool) -> None:
         self._listen(False)
         self._recording.before_update(optimizer, scaled=scaled)
-        self._recording.tally.start_phase()
+        self._recording.tally.start_phase("update")
         if (loop := self._recording.loop) and not type(optimizer).step.__module__.startswith("torch."):
             loop.in_update = True
             self._follow_loop(True)
@@ -217,11 +225,15 @@ class Job:
         elif self._recording.light:
             self._recording.light.note_collective(collective)
 
+    def _add_wait(self, seconds: float) -> None:
+        self._recording.tally.add_wait(seconds)
+
     def _on_failure(self) -> None:
         self._dispatch.level = None
 
     def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording = self._recording
+        self._options.pulse.ticks += 1
         if torch.is_grad_enabled() and private.current_graph_task_id() == -1:
             self.optimizers.note_training_call()
         if not recording.live and (entry is self._root or entry in recording.inventory.called):
@@ -232,7 +244,7 @@ class Job:
             self._follow_light_call()
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             if len(step.context.visits) == 1 and not step.context.in_backward:
-                recording.tally.start_phase()
+                recording.tally.start_phase("forward")
                 self._module_hooks.spare_fused_layers()
             self._guard(step.enter, entry, module, *given)
             self._observers.enter(entry, module, *given[1:])
@@ -265,12 +277,13 @@ class Job:
         self._follow_loop(False)
         if is_outermost:
             self._guard(recording.note_backward, tensors, args[0] if args else kwargs.get("grad_tensors"))
-            tally.start_phase()
+            tally.start_phase("backward")
             self._in_backward = True
         if step:
             self._guard(step.note_loss, tensors)
             self._guard(self._hook_weights)
             step.context.backward_frames.append(sys._getframe())
+        handled = sys.exc_info()[1]
         try:
             return original(tensors, *args, **kwargs)
         finally:
@@ -279,7 +292,10 @@ class Job:
             if is_outermost:
                 self._in_backward = False
                 if tally is recording.tally:  # the job may have ended the step in a gradient's hook
-                    tally.end_phase("backward")
+                    if self._log_hooks:
+                        self._log_hooks.log.end_backward()
+                    if sys.exc_info()[1] is handled:  # or the job raised in this phase
+                        tally.end_phase("backward")
                     self._after_backward()
 
     def _after_backward(self) -> None:

@@ -102,7 +102,7 @@ class LightStep:
             entry, self.held.hold(entry, args, kwargs, self._call_stacks.of(frame), self.micro_batch)
         )
         self.calls[MAX_HELD - 1 :], self._running = [self._call], (self._call, entry)
-        self.tally.start_phase()
+        self.tally.start_phase("forward")
 
     def leave(
         self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import torch
 
 from dumpline.capture import evidence
 from dumpline.capture.call_stacks import CallStacks
+from dumpline.capture.pulse import Pulse
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.blocks import BlockGroups
 from dumpline.capture.pytorch.closer_look import MAX_RERUNS, CloserLook
@@ -37,7 +39,7 @@ from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
 from dumpline.model.totals import spelt
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+TORCH = os.path.dirname(torch.__file__) + os.sep
 _FOLDERS = {
     "": 0,
     "utils/checkpoint.py": CHECKPOINT,
@@ -52,6 +54,7 @@ class JobOptions(NamedTuple):
     rerun: bool
     end_step: Callable[[], None]
     warn: Callable[[str], None]
+    pulse: Pulse
     probe: bool
 
 
@@ -59,10 +62,10 @@ class Recording:
     def __init__(self, root: ModuleEntry, options: JobOptions, on_failure: Callable[[], None]) -> None:
         self._options, self._on_failure = options, on_failure
         self.inventory, self.groups, self.in_flight = Inventory(root), BlockGroups(root), InFlight()
-        self.call_stacks = CallStacks({_TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
+        self.call_stacks = CallStacks({TORCH + folder.replace("/", os.sep): bits for folder, bits in _FOLDERS.items()})
         self._weight_norms = WeightNorms(self.inventory, samples=options.level == "light")
         self.observers = Observers(
-            self.inventory, self.groups, self.call_stacks, self._weight_norms, options.evidence_bytes
+            self.inventory, self.groups, self.call_stacks, self._weight_norms, options.evidence_bytes, options.pulse
         )
         self._probes = Probes(self.observers.job, options.evidence_bytes) if options.probe else None
         if self._probes:
@@ -84,7 +87,7 @@ class Recording:
         """This stands in for the step while that is light."""
         self._light_faults: LightFaults | None = None
         self.loop: LoopCalls | None = None
-        self.tally = Tally(self.inventory)
+        self.tally = Tally(self.inventory, options.pulse)
         self._updated: Any = None
         self._norms: Norms | None = None
 
@@ -103,7 +106,7 @@ class Recording:
         if record is None:
             self.observers.begin_step(None, None, self.tally)
             return
-        options, self.tally = self._options, Tally(self.inventory)
+        options, self.tally = self._options, Tally(self.inventory, self._options.pulse)
         try:
             with private.DisableTorchDispatch():
                 self.inventory.refresh()
@@ -186,11 +189,14 @@ class Recording:
 
     def before_update(self, optimizer: Any, *, scaled: bool) -> None:
         """With no optimizer, the job may be about to change the weights by hand. No mode of the recorder's is on."""
+        began = time.perf_counter()
         self.guard(self._check_light, scaled=scaled)
         if optimizer:
             self.guard(self.tally.note_update, optimizer)
             self.tell(Step.before_update, optimizer)
         self._look_closer(scaled=scaled)
+        if not all(weight.parameter.is_cpu for weight in self.inventory.weights[:1]):
+            self.tally.add_wait(time.perf_counter() - began)  # a device's collectives hold the host up only here
         if optimizer:
             self.observers.tell("before_update", optimizer)
 

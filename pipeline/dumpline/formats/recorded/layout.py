@@ -14,6 +14,8 @@ SIGNATURE = "dumpline-recording"
 VERSION = 2
 
 STATUS = "recording.json"
+PULSE = "pulse.bin"
+HALT = "halt.json"
 RESTART = re.compile(r"restart_(\d{1,9})", re.ASCII)
 """A rank's first start writes in the rank's own folder, and each later one in such a folder in that."""
 GRAPH_FILE = re.compile(r"(graph_\d{1,9})\.json", re.ASCII)

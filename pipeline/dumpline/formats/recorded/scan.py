@@ -14,6 +14,7 @@ from dumpline.formats.failures import is_litter, problem_of, unopened_archives, 
 from dumpline.formats.graph_files import find_graph
 from dumpline.formats.places import MAX_RANK, check_rank, place_of
 from dumpline.formats.recorded import layout
+from dumpline.formats.recorded.halts import Start, halts_of
 from dumpline.formats.recorded.layout import FORMAT, STATUS, Status
 from dumpline.formats.recorded.windows import WINDOW_BYTES, WindowScan, read_window, scan_window
 from dumpline.model.artifacts import Artifact, Files
@@ -117,10 +118,15 @@ class _Recording:
         return sorted({*range(max((status.ranks for status in self._statuses()), default=0)), *self._ranks})
 
     def scan(self) -> Iterator[FoundRank]:
+        halts = halts_of(self._source, self._memo, list(self._starts()))
         for rank, starts in sorted(self._ranks.items()):
             for number, (folder, status) in enumerate(starts, 1):
                 origin = status.origin if isinstance(status, Status) else None
                 found = FoundRank(rank, folder, origin=origin, later_starts=len(starts) - number)
+                if isinstance(halt := halts.get(folder), Problem):
+                    found.problems.append(halt)
+                else:
+                    found = replace(found, halt=halt)
                 listing = self._listing(folder)
                 graphs = self._graphs(found, listing)
                 found.problems.extend(without_litter(listing.unusable) + unopened_archives(folder, listing))
@@ -139,6 +145,13 @@ class _Recording:
                     found.blocks.extend(status.blocks)
                     _account(found, status, self._memo.is_partial)
                 yield found
+
+    def _starts(self) -> Iterator[Start]:
+        for starts in self._ranks.values():
+            for number, (folder, status) in enumerate(starts, 1):
+                if isinstance(status, Status):
+                    names = {name for name, _, _ in self._listing(folder).files}
+                    yield Start(folder, names, status.closed, number < len(starts))
 
     def _statuses(self) -> Iterator[Status]:
         return (status for starts in self._ranks.values() for _, status in starts if isinstance(status, Status))

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from dumpline.capture.call_stacks import CallStacks
+from dumpline.capture.pulse import Pulse
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.blocks import BlockGroups
 from dumpline.capture.pytorch.module_tree import ModuleEntry
@@ -33,8 +34,11 @@ class Observers:
         call_stacks: CallStacks,
         weight_norms: WeightNorms,
         evidence_bytes: int,
+        pulse: Pulse,
     ) -> None:
-        self.job = JobView(inventory, groups, call_stacks, weight_norms, Tally(inventory), self._guard, evidence_bytes)
+        self.job = JobView(
+            inventory, groups, call_stacks, weight_norms, Tally(inventory, pulse), self._guard, evidence_bytes
+        )
         self._observers = [kind(self.job) for kind in OBSERVERS]
         self._record: StepRecord | None = None
         self._handles: list[Any] = []

@@ -231,7 +231,7 @@ def _worst(step: _Step, by_loss: bool) -> tuple[int, int | None, float]:
         found = [(one.loss if by_loss else one.gradient, rank.rank) for rank in step.ranks for one in rank.summaries]
         known = [(value, rank) for value, rank in found if value is not None]
         return max(known, key=lambda pair: pair[0])[1], None, min(known)[0]
-    values = totals.worst_losses if by_loss else np.array(totals.values("grad_norm"), float)
+    values = totals.worst_losses if by_loss else totals.numbers("grad_norm")
     at = int(np.nan_to_num(values, nan=-math.inf).argmax())
     losses: list[float] = totals.values("losses")[at]
     lowest = min([float(np.fmin.reduce(totals.worst_losses)), *(loss * len(losses) for loss in losses)])

@@ -1,0 +1,140 @@
+"""Why a job has stopped: one rank has raised, has died, or keeps the others waiting. At most one of these is told."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dumpline.diagnosis.waits import Mismatch, Wait, departs, mismatch_of, waits_of
+from dumpline.model.halts import PHASES, Halt, Halts
+
+ENDED_SECONDS, ENDED_STEPS = 5.0, 10
+"""A job that was killed while it waited had hung if it had waited this long, and for this many steps' time."""
+STILL_SHARE = 0.5
+"""Of the others' patience. Two ranks' reports are not of the same moment."""
+COMPUTING = 8
+"""A rank that computes, out of the model, has this many times the patience."""
+OUTLIVED_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    kind: Literal["crash", "dead_rank", "hang"]
+    ranks: list[int]
+    """Those to blame, with the first in front. A hang that all ranks have entered has none."""
+    waits: list[Wait] = field(default_factory=list)
+    """With the one for the first of `ranks` in front."""
+    mismatch: Mismatch | None = None
+    is_certain: bool = True
+
+
+def stall_of(halts: Halts) -> Stall | None:
+    known = {rank: halt for rank, halt in halts.items() if halt}
+    raised = sorted(
+        (rank for rank, halt in known.items() if halt.state == "raised"), key=lambda rank: _when(known[rank])
+    )
+    if own := [rank for rank in raised if not known[rank].is_lost_contact]:
+        return Stall("crash", own)
+    stuck = {rank for rank, halt in known.items() if _is_stuck(halt)}
+    gone = [rank for rank, halt in known.items() if halt.has_ended and halt.state in ("running", "overdue")]
+    if (stuck or gone) and (mismatch := mismatch_of(halts)) and (stuck or _has_ended_in(mismatch, known)):
+        return Stall("hang", sorted(mismatch.odd), mismatch=mismatch, is_certain=mismatch.is_certain)
+    if not stuck:
+        return _outlived(known, gone)
+    if waits := waits_of(halts, stuck):
+        return _of_waits(halts, waits)
+    if dead := [rank for rank in gone if rank not in stuck]:
+        return _dead(halts, dead, []) if raised else None
+    is_network = len(stuck) == len(halts) > 1 and all(map(_is_seen_waiting, known.values()))
+    return Stall("hang", [], is_certain=False) if is_network else Stall("crash", raised) if raised else None
+
+
+def _has_ended_in(mismatch: Mismatch, halts: dict[int, Halt]) -> bool:
+    """A backend may abort on a mismatch, in whichever rank, and then nobody waits."""
+    return any(call is halts[rank].calls[-1] for rank, call in (mismatch.usual | mismatch.odd).items())
+
+
+def _when(halt: Halt | None) -> tuple[int, int]:
+    return (halt.step or 0, PHASES.index(halt.phase)) if halt else (0, 0)
+
+
+def _patience(halt: Halt) -> float:
+    if halt.has_ended and halt.usual is not None:
+        return min(halt.patience, max(ENDED_SECONDS, ENDED_STEPS * halt.usual))
+    return halt.patience
+
+
+def _is_stuck(halt: Halt) -> bool:
+    return halt.state in ("raised", "dumped") or (halt.state == "overdue" and halt.still >= _patience(halt))
+
+
+def _is_seen_waiting(halt: Halt) -> bool:
+    return halt.is_lost_contact or halt.phase == "waiting"
+
+
+def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
+    ordered = sorted(waits.values(), key=lambda wait: (wait.call.step or 0, wait.rank))
+    if not (first := next((wait for wait in ordered if not wait.missing <= waits.keys()), None)):
+        return _of_cycle(halts, ordered)
+    roots, ordered = sorted(first.missing - waits.keys()), [first, *(wait for wait in ordered if wait is not first)]
+    waiters = [halt for wait in ordered if (halt := halts[wait.rank])]
+    if dead := [rank for rank in roots if _is_dead(halts[rank], waiters)]:
+        return _dead(halts, dead, ordered)
+    has_failed = any(halt.state != "overdue" for halt in waiters)
+    longest = max(waiters, key=lambda halt: halt.still)
+    if blamed := [rank for rank in roots if (halt := halts[rank]) and (has_failed or not _is_at_work(halt, longest))]:
+        return Stall("hang", blamed, ordered)
+    return None
+
+
+def _of_cycle(halts: Halts, waits: list[Wait]) -> Stall:
+    """The earliest collective is the one that was skipped. Within a step, it is the one that most ranks keep to."""
+    crowds: dict[frozenset[int], int] = {}
+    for wait in waits:
+        crowds[wait.missing] = crowds.get(wait.missing, 0) + 1
+
+    def earliness(wait: Wait) -> tuple[int, bool, int]:
+        return wait.call.step or 0, departs(halts[wait.rank], wait.call), -crowds[wait.missing]
+
+    first, *others = sorted(waits, key=earliness)
+    is_certain = all(earliness(wait) != earliness(first) for wait in others if wait.rank in first.missing)
+    return Stall("hang", sorted(first.missing), [first, *others], is_certain=is_certain)
+
+
+def _is_dead(halt: Halt | None, waiters: list[Halt]) -> bool:
+    """A rank that lives tells of a step that is overdue, and tells again as it grows older."""
+    waited, patience = max((waiter.still, waiter.patience) for waiter in waiters)
+    if not halt:
+        return waited >= patience or all(waiter.has_ended for waiter in waiters)
+    if halt.state not in ("running", "overdue"):
+        return False
+    if halt.has_ended:
+        return halt.state == "running" or waited > 2 * halt.still + ENDED_SECONDS or halt.still < ENDED_SECONDS > waited
+    return halt.state == "overdue" and waited > 2 * halt.seconds + patience
+
+
+def _is_at_work(halt: Halt, waiter: Halt) -> bool:
+    if halt.state != "overdue":
+        return halt.state == "running" and (halt.step or 0) <= (waiter.step or 0) + 1
+    if halt.work == "computing" and waiter.still < COMPUTING * _patience(waiter):
+        return True
+    return halt.work in ("compiling", "saving") or halt.still < STILL_SHARE * _patience(waiter)
+
+
+def _dead(halts: Halts, ranks: list[int], waits: list[Wait]) -> Stall | None:
+    """A launcher ends the others once one has died, so those that got least far count. Most at once is no death."""
+    ranks = sorted(ranks, key=lambda rank: _when(halts[rank]))
+    first = [rank for rank in ranks if _when(halts[rank]) == _when(halts[ranks[0]])]
+    if 2 * len(ranks) > len(halts):
+        ranks = first if 2 * len(first) <= len(halts) else []
+    return Stall("dead_rank", ranks, waits) if ranks else None
+
+
+def _outlived(halts: dict[int, Halt], gone: list[int]) -> Stall | None:
+    """With no collective between them, the others have simply gone on."""
+    closed = [halt.step or 0 for halt in halts.values() if halt.state == "closed"]
+    step, uptime = max(((halt.step or 0, halt.uptime) for halt in halts.values()), default=(0, 0.0))
+    dead = [
+        rank
+        for rank in gone
+        if (halts[rank].step or 0) < step and (closed or uptime - halts[rank].uptime > OUTLIVED_SECONDS)
+    ]
+    return _dead(halts, dead, []) if dead else None

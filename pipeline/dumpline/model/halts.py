@@ -1,0 +1,93 @@
+"""Where a rank stands when it has stopped, or its step is overdue.
+
+Each number of seconds is measured on the rank's own clock, so no two hosts' clocks are ever compared.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from pydantic import FiniteFloat
+
+Phase = Literal["loading", "forward", "loss", "backward", "waiting", "between", "update", "unrecorded", "closed"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+"""In the order of a step. `between` is the loop's code after a backward pass."""
+
+_PHASE_WORDS: dict[Phase, str] = {
+    "loading": "before the forward pass",
+    "forward": "in the forward pass",
+    "loss": "between the forward and the backward pass",
+    "backward": "in the backward pass",
+    "waiting": "waiting for a collective",
+    "between": "after a backward pass",
+    "update": "in the update",
+    "unrecorded": "which was not selected",
+    "closed": "as it was closing",
+}
+
+MESSAGES = ("send", "recv")
+
+
+@dataclass(frozen=True, slots=True)
+class Entered:
+    """A call of a collective, a send or a receive. It may or may not have ended."""
+
+    op: str
+    """Such as `all_reduce`."""
+    group: str
+    """The process group's name, which is the same on all its ranks."""
+    members: str
+    """As a `Group` is spelt. Empty if unknown."""
+    seq: int
+    """Among the group's collectives or, for a message, among those to or from that peer."""
+    order: int
+    """Among all of the rank's calls."""
+    step: int | None = None
+    dtype: str = ""
+    count: int | None = None
+    """Of its elements, where all ranks must have the same."""
+    peer: int | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    state: Literal["running", "overdue", "raised", "closed", "dumped"]
+    """One that is `running` has told of nothing unusual. One that is `dumped` is known from a flight recorder."""
+    step: int | None = None
+    phase: Phase = "unrecorded"
+    has_ended: bool = False
+    """True if its recorder was closed, or its heartbeat has stopped."""
+    calls: list[Entered] = field(default_factory=list)
+    """The last few of each group and peer, in order."""
+    uptime: FiniteFloat = 0.0
+    """At its last heartbeat, since its recorder started."""
+    time: FiniteFloat = 0.0
+    """The same, since 1970. It is only shown."""
+    seconds: FiniteFloat = 0.0
+    """Since the step began."""
+    still: FiniteFloat = 0.0
+    """Since it last called a module or a collective, or changed its phase."""
+    usual: FiniteFloat | None = None
+    """A step's time."""
+    patience: FiniteFloat = 0.0
+    """For how long it may be still before that is a hang."""
+    work: Literal["", "computing", "compiling", "saving"] = ""
+    """What the training thread is seen to be doing, although it is still."""
+    source: str | None = None
+    code: str = ""
+    """The user's line at which the training thread stands, or raised."""
+    stack: list[str] = field(default_factory=list)
+    """Innermost first."""
+    error: str = ""
+    """The exception's type and message."""
+    is_lost_contact: bool = False
+    """True if that only says that a collective timed out, or that another rank has gone."""
+
+    @property
+    def place(self) -> str:
+        return f"in step {self.step}, {_PHASE_WORDS[self.phase]}"
+
+
+Halts = Mapping[int, Halt | None]
+"""For each rank that a run has heard of. None is one that runs as usual, or has stopped with no word."""
