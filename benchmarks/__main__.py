@@ -14,6 +14,7 @@ NAMES = (
     "cluster",
     "small_steps",
     "live",
+    "stalls",
     "growth",
     "watchpoints",
     "queries",

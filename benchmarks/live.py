@@ -46,9 +46,9 @@ def run() -> Iterator[Row]:
         ranks = [SimulatedRank(template, root, rank, RANKS) for rank in range(RANKS)]
         for _ in range(2):
             rig.cluster.start_worker()
-        shippers = [stack.enter_context(_shippers(rig, root, half)) for half in range(2)]
+        shippers = [stack.enter_context(shippers_of(rig, root, half)) for half in range(2)]
         wait_for(
-            lambda: len(_snapshot(rig).ranks) == RANKS if dumpline.runs(store=rig.cluster.store) else 0,
+            lambda: len(snapshot_of(rig).ranks) == RANKS if dumpline.runs(store=rig.cluster.store) else 0,
             "all ranks",
             300,
         )
@@ -89,7 +89,7 @@ def _rows(samples: list[Sample], delay: float) -> Iterator[Row]:
 
 
 @contextlib.contextmanager
-def _shippers(rig: Rig, root: Path, half: int) -> Iterator["subprocess.Popen[bytes]"]:
+def shippers_of(rig: Rig, root: Path, half: int) -> Iterator["subprocess.Popen[bytes]"]:
     hosts = RANKS // RANKS_PER_HOST // 2
     command = ["-m", "benchmarks.simulated_hosts", root, RANKS, half * hosts, (half + 1) * hosts - 1]
     with (
@@ -117,7 +117,7 @@ def _train(rig: Rig, ranks: list[SimulatedRank], shippers: list[int]) -> tuple[l
 
     for step in range(STEPS):
         time.sleep(max(0, began + step * STEP_SECONDS - time.monotonic()))
-        tallies = [page.tally for page in _snapshot(rig).manifest.pages if not page.tally.waiting]
+        tallies = [page.tally for page in snapshot_of(rig).manifest.pages if not page.tally.waiting]
         whole = sum(size_of(steps) for tally in tallies for own, steps in tally.coverage if size_of(own) == RANKS)
         spent = processor_seconds(workers), processor_seconds(shippers), rig.all_requests, rig.requests["manifest"]
         samples.append(Sample(step - whole, *spent, max(map(peak_bytes, workers))))
@@ -129,6 +129,6 @@ def _train(rig: Rig, ranks: list[SimulatedRank], shippers: list[int]) -> tuple[l
     return samples, delays
 
 
-def _snapshot(rig: Rig) -> Snapshot:
+def snapshot_of(rig: Rig) -> Snapshot:
     store = open_store(rig.cluster.store)
     return Snapshot(store.blobs, Keys(store.find("job").id))

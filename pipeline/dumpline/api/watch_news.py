@@ -55,7 +55,7 @@ class News:
     def await_verdict(self) -> None:
         link, deadline = self._link, time.monotonic() + VERDICT_SECONDS
         with contextlib.suppress(Unavailable):  # all has been sent
-            while not self._told_fault:
+            while not self._told_fault or self._stall:  # the last steps may withdraw it
                 busy = not isinstance(link.engine, LocalPool) and link.engine.is_working_on(link.run.id)
                 self.read()
                 if not busy or time.monotonic() > deadline:

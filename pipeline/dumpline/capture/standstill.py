@@ -43,6 +43,7 @@ def raised(halt: Halt, error: BaseException) -> Halt:
     text = _URL.sub(lambda url: redact(url[0]), whole[: 20 * MAX_MESSAGE])
     if len(text) > MAX_MESSAGE:  # one that a loader's worker has passed on ends with its cause
         text = f"{text.splitlines()[0][:200]} ... {text[-MAX_MESSAGE + 205 :].splitlines()[-1]}"
+    halt = replace(halt, has_timed_out=bool(re.search("timed? ?out", text, re.IGNORECASE)))
     is_lost = isinstance(error, RuntimeError) and bool(_LOST_CONTACT.search(text))
     return _at(
         replace(halt, state="raised", error=_plain(" ".join(text.split())), is_lost_contact=is_lost), lines[::-1]

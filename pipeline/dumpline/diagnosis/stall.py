@@ -71,12 +71,13 @@ def _is_seen_waiting(halt: Halt) -> bool:
 
 
 def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
-    ordered = sorted(waits.values(), key=lambda wait: (wait.call.step or 0, wait.rank))
+    ordered = sorted(waits.values(), key=lambda wait: (wait.call.step or 0, len(wait.missing), wait.rank))
     if not (first := next((wait for wait in ordered if not wait.missing <= waits.keys()), None)):
         return _of_cycle(halts, ordered)
     roots, ordered = sorted(first.missing - waits.keys()), [first, *(wait for wait in ordered if wait is not first)]
     waiters = [halt for wait in ordered if (halt := halts[wait.rank])]
-    if dead := [rank for rank in roots if _is_dead(halts[rank], waiters)]:
+    is_over = all(halt.has_ended for halt in halts.values() if halt)
+    if dead := [rank for rank in roots if _is_dead(halts[rank], waiters, is_over)]:
         return _dead(halts, dead, ordered)
     has_failed = any(halt.state != "overdue" for halt in waiters)
     longest = max(waiters, key=lambda halt: halt.still)
@@ -86,28 +87,31 @@ def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
 
 
 def _of_cycle(halts: Halts, waits: list[Wait]) -> Stall:
-    """The earliest collective is the one that was skipped. Within a step, it is the one that most ranks keep to."""
+    """The earliest collective is the one that was skipped. Within a step, habit and then numbers say which."""
     crowds: dict[frozenset[int], int] = {}
     for wait in waits:
         crowds[wait.missing] = crowds.get(wait.missing, 0) + 1
 
-    def earliness(wait: Wait) -> tuple[int, bool, int]:
-        return wait.call.step or 0, departs(halts[wait.rank], wait.call), -crowds[wait.missing]
+    departed = {wait.rank for wait in waits if departs(halts[wait.rank], wait.call)}
+
+    def earliness(wait: Wait) -> tuple[int, bool, bool, int]:
+        return wait.call.step or 0, wait.rank in departed, departed.isdisjoint(wait.missing), -crowds[wait.missing]
 
     first, *others = sorted(waits, key=earliness)
     is_certain = all(earliness(wait) != earliness(first) for wait in others if wait.rank in first.missing)
     return Stall("hang", sorted(first.missing), [first, *others], is_certain=is_certain)
 
 
-def _is_dead(halt: Halt | None, waiters: list[Halt]) -> bool:
+def _is_dead(halt: Halt | None, waiters: list[Halt], is_over: bool) -> bool:
     """A rank that lives tells of a step that is overdue, and tells again as it grows older."""
     waited, patience = max((waiter.still, waiter.patience) for waiter in waiters)
     if not halt:
-        return waited >= patience or all(waiter.has_ended for waiter in waiters)
+        return waited >= patience or is_over
     if halt.state not in ("running", "overdue"):
         return False
-    if halt.has_ended:
-        return halt.state == "running" or waited > 2 * halt.still + ENDED_SECONDS or halt.still < ENDED_SECONDS > waited
+    if halt.has_ended:  # it had hung, if it stood still for about as long as they waited and that ended their wait
+        has_hung = halt.still >= ENDED_SECONDS or any(waiter.has_timed_out for waiter in waiters)
+        return not has_hung or waited > 2 * halt.still + ENDED_SECONDS
     return halt.state == "overdue" and waited > 2 * halt.seconds + patience
 
 

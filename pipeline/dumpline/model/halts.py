@@ -83,6 +83,7 @@ class Halt:
     """The exception's type and message."""
     is_lost_contact: bool = False
     """True if that only says that a collective timed out, or that another rank has gone."""
+    has_timed_out: bool = False
 
     @property
     def place(self) -> str:
