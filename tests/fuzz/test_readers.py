@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 import dumpline
 from tests.ascend.writer import Device, overflow_json, overflow_record, tensor
 from tests.formats.dumps import Rank
+from tests.formats.flight_dumps import hung
 from tests.fuzz.mutations import damage
 
 ROUNDS, RANKS = int(os.environ.get("FUZZ_ROUNDS", 1)), 24
@@ -81,6 +82,14 @@ def recording(folder, corpus):
     return [job / f"rank_{rank}" for rank in range(RANKS)]
 
 
+def flight(folder, corpus):
+    hosts = [folder.with_name("job") / f"host_{rank}" for rank in range(RANKS)]
+    for host, dump in zip(hosts, hung(RANKS), strict=True):
+        host.mkdir(parents=True)
+        (host / f"nccl_trace_rank_{dump.rank}").write_bytes(dump.pickled() if dump.rank % 2 else dump.json().encode())
+    return hosts
+
+
 @pytest.fixture
 def capped():
     def give_up(*_):
@@ -98,7 +107,7 @@ def capped():
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="memory is capped through Linux's /proc")
 @pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize("write", [mindspore, statistics, compiler_stages, ascend, msprobe, plain, recording])
+@pytest.mark.parametrize("write", [mindspore, statistics, compiler_stages, ascend, msprobe, plain, recording, flight])
 def test_damage_is_a_problem_and_never_a_crash(tmp_path, corpus, caplog, capped, write, seed):
     chance, job = random.Random(seed), tmp_path / "job"
     for folder in write(tmp_path / "original", corpus)[1:]:
@@ -111,5 +120,6 @@ def test_damage_is_a_problem_and_never_a_crash(tmp_path, corpus, caplog, capped,
     for failure in [record.exc_info for record in caplog.records if record.exc_info]:
         raise failure[1]
     assert run.verdict.problems
-    assert run.passes(rank=0).stages if write is compiler_stages else run.tensors(rank=0).num_rows
+    if write is not flight:
+        assert run.passes(rank=0).stages if write is compiler_stages else run.tensors(rank=0).num_rows
     assert run.name in run.report()

@@ -97,11 +97,11 @@ def _say_verdict(verdict: "Verdict") -> None:
     say("; ".join([counted(verdict.tensors, "tensor"), *reach * bool(verdict.steps)]) + so_far)
     for finding in verdict.findings:
         say()
-        _say_finding(finding)
+        _say_finding(finding, has_step=bool(finding.step or verdict.steps))
     say_gaps(verdict.problems, verdict.caveats)
     if verdict.unchecked:
         say(f"\n{verdict.unchecked_text}")
-    for first in verdict.findings[:1]:
+    for first in verdict.findings[:1] if verdict.steps else ():
         if first.severity == "fault" or (first.severity == "warning" and first.evidence.get("abandoned")):
             say(f"\nNext: {_history_command(verdict, first)}")
 
@@ -113,8 +113,9 @@ def _history_command(verdict: "Verdict", finding: "Finding") -> str:
     return shlex.join(["dumpline", "history", *flags, *["--"] * any(each[:1] == "-" for each in names), *names])
 
 
-def _say_finding(finding: "Finding") -> None:
-    title = f"{finding.severity.capitalize()} at rank {finding.rank}, step {finding.step}: {finding.summary}"
+def _say_finding(finding: "Finding", *, has_step: bool) -> None:
+    step = f", step {finding.step}" if has_step else ""
+    title = f"{finding.severity.capitalize()} at rank {finding.rank}{step}: {finding.summary}"
     say(title, color=_COLORS.get(finding.severity), bold=finding.severity != "note")
     evidence = finding.evidence
     turn = f", occurrence {evidence['occurrence']}" if evidence.get("occurrence") else ""

@@ -94,6 +94,8 @@ def no_results(
 
 def _instead(roster: Roster, catalog: Catalog) -> str:
     """What a run with no tensors has to offer."""
+    if any(rank.halt and rank.halt.state == "dumped" for rank in roster.ranks.values()):
+        return ", only flight recorder dumps, which can show a hang and nothing else"
     if saved := [path for rank in roster.ranks.values() for path in rank.saved_files]:
         skipped = ". MindIR exports were skipped" * any(path.lower().endswith(".mindir") for path in saved)
         return f", only compiler stages, which dumpline passes lists{skipped}"

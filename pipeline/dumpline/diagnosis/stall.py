@@ -1,6 +1,6 @@
 """Why a job has stopped: one rank has raised, has died, or keeps the others waiting. At most one of these is told."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dumpline.diagnosis.waits import Mismatch, Wait, departs, mismatch_of, waits_of
@@ -40,7 +40,7 @@ def stall_of(halts: Halts) -> Stall | None:
     if not stuck:
         return _outlived(known, gone)
     if waits := waits_of(halts, stuck):
-        return _of_waits(halts, waits)
+        return _of_dumps(halts, waits) if known[min(stuck)].state == "dumped" else _of_waits(halts, waits)
     if dead := [rank for rank in gone if rank not in stuck]:
         return _dead(halts, dead, []) if raised else None
     is_network = len(stuck) == len(halts) > 1 and all(map(_is_seen_waiting, known.values()))
@@ -63,7 +63,9 @@ def _patience(halt: Halt) -> float:
 
 
 def _is_stuck(halt: Halt) -> bool:
-    return halt.state in ("raised", "dumped") or (halt.state == "overdue" and halt.still >= _patience(halt))
+    if halt.state == "dumped":
+        return halt.phase == "waiting"
+    return halt.state == "raised" or (halt.state == "overdue" and halt.still >= _patience(halt))
 
 
 def _is_seen_waiting(halt: Halt) -> bool:
@@ -83,6 +85,19 @@ def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
     if blamed := [rank for rank in roots if (halt := halts[rank]) and (has_failed or not _is_at_work(halt, longest))]:
         return Stall("hang", blamed, ordered)
     return None
+
+
+def _of_dumps(halts: Halts, waits: dict[int, Wait]) -> Stall:
+    """A rank that has no dump is blamed only if none that has one is."""
+    ordered = sorted(waits.values(), key=lambda wait: wait.rank)
+    is_guess = any(halt and halt.is_guess for halt in halts.values())
+    for has_dump in (True, False):
+        roots = {rank for rank, halt in halts.items() if bool(halt) == has_dump and rank not in waits}
+        if first := next((wait for wait in ordered if not roots.isdisjoint(wait.missing)), None):
+            ordered.remove(first)
+            return Stall("hang", sorted(roots & first.missing), [first, *ordered], is_certain=has_dump and not is_guess)
+    cycle = _of_cycle(halts, ordered)
+    return replace(cycle, is_certain=cycle.is_certain and not is_guess)
 
 
 def _of_cycle(halts: Halts, waits: list[Wait]) -> Stall:

@@ -11,6 +11,8 @@ from dumpline.errors import DumpNotFound
 from dumpline.formats.ascend.folders import holds_models, refuse_old_binaries, runtime_folder
 from dumpline.formats.contract import Dump, Memo
 from dumpline.formats.failures import is_litter, problem_of
+from dumpline.formats.flight.files import is_dump
+from dumpline.formats.flight.scan import find_flight, one_dump
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
@@ -29,7 +31,8 @@ _NEVER_DUMPS = {"node_modules", "site-packages", "dist-packages"}
 _LOOKED_FOR = (
     "MindSpore dump (rank_N folders, or an iteration folder with .npy files or statistic.csv), "
     "no recording (rank_N/recording.json), no msprobe dump (stepN/rankN/dump.json), "
-    "no .npy, .npz or .safetensors file, and no compiler stages from save_graphs"
+    "no .npy, .npz or .safetensors file, no compiler stages from save_graphs, "
+    "and no flight recorder dump (such as nccl_trace_rank_N)"
 )
 
 
@@ -57,6 +60,8 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
     if passes := find_passes(source, path, listings):
         return passes
     refuse_old_binaries(listings)
+    if flight := find_flight(source, memo, path, listings):
+        return flight
     unread = [problem for each in listings.values() for problem in each.unusable]
     detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
     raise DumpNotFound(f"{path} holds no {_LOOKED_FOR}{detail}")
@@ -151,12 +156,16 @@ def _one_file(source: Source, path: str) -> Dump:
     refuse_one_file(path)
     if reason := why_skipped(path):
         raise DumpNotFound(f"{path} {reason}")
-    if not (name.lower().endswith(SUFFIXES) or graph_format(name)):
-        raise DumpNotFound(f"{path} is not a .npy, .npz, .safetensors, .pb or .ir file. For a dump, name its folder.")
+    is_known = name.lower().endswith(SUFFIXES) or graph_format(name)
+    if not (is_known or is_dump(source, path)):
+        kinds = "a .npy, .npz, .safetensors, .pb or .ir file, nor a flight recorder's"
+        raise DumpNotFound(f"{path} is not {kinds}. For a dump, name its folder.")
     try:
         files = [file for file in source.list(folder).files if file[0] == name]
     except OSError as error:
         raise DumpNotFound(f"{folder} {problem_of(folder, error).reason}") from None
+    if files and not is_known:
+        return one_dump(source, path, *files[0][1:])
     if files and graph_format(name):
         return GraphFile(source, folder, files[0])
     return PlainDump(folder, {folder: Listing(files=files)})

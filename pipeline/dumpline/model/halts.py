@@ -83,6 +83,8 @@ class Halt:
     """The exception's type and message."""
     is_lost_contact: bool = False
     """True if that only says that a collective timed out, or that another rank has gone."""
+    is_guess: bool = False
+    """True if a flight recorder's dump leaves it open whether the rank waits, or for whom."""
 
     @property
     def place(self) -> str:

@@ -82,6 +82,7 @@ def _of_missing(stall: Stall, halts: Halts) -> _Told:
             _place(halts[rank], next((wait for wait in stall.waits if wait.rank == rank), None)), []
         ).append(rank)
     never = "never entered it" if first.peer is None else f"never called the {'recv' if first.op == 'send' else 'send'}"
+    never = never if halts[stall.ranks[0]] else "left no dump that could be read"
     text = waits_text(waiting[:1])
     for place, ranks in list(places.items())[:3]:
         text += f". {capitalized(ranks_of(ranks))} {never}, and {_plural(place) if ranks[1:] else place}"
@@ -95,8 +96,10 @@ def _place(halt: Halt | None, wait: Wait | None) -> str:
     if wait:
         later = "" if wait.call.step is None else f" of step {wait.call.step}"
         return f"is in {wait.call.op} {wait.call.seq}{later}{at(wait.call.source)}"
-    if not halt or halt.step is None:
-        last = halt.calls[-1] if halt and halt.calls else None
+    if not halt:
+        return "has perhaps died"
+    if halt.step is None:
+        last = halt.calls[-1] if halt.calls else None
         return f"was last in {last.op} {last.seq}{at(last.source)}" if last else "has no call on record"
     if halt.state == "closed":
         return f"has left the training loop after step {halt.step - 1}"
