@@ -84,6 +84,8 @@ class Halt:
     is_lost_contact: bool = False
     """True if that only says that a collective timed out, or that another rank has gone."""
     has_timed_out: bool = False
+    is_guess: bool = False
+    """True if a flight recorder's dump leaves it open whether the rank waits, or for whom."""
 
     @property
     def place(self) -> str:
