@@ -114,6 +114,8 @@ def test_damage_is_a_problem_and_never_a_crash(tmp_path, corpus, caplog, capped,
         kinds = {each: each.suffix.strip(".0123456789") for each in sorted(folder.rglob("*")) if each.is_file()}
         kind = chance.choice(sorted(set(kinds.values())))
         damage(chance, chance.choice([each for each in kinds if kinds[each] == kind]))
+        if write is flight and len(left := list(folder.iterdir())) == 1:  # a new name could be another rank's
+            left[0].rename(next(iter(kinds)))
 
     with caplog.at_level(logging.DEBUG, "dumpline.engine.runner"):
         run = dumpline.analyze(job, store=tmp_path / "store", watchpoints="recommended", concurrency=1)

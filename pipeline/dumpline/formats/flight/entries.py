@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     peer: int | None
     """Its place in the group."""
     dtype: str
-    count: int | None
+    count: int | None  # type: ignore[assignment]
     source: str | None
     ends_batch: bool
     """True if it only carries the state of the calls before it, which were coalesced and have none."""
@@ -60,7 +60,7 @@ def entry_of(fields: dict[str, Any], sources: dict[tuple[object, ...], str | Non
     """`sources` remembers the stacks of one dump. Raises LookupError, TypeError, ValueError or AttributeError."""
     op, peer, is_even, is_batch = _operator(fields["profiling_name"])
     name, description = fields.get("process_group") or (str(_whole(fields["pg_id"])), "")
-    sizes, dtypes = fields.get("output_sizes") or (), fields.get("output_dtypes") or ("",)
+    sizes, dtypes = fields.get("output_sizes") or [], fields.get("output_dtypes") or ("",)
     count = _count(sizes[0]) if is_even and len(sizes) == 1 else None
     seen = (fields.get("time_discovered_started_ns"), fields.get("time_discovered_completed_ns"))
     is_completed = fields.get("state") == "completed"

@@ -30,7 +30,7 @@ class FlightDumps:
         if files != self._files:
             ranks = self._read()
             self._memo.shared[self._root, "flight"] = self._files, ranks
-        return iter(ranks)
+        yield from ranks
 
     def _read(self) -> list[FoundRank]:
         traces, problems = self._traces()
