@@ -148,5 +148,5 @@ def test_a_whole_step_groups_its_weights_and_uses_no_float64(monkeypatch):
     work, sizes = work_in_a_step()
     names = [name for name, _ in work.launches]
     assert len(names) < 2 * len(sizes)
-    assert [names.count(name) for name in ("_foreach_neg", "_foreach_add_", "_foreach_norm")] == [1, 1, 3]
+    assert [names.count(name) for name in ("_foreach_neg", "_foreach_add_", "_foreach_norm")] == [1, 1, 4]
     assert torch.float64 not in work.dtypes

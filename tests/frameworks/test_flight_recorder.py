@@ -97,4 +97,5 @@ def test_the_odd_rank_is_named_from_pickles_and_from_json(verdicts, fault, words
 
 def test_a_healthy_job_has_no_finding(verdicts):
     for verdict in verdicts("healthy"):
-        assert (verdict.status, verdict.findings, len(verdict.problems)) == ("incomplete", [], 1)
+        assert (verdict.status, verdict.findings) == ("incomplete", [])
+        assert any("only flight recorder dumps" in problem.reason for problem in verdict.problems)

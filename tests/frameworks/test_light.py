@@ -5,6 +5,7 @@ import gc
 import json
 import math
 import os
+import re
 import signal
 import threading
 import time
@@ -272,7 +273,7 @@ def test_a_disk_that_hangs_leaves_a_gap_and_does_not_hold_the_job(tmp_path, monk
     assert verdict.status == "incomplete" and {*range(100), 539} <= set(verdict.steps)
     lost = sorted(set(range(540)) - set(verdict.steps))
     assert lost and all("the disk did not keep up" in problem.reason for problem in verdict.problems)
-    assert f"{lost[0]}-" in verdict.problems[0].reason
+    assert re.match(rf"lacks steps? {lost[0]}\b", verdict.problems[0].reason)
 
 
 @pytest.mark.parametrize(("limit", "logs"), [(WINDOW_BYTES // 2, False), (3 * WINDOW_BYTES, True)])

@@ -206,6 +206,7 @@ def test_an_exception_keeps_the_step_that_it_cut_short(tmp_path):
         assert model(torch.randn(6, 4)).isfinite().all()
     run = analyze(tmp_path / "job")
     assert [each.node for each in faults(run)] == ["block.gate/log-op0"]
+    assert "Rank 0 raised in step 0" in run.verdict.findings[0].summary
     assert [each.reason for each in run.verdict.problems] == ["is cut short: the job raised AssertionError"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from dumpline.model.halts import Halt
 from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
 from dumpline.model.verdict import NOT_CLOSED, PARTLY_SENT, Problem
 from dumpline.results.coverage import coverage_of
@@ -25,12 +26,7 @@ def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], tallies: list[T
     for reason, found in shared.items():
         ranks = {number for number, _ in found}
         for number, problem in found if len(ranks) <= MAX_ALIKE else found[:1]:
-            where = f"after step {last_steps[number]}" if number in last_steps else "before its first step"
-            text = reason.replace(".", f" {where}.", 1) if reason == NOT_CLOSED else reason
-            if reason == NOT_CLOSED and (halt := roster.ranks[number].halt) and halt.has_ended:
-                text = f"was not closed {where}. It stopped {halt.place}" + (
-                    f", at {halt.source}" if halt.source else ""
-                )
+            text = _not_closed(last_steps.get(number), roster.ranks[number].halt) if reason == NOT_CLOSED else reason
             others = f" (and so on {describe('rank', to_spans(ranks - {number}))})" if len(ranks) > MAX_ALIKE else ""
             problems.append(Problem(problem.path, text + others))
     files = {file.hash: file for _, rank in sorted(roster.ranks.items(), reverse=True) for file in rank.graphs}
@@ -38,6 +34,13 @@ def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], tallies: list[T
         reasons = graphs[content_hash].reasons if content_hash in graphs else ["has no result yet"]
         problems += [Problem(file.path, reason) for reason in reasons]
     return problems
+
+
+def _not_closed(last_step: int | None, halt: Halt | None) -> str:
+    where = "before its first step" if last_step is None else f"after step {last_step}"
+    if not (halt and halt.has_ended):
+        return NOT_CLOSED.replace(".", f" {where}.", 1)
+    return f"was not closed {where}. It stopped {halt.place}" + (f", at {halt.source}" if halt.source else "")
 
 
 def _last_steps(tallies: list[Tally]) -> dict[int, int]:

@@ -28,9 +28,7 @@ class Stall:
 
 def stall_of(halts: Halts) -> Stall | None:
     known = {rank: halt for rank, halt in halts.items() if halt}
-    raised = sorted(
-        (rank for rank, halt in known.items() if halt.state == "raised"), key=lambda rank: _when(known[rank])
-    )
+    raised = _raised(known)
     if own := [rank for rank in raised if not known[rank].is_lost_contact]:
         return Stall("crash", own)
     stuck = {rank for rank, halt in known.items() if _is_stuck(halt)}
@@ -41,10 +39,21 @@ def stall_of(halts: Halts) -> Stall | None:
         return _outlived(known, gone)
     if waits := waits_of(halts, stuck):
         return _of_dumps(halts, waits) if known[min(stuck)].state == "dumped" else _of_waits(halts, waits)
+    return _with_nobody_missing(halts, stuck, gone, raised)
+
+
+def _with_nobody_missing(halts: Halts, stuck: set[int], gone: list[int], raised: list[int]) -> Stall | None:
+    """No rank is ahead of another. `raised` are those that have only lost contact."""
     if dead := [rank for rank in gone if rank not in stuck]:
         return _dead(halts, dead, []) if raised else None
-    is_network = len(stuck) == len(halts) > 1 and all(map(_is_seen_waiting, known.values()))
-    return Stall("hang", [], is_certain=False) if is_network else Stall("crash", raised) if raised else None
+    if len(stuck) == len(halts) > 1 and all(map(_is_seen_waiting, filter(None, halts.values()))):
+        return Stall("hang", [], is_certain=False)
+    return Stall("crash", raised) if raised else None
+
+
+def _raised(halts: dict[int, Halt]) -> list[int]:
+    """The earliest first."""
+    return sorted((rank for rank in halts if halts[rank].state == "raised"), key=lambda rank: _when(halts[rank]))
 
 
 def _has_ended_in(mismatch: Mismatch, halts: dict[int, Halt]) -> bool:

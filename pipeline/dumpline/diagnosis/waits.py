@@ -89,9 +89,7 @@ def _members(group: Group | None, rank: int, known: int) -> list[int]:
 def _in_collectives(halts: Halts, ranks: Collection[int]) -> Iterator[Wait]:
     unheard = {rank for rank, halt in halts.items() if not halt}
     for (_, first), calls in _groups(halts).items():
-        reached = {rank: own[-1].seq if own else -1 for rank, own in calls.items()}
-        least, group = min(reached.values()), Group.parse(next(filter(None, calls.values()))[0].members)
-        behind = frozenset(rank for rank, seq in reached.items() if seq == least)
+        (least, behind), group = _furthest_behind(calls), Group.parse(next(filter(None, calls.values()))[0].members)
         silent = frozenset(rank for rank in unheard if group and group.first(rank) == first)
         for rank in (rank for rank, own in calls.items() if own and rank in ranks):
             if rank not in behind:
@@ -99,6 +97,13 @@ def _in_collectives(halts: Halts, ranks: Collection[int]) -> Iterator[Wait]:
                 yield Wait(rank, ahead[0] if least >= 0 else ahead[-1], behind)
             elif silent and (halt := halts[rank]) and calls[rank][-1] is halt.calls[-1]:
                 yield Wait(rank, calls[rank][-1], silent)
+
+
+def _furthest_behind(calls: _Calls) -> tuple[int, frozenset[int]]:
+    """The last call that they entered, or -1, and their ranks."""
+    reached = {rank: own[-1].seq if own else -1 for rank, own in calls.items()}
+    least = min(reached.values())
+    return least, frozenset(rank for rank, seq in reached.items() if seq == least)
 
 
 def _in_messages(halts: Halts, ranks: Collection[int]) -> Iterator[Wait]:

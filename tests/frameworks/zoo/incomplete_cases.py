@@ -3,9 +3,9 @@
 import os
 import shutil
 import signal
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from tests.frameworks.zoo.cases import Answer, Case
+from tests.frameworks.zoo.cases import PROBED, Answer, Case
 from tests.frameworks.zoo.jobs import Crash
 from tests.frameworks.zoo.mistakes import causal
 from tests.frameworks.zoo.networks import Training
@@ -51,7 +51,13 @@ def stops_early(job):
 CASES = [
     Case("I1", "killed", Training((killed,)), INCOMPLETE),
     Case("I1", "killed-in-backward", Training((causal, killed_in_backward), (1,)), INCOMPLETE),
-    Case("I1", "raised", Training((None, raises)), INCOMPLETE),
+    Case(
+        "I1",
+        "raised",
+        Training((None, raises)),
+        Answer("fault", "crash", 0, 2, "loop"),
+        unlike={" ".join(PROBED): asdict(INCOMPLETE)},
+    ),
     Case("I1", "cut-off", PLAIN, INCOMPLETE, damage=cut),
     Case("I2", "missing", PLAIN, Answer("incomplete", words="rank 1"), 3, damage=lose_rank),
     Case("I2", "stops-early", stops_early, Answer("incomplete", words="rank 1 at steps 2-3"), 2),

@@ -198,6 +198,7 @@ def logs_metrics(job):
     """A metric that is NaN is averaged before and after each update, and does no harm."""
     model = DistributedDataParallel(Net())
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
+    torch.manual_seed(1 + job.rank)
     for _ in job.steps(model, optimizer, STEPS):
         optimizer.zero_grad()
         model(torch.randn(4, WIDTH)).square().mean().backward()

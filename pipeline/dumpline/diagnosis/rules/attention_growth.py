@@ -81,12 +81,7 @@ class AttentionGrowth(Rule[Largest, Suspect, AttentionLogit]):
         return None if at is None else Largest(float(rows.numbers("max")[at]), at)
 
     def update(self, step: Step[Largest, Suspect, AttentionLogit]) -> None:
-        found: list[tuple[float, int, AttentionLogit | Suspect]]
-        found = [(seen.largest, rank, seen) for rank, seen in step.observed(AttentionLogit)]
-        if not step.totals:
-            whole = (rank for rank in step.ranks if len(rank.parts) == 1)
-            found = [(one.logit, rank.rank, Suspect(rank.reference, one)) for rank in whole for one in rank.summaries]
-        if not found or any(rank.has_nan for rank in step.ranks):
+        if not (found := _logits_of(step)) or any(rank.has_nan for rank in step.ranks):
             return
         logit, rank, seen = max(found, key=lambda one: one[0])
         if len(self.start) < START_STEPS:
@@ -146,3 +141,11 @@ def _scores(rows: Rows) -> Positions:
     inputs = rows.operands("softmax").first
     products = rows.where(lambda facts: facts.operator.name in ("matmul", "batchmatmul", "bmm", "baddbmm", "einsum"))
     return np.array([at for at in inputs if at >= 0 and products[max(0, at - NEARBY_ROWS) : at].any()], np.intp)
+
+
+def _logits_of(step: Step[Largest, Suspect, AttentionLogit]) -> list[tuple[float, int, AttentionLogit | Suspect]]:
+    """Each rank's largest, as the recorder saw it or else as the rows show it."""
+    if step.totals:
+        return [(seen.largest, rank, seen) for rank, seen in step.observed(AttentionLogit)]
+    whole = (rank for rank in step.ranks if len(rank.parts) == 1)
+    return [(one.logit, rank.rank, Suspect(rank.reference, one)) for rank in whole for one in rank.summaries]

@@ -59,8 +59,8 @@ class DuplicateData(Rule[Batch, Suspect, Finding | None]):
     **Try** a `DistributedSampler`, or a seed that depends on the rank. In an `IterableDataset`, divide the samples by
     `get_worker_info()`, and seed each worker's generator anew.
 
-    **Evidence.** `node` is the first input, and `same_on` lists the ranks. A loader has its `workers` and the `tensor`
-    that repeats, and `is_whole` if the whole batch does.
+    **Evidence.** `node` is the largest input, and `same_on` lists the ranks. A loader has its `workers` and the
+    `tensor` that repeats, and `is_whole` if the whole batch does.
     """
 
     name = "duplicate_data"
@@ -104,12 +104,12 @@ class DuplicateData(Rule[Batch, Suspect, Finding | None]):
         view = reader.step(suspect.step)
         if not (others := [rank for rank in suspect.others if _averages_with(view, rank)]):
             return None
-        row, ranks = view.rows.dicts[view.rows.per_layout(_inputs)[0]], [view.rank, *others]
+        inputs = [view.rows.dicts[at] for at in view.rows.per_layout(_inputs)]
+        row, ranks = max(inputs, key=lambda row: row["count"]), [view.rank, *others]
         summary = (
             f"{describe('rank', to_spans(ranks)).capitalize()} average their gradients, and read the same batches: "
             f"{row['node']} and all other inputs are equal from step {suspect.since}. Give each rank its own part "
-            f"of the "
-            "data, as a DistributedSampler does"
+            "of the data, as a DistributedSampler does"
         )
         evidence = Evidence(statistics_of(row), ranks)
         found = finding_of(

@@ -47,7 +47,7 @@ class GradientUnderflow(Rule[bool, Suspect, Finding | None]):
     kinds = ("precision",)
     version = 1
     needs = ("gradients",)
-    absorbs = ("frozen_weight",)
+    absorbs = ("lost_updates", "frozen_weight")
 
     streaks: Streaks = field(default_factory=Streaks)
 

@@ -50,6 +50,8 @@ class Hang(Rule[None, None, None]):
     **Evidence.** `reason` is `missing`, `mismatch` or `all entered`. `blamed` lists the ranks, and `stack` is the first
     one's. Each line of `waiting` has `ranks`, the `op`, `group` and `seq` of their call, its `source`, their `seconds`,
     and whom it `waits_for`. `certain` is false if either side could be the odd one.
+    From [flight recorder dumps](flight-recorder.md), `step` is 0, and `certain` is also false if the blamed rank has no
+    dump, or the dumps leave the wait open.
     """
 
     name = "hang"

@@ -81,6 +81,8 @@ class Surprises(Observer):
         if own is not None and self._size + own.nbytes <= self.job.evidence_bytes:
             batch = self._batches.setdefault(self.job.tally.pass_count, {})
             if name not in batch and len(batch) < MAX_KEPT:
+                if own.untyped_storage().nbytes() > 2 * own.nbytes:  # a slice would keep the whole data set alive
+                    own = own.clone()
                 batch[name], self._size = (own, version_of(own)), self._size + own.nbytes
 
     def _keep(self, micro_batch: int) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
     name = "non_finite"
     kinds = ("non_finite",)
     version = 2
-    absorbs = ("device_overflow", "divergence")
+    absorbs = ("device_overflow", "crash", "divergence")
 
     faults: dict[str, Reach] = field(default_factory=dict)
     notes: dict[str, Reach] = field(default_factory=dict)
@@ -112,8 +112,13 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
 
     @staticmethod
     def absorb(cause: Finding, effect: Finding) -> Finding | None:
-        """Ranks differ once one of them holds NaN."""
-        return Rule.absorb(cause, effect) if cause.severity == "fault" else None
+        """Ranks differ once one of them holds NaN, and a job that checks its loss raises at once."""
+        if cause.severity != "fault":
+            return None
+        if effect.kind != "crash":
+            return Rule.absorb(cause, effect)
+        is_prompt = effect.step - cause.step in (0, 1)
+        return replace(cause, summary=f"{cause.summary}. {effect.summary}") if is_prompt else None
 
     def _with_skips(self, reach: Reach) -> Finding:
         return self.skipped.told_with(reach.finding) if reach.cause.id == self.skipped.blamed else reach.finding

@@ -135,19 +135,18 @@ class Spike(Rule[Numbers, Suspect, Place]):
         if is_out and not self._goes_on(step.number):
             episode = self._begin(step, loss, norm, is_loss_out)
         elif episode and is_loss_out and episode.of != "loss":
-            episode.of, episode.level, episode.peak, episode.back_below = (
-                "loss",
-                self.losses.level,
-                loss,
-                self._back_below,
-            )
-            episode.peak_step, episode.is_abrupt, episode.has_dropped = step.number, False, False
+            episode.of, episode.level, episode.back_below = "loss", self.losses.level, self._back_below
+            episode.peak, episode.peak_step, episode.is_abrupt, episode.has_dropped = loss, step.number, False, False
         if episode and is_out:
             episode.is_clear |= is_norm_out or self.losses.is_left_clearly(loss)
         if episode and (is_out or episode.back_at is None):
             self._extend(episode, step.number, loss if episode.of == "loss" else norm, is_out)
         is_out |= bool(self.steps_out and episode and episode.back_at is None)
-        self._add(loss, norm, is_out, is_noise=bool(episode and not (episode.is_clear or episode.has_jumped)))
+        self._add(loss, norm, is_out, is_noise=self._is_noise)
+
+    @property
+    def _is_noise(self) -> bool:
+        return any(not (episode.is_clear or episode.has_jumped) for episode in self.episodes[-1:])
 
     def _goes_on(self, step: int) -> bool:
         """True if a value that is out of the band belongs to the last spike."""
