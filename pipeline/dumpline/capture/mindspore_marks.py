@@ -42,6 +42,4 @@ def _obstacle(mindspore: Any, cells: list[Any]) -> str:
         with contextlib.suppress(BadArgument):  # MindSpore will say what is wrong with it
             if not Choice(DumpConfig.load(path)).marked_only:
                 return f"has no effect unless dump_mode is 2 and op_debug_mode is 0 in {path}."
-    if mindspore.get_context("mode") == mindspore.PYNATIVE_MODE:
-        return "has no effect in PyNative mode, except on code that jit compiles. Use GRAPH_MODE or mindspore.jit."
     return ""

@@ -18,6 +18,7 @@ class Pulse:
     """The training thread only copies into memory. That is a plain buffer until another thread makes the file."""
 
     def __init__(self, step: int, *, has_peers: bool) -> None:
+        self.has_peers = has_peers
         self.size = pulse.WHOLE_BYTES if has_peers else pulse.HEAD_BYTES
         self._memory: bytearray | mmap.mmap = bytearray(pulse.MAGIC.ljust(self.size, b"\0"))
         self.ticks = 0

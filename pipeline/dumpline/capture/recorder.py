@@ -9,17 +9,19 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
 from dumpline import kernel
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.folder import RankFolder
+from dumpline.capture.job import Job, JobOptions
 from dumpline.capture.light_output import LightOutput
 from dumpline.capture.origins import origin_of
 from dumpline.capture.output import Output
 from dumpline.capture.pulse import Pulse
+from dumpline.capture.ranks import declared_rank
 from dumpline.capture.schedule import Schedule
 from dumpline.capture.shipping import Shipper, Target
 from dumpline.capture.step_record import MAX_CALLS, Measurement, RecordedNode, StepRecord
@@ -34,9 +36,6 @@ from dumpline.kernel.arrays import chunks_of
 from dumpline.model.tensors import NEG_INF, Role
 from dumpline.model.verdict import CUT_SHORT
 
-if TYPE_CHECKING:
-    from dumpline.capture.pytorch.job import Job
-
 MAX_NAME = 1_000
 OLDEST_TORCH = "2.9"
 """PyTorch's version compares with this by its numbers. Before it, a dispatch mode turns off `torch.compile`."""
@@ -46,9 +45,10 @@ log = logging.getLogger("dumpline")
 
 
 class Recorder:
-    """Records a PyTorch model's training, and any array given to `log`, for `analyze`, `push` and `watch`.
+    """Records the training of a PyTorch module or a MindSpore cell, and any array given to `log`, for `analyze`, `push`
+    and `watch`.
 
-    `model` is a module, or a list of this rank's pipeline stages or of their modules. `level` is by default
+    `model` is a module or a cell, or a list of this rank's pipeline stages or of their modules. `level` is by default
     `DUMPLINE_LEVEL`, or else "module".
 
     A step ends with `optimizer.step()`, with that of the last of several optimizers, or with `step()`. With no
@@ -89,7 +89,8 @@ class Recorder:
                 raise BadArgument(f"{name} must be from 0 to 10^15, not {number!r}.")
         rank, self._declared_ranks = _rank_and_size(rank, ranks)
         ranks = self._declared_ranks or rank + 1
-        self._step, self._call_stacks, self._job = int(first_step), CallStacks(), None
+        self._step, self._call_stacks = int(first_step), CallStacks()
+        self._job: Job | None = None
         self._pulse, floor = Pulse(self._step, has_peers=ranks > 1), _patience_of(patience)
         status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen)
         if model is not None or optimizer is not None:
@@ -132,6 +133,8 @@ class Recorder:
         """Start recording without `with`. The recorder is then closed when the process exits."""
         if self._state == "closed":
             raise BadArgument("This recorder has been closed. Make another, with first_step to carry on from it.")
+        if self._state == "new" and os.environ.get("MS_ROLE") == "MS_SCHED":
+            self._state = "idle"  # msrun's scheduler runs the job's script too, and is no rank
         if self._state == "new":
             self._state = "started"
             status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
@@ -177,7 +180,8 @@ class Recorder:
         """Ends a step. Call it only where no optimizer that the recorder was given does."""
         if job := self.start()._job:
             job.optimizers.note_explicit_step()
-        self._next_step()
+        if self._state == "started":
+            self._next_step()
 
     def close(self) -> None:
         """Writes the step that was under way, takes the hooks off, and waits for the last steps to be shipped."""
@@ -208,19 +212,22 @@ class Recorder:
         self._step += 1
         self._begin()
 
-    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool, probe: bool) -> "Job":
-        if "torch" not in sys.modules:
-            raise BadArgument(f"The model must be a PyTorch Module, not a {type(model).__name__}.")
-        if (version := sys.modules["torch"].__version__) < f"{OLDEST_TORCH}.dev0":
-            raise BadArgument(f"Recording a model needs PyTorch {OLDEST_TORCH} or later, and this is {version}.")
-        from dumpline.capture.pytorch.job import Job
-        from dumpline.capture.pytorch.recording import JobOptions
-
+    def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool, probe: bool) -> Job:
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
         options = JobOptions(
             level, self._config, evidence_bytes, rerun, self._next_step, self._warn, self._pulse, probe
         )
-        return Job(model, optimizers, options)
+        if (mindspore := sys.modules.get("mindspore")) and isinstance(model, mindspore.nn.Cell):
+            from dumpline.capture.mindspore.job import Job as MindSporeJob
+
+            return MindSporeJob(model, optimizers, options)
+        if "torch" not in sys.modules:
+            raise BadArgument(f"The model must be a PyTorch Module or a MindSpore Cell, not a {type(model).__name__}.")
+        if (version := sys.modules["torch"].__version__) < f"{OLDEST_TORCH}.dev0":
+            raise BadArgument(f"Recording a model needs PyTorch {OLDEST_TORCH} or later, and this is {version}.")
+        from dumpline.capture.pytorch.job import Job as PyTorchJob
+
+        return PyTorchJob(model, optimizers, options)
 
     def _consult_marks(self, marks: set[bool | None]) -> None:
         if self._obeys_marks:
@@ -297,12 +304,8 @@ def _probe_of(given: bool | None) -> bool:
 
 
 def _rank_and_size(rank: int | None, ranks: int | None) -> tuple[int, int]:
-    """Read the arguments, else the process group, else torchrun's variables. The size is 0 if none gives it."""
-    group = sys.modules.get("torch.distributed")
-    is_alone = rank is None and "RANK" not in os.environ
-    told = os.environ.get("RANK", 0), os.environ.get("WORLD_SIZE", int(is_alone))
-    if group and group.is_available() and group.is_initialized():
-        told = group.get_rank(), group.get_world_size()
+    """Read the arguments, else what the job says. The size is 0 if none gives it."""
+    told = declared_rank(is_given=rank is not None)
     try:
         rank = int(told[0]) if rank is None else rank
         size = int(told[1]) if ranks is None else ranks
@@ -328,4 +331,8 @@ def _as_numpy(array: Any) -> np.ndarray:
         from dumpline.capture.pytorch.tensors import as_numpy
 
         return as_numpy(array)
-    return np.asarray(array.asnumpy() if hasattr(array, "asnumpy") else array)
+    if (mindspore := sys.modules.get("mindspore")) and isinstance(array, mindspore.Tensor):
+        from dumpline.capture.mindspore.tensors import as_array
+
+        return as_array(array)
+    return np.asarray(array)

@@ -193,6 +193,12 @@ class StepRecord:
         call.name = f"{stem}-op{number}" if not call.source else f"{stem}({number + 1})" if number else stem
         return self.place(call)
 
+    def remove(self, calls: set[RecordedNode]) -> None:
+        """Take nodes out of the graph, with the edges to them. Those edges must be their readers' last."""
+        self.calls = [call for call in self.calls if call not in calls] if calls else self.calls
+        for position, call in enumerate(self.calls if calls else ()):
+            call.position, call.inputs = position, [value for value in call.inputs if value.call not in calls]
+
     def drop_loose_ends(self) -> None:
         """After a failure, a call may read from one that never got its place."""
         for call in self.calls if self.problems else ():

@@ -1,15 +1,12 @@
 """Divide a model into the blocks that the light level knows it by."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 from torch.nn import ModuleDict, ModuleList, Sequential
 
+from dumpline.capture import block_groups
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.weights import Weight
-
-MAX_GROUPS = 24
-"""A light step has the norms of at most this many groups of neighbouring blocks."""
 
 
 def blocks_of(entry: ModuleEntry) -> Iterator[ModuleEntry]:
@@ -28,21 +25,10 @@ def layers_of(entry: ModuleEntry) -> list[ModuleEntry]:
     return blocks
 
 
-class BlockGroups:
+class BlockGroups(block_groups.BlockGroups):
     def __init__(self, root: ModuleEntry) -> None:
         blocks = [block for block in layers_of(root) if next(block.module.parameters(), None) is not None]
-        size = -(-len(blocks) // (MAX_GROUPS - 1)) or 1
-        groups = [blocks[at : at + size] for at in range(0, len(blocks), size)]
-        self.names = [root.name, *(" to ".join(dict.fromkeys((group[0].name, group[-1].name))) for group in groups)]
-        """The first group has the weights that are in no block."""
-        self._numbers = {inner: at for at, group in enumerate(groups, 1) for block in group for inner in block.walk()}
-
-    def number_of(self, entry: ModuleEntry) -> int:
-        return self._numbers.get(entry, 0)
+        super().__init__(root, blocks)
 
     def norms_of(self, norms: Mapping[Weight, float]) -> list[float]:
-        """Return each group's, from those of its weights. With no weight, there is none."""
-        squares = [0.0] * len(self.names) if norms else []
-        for weight, norm in norms.items():
-            squares[self.number_of(weight.entry)] += norm * norm
-        return list(map(math.sqrt, squares))
+        return self.combine((weight.entry, norm) for weight, norm in norms.items())

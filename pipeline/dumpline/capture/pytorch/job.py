@@ -11,6 +11,7 @@ import torch
 from torch.amp import GradScaler
 
 from dumpline.capture.call_stacks import CallStacks
+from dumpline.capture.job import JobOptions
 from dumpline.capture.pytorch import pipeline_hooks, private
 from dumpline.capture.pytorch.blocks import layers_of
 from dumpline.capture.pytorch.collective_hooks import CollectiveHooks, LogHooks
@@ -24,7 +25,7 @@ from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
 from dumpline.capture.pytorch.optimizer_hooks import OptimizerHooks
 from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.patches import Patch
-from dumpline.capture.pytorch.recording import TORCH, JobOptions, Recording
+from dumpline.capture.pytorch.recording import TORCH, Recording
 from dumpline.capture.pytorch.step import Step
 from dumpline.capture.pytorch.weights import Weight
 from dumpline.capture.step_record import StepRecord
@@ -114,14 +115,14 @@ class Job:
     def before_update(self, optimizer: Any, *, scaled: bool) -> None:
         self._listen(False)
         self._recording.before_update(optimizer, scaled=scaled)
-        self._recording.tally.start_phase("update")
+        self._recording.tally.phases.start("update")
         if (loop := self._recording.loop) and not type(optimizer).step.__module__.startswith("torch."):
             loop.in_update = True
             self._follow_loop(True)
 
     def after_update(self, optimizer: Any) -> None:
         self._follow_loop(False)
-        self._recording.tally.end_phase("update")
+        self._recording.tally.phases.end("update")
         if loop := self._recording.loop:
             loop.in_update = False
         self._recording.after_update(optimizer)
@@ -226,7 +227,7 @@ class Job:
             self._recording.light.note_collective(collective)
 
     def _add_wait(self, seconds: float) -> None:
-        self._recording.tally.add_wait(seconds)
+        self._recording.tally.phases.add_wait(seconds)
 
     def _on_failure(self) -> None:
         self._dispatch.level = None
@@ -244,7 +245,7 @@ class Job:
             self._follow_light_call()
         elif (step := recording.detailed) and self._is_ours(step, entry, module):
             if len(step.context.visits) == 1 and not step.context.in_backward:
-                recording.tally.start_phase("forward")
+                recording.tally.phases.start("forward")
                 self._module_hooks.spare_fused_layers()
             self._guard(step.enter, entry, module, *given)
             self._observers.enter(entry, module, *given[1:])
@@ -262,7 +263,7 @@ class Job:
             self._observers.leave(entry, module, output)
             if not step.context.in_backward:
                 if not (in_model := len(step.context.visits) > 1):
-                    recording.tally.end_phase("forward")
+                    recording.tally.phases.end("forward")
                 self._follow_loop(True, in_model=in_model)
 
     def _is_ours(self, step: Step, entry: ModuleEntry, module: Any) -> bool:
@@ -277,7 +278,7 @@ class Job:
         self._follow_loop(False)
         if is_outermost:
             self._guard(recording.note_backward, tensors, args[0] if args else kwargs.get("grad_tensors"))
-            tally.start_phase("backward")
+            tally.phases.start("backward")
             self._in_backward = True
         if step:
             self._guard(step.note_loss, tensors)
@@ -295,7 +296,7 @@ class Job:
                     if self._log_hooks:
                         self._log_hooks.log.end_backward()
                     if sys.exc_info()[1] is handled:  # or the job raised in this phase
-                        tally.end_phase("backward")
+                        tally.phases.end("backward")
                     self._after_backward()
 
     def _after_backward(self) -> None:

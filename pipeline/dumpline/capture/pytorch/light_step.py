@@ -102,7 +102,7 @@ class LightStep:
             entry, self.held.hold(entry, args, kwargs, self._call_stacks.of(frame), self.micro_batch)
         )
         self.calls[MAX_HELD - 1 :], self._running = [self._call], (self._call, entry)
-        self.tally.start_phase("forward")
+        self.tally.phases.start("forward")
 
     def leave(
         self, entry: ModuleEntry, module: Any, frame: FrameType, args: Any, kwargs: Any, output: Any = None
@@ -122,7 +122,7 @@ class LightStep:
                 self._tensors.append(tensor)
                 call.results.append(Result(entry, tensor.dtype, () if tensor.is_nested else tuple(tensor.shape)))
         if not is_inner:
-            self.tally.end_phase("forward")
+            self.tally.phases.end("forward")
             tensors, edges, self._tensors, self._edges, self._call = self._tensors, self._edges, [], [], None
             for position, (node, number) in enumerate(edges if self.is_sharded or self.exchanges else ()):
                 if node is not None:

@@ -1,33 +1,9 @@
-"""Wrap the few functions of PyTorch that have no hook."""
-
-import functools
-import inspect
-from collections.abc import Callable
-from typing import Any
+"""Wrap PyTorch's functions such that its compiler sees only the originals."""
 
 import torch
 
+from dumpline.capture import patches
 
-class Patch:
-    """Until it is removed, `around(original, *args, **kwargs)` is called in the function's place."""
 
-    def __init__(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        self._owner, self._name, self._original = owner, name, getattr(owner, name)
-        self._stored = inspect.getattr_static(owner, name)
-        """A method of a C++ class is stored in another form than it is looked up in."""
-        self._around: Callable[..., Any] | None = around
-
-        @functools.wraps(self._original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._around is None or torch.compiler.is_compiling():
-                return self._original(*args, **kwargs)
-            return self._around(self._original, *args, **kwargs)
-
-        self._wrapper = wrapper
-        setattr(owner, name, wrapper)
-
-    def remove(self) -> None:
-        """If someone has wrapped the wrapper since, it stays, and only passes calls on."""
-        self._around = None
-        if getattr(self._owner, self._name) is self._wrapper:
-            setattr(self._owner, self._name, self._stored)
+class Patch(patches.Patch):
+    is_compiling = staticmethod(torch.compiler.is_compiling)

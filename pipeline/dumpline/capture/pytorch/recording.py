@@ -5,13 +5,13 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from dumpline.capture import evidence
 from dumpline.capture.call_stacks import CallStacks
-from dumpline.capture.pulse import Pulse
+from dumpline.capture.job import JobOptions
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.blocks import BlockGroups
 from dumpline.capture.pytorch.closer_look import MAX_RERUNS, CloserLook
@@ -36,7 +36,6 @@ from dumpline.capture.pytorch.weights import Inventory
 from dumpline.capture.step_record import StepRecord, StepTooLarge
 from dumpline.capture.value_files import ValueFiles
 from dumpline.config.choice import Choice
-from dumpline.config.dump import DumpConfig
 from dumpline.model.totals import spelt
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -45,17 +44,6 @@ _FOLDERS = {
     "utils/checkpoint.py": CHECKPOINT,
     **dict.fromkeys(("distributed/fsdp", "nn/parallel", "_functorch/_aot_autograd", "_inductor"), PLUMBING),
 }
-
-
-class JobOptions(NamedTuple):
-    level: str
-    config: DumpConfig
-    evidence_bytes: int
-    rerun: bool
-    end_step: Callable[[], None]
-    warn: Callable[[str], None]
-    pulse: Pulse
-    probe: bool
 
 
 class Recording:
@@ -196,7 +184,7 @@ class Recording:
             self.tell(Step.before_update, optimizer)
         self._look_closer(scaled=scaled)
         if not all(weight.parameter.is_cpu for weight in self.inventory.weights[:1]):
-            self.tally.add_wait(time.perf_counter() - began)  # a device's collectives hold the host up only here
+            self.tally.phases.add_wait(time.perf_counter() - began)  # a device's collectives hold the host up only here
         if optimizer:
             self.observers.tell("before_update", optimizer)
 

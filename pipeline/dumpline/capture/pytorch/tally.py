@@ -1,12 +1,13 @@
 """Add up a step's loss, gradient norm, learning rate and times, at every level."""
 
 import math
-import time
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dumpline.capture.phases import Phases
 from dumpline.capture.pulse import Pulse
 from dumpline.capture.pytorch.grouped import Reduced, norms_of
 from dumpline.capture.pytorch.streams import is_capturing
@@ -36,7 +37,7 @@ class BackwardPass(NamedTuple):
 
 class Tally:
     def __init__(self, inventory: Inventory, pulse: Pulse) -> None:
-        self._inventory, self._began = inventory, time.perf_counter()
+        self._inventory, self.phases = inventory, Phases(pulse)
         self.losses: list[Loss] = []
         self.passes: list[BackwardPass] = []
         self.pass_count = 0
@@ -48,26 +49,6 @@ class Tally:
         """This is the loss scale, if the job has one."""
         self._is_scaled = False
         self._lr: Any = None
-        self._phases = dict.fromkeys(("loading", "forward", "backward", "update", "waiting"), 0.0)
-        self._since = self._began
-        self._pulse, self._is_loading = pulse, True
-
-    def start_phase(self, phase: Literal["forward", "backward", "update"]) -> None:
-        """What lies between a step's start or a backward pass and the next forward pass counts as loading."""
-        now = time.perf_counter()
-        if phase == "forward" and self._is_loading:
-            self._phases["loading"] += now - self._since
-        self._since, self._is_loading = now, False
-        self._pulse.enter(phase)
-
-    def end_phase(self, phase: Literal["forward", "backward", "update"]) -> None:
-        now = time.perf_counter()
-        self._phases[phase] += now - self._since
-        self._since, self._is_loading = now, phase != "forward"
-        self._pulse.enter("loss" if phase == "forward" else "between")
-
-    def add_wait(self, seconds: float) -> None:
-        self._phases["waiting"] += seconds
 
     def note_loss(self, losses: Any, micro_batch: int, stack: int, scale: Any = None) -> None:
         """With a `scale`, backward will be called on that multiple of these tensors."""
@@ -132,16 +113,10 @@ class Tally:
                 whole.append(norm * norm)
         is_readable = isinstance(self._lr, Tensor) and not is_capturing(self._lr.device)
         lr = float(self._lr) if is_readable or isinstance(self._lr, int | float) else math.nan
-        loading, forward, backward, update, waiting = (round(seconds, 6) for seconds in self._phases.values())
         losses = self.each_loss()
         loss = sum(losses) if losses else self._loss_of_vectors()
-        return Totals(
-            round(time.perf_counter() - self._began, 6),
-            forward,
-            backward,
-            update,
-            loading=loading,
-            waiting=waiting,
+        return replace(
+            self.phases.totals(),
             loss=None if loss is None else spelt(loss),
             grad_norm=spelt(math.sqrt(sum(whole)), 7) if whole else None,
             shard_norm=spelt(math.sqrt(sum(shards)), 7) if shards else None,

@@ -1,12 +1,9 @@
 """Follow the norms of the trainable weights from step to step."""
 
 import math
-from collections import deque
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dumpline import kernel
 from dumpline.capture.pytorch import tensor_tracker
@@ -14,7 +11,7 @@ from dumpline.capture.pytorch.grouped import norms_of
 from dumpline.capture.pytorch.tensors import DTYPES, memory_of
 from dumpline.capture.pytorch.weights import Inventory, Weight
 from dumpline.capture.step_record import Measurement
-from dumpline.model.bands import MOVER_STEPS, first_mover
+from dumpline.capture.surprise_watch import NormHistory
 from dumpline.model.observations import Mover
 
 SAMPLED = 4_096
@@ -32,7 +29,7 @@ class WeightNorms:
         self.latest: Norms = {}
         """These are as the last step left them. One that is not finite is NaN or Inf."""
         self._before: Norms = {}
-        self._history: deque[tuple[int, NDArray[np.float64]]] = deque(maxlen=MOVER_STEPS)
+        self._history = NormHistory()
 
     @property
     def trainable(self) -> list[Weight]:
@@ -46,10 +43,8 @@ class WeightNorms:
         return {weight: next(whole) if norm is None else norm for weight, norm in norms.items()}
 
     def end_step(self, step: int, norms: Norms) -> None:
-        if list(norms) != list(self.latest):
-            self._history.clear()
         self._before, self.latest = self.latest, norms
-        self._history.append((step, np.fromiter(norms.values(), float, len(norms))))
+        self._history.add(step, {weight.name: norm for weight, norm in norms.items()})
 
     def stood_still(self, weight: Weight) -> bool:
         """True if it is known that the last step did not change it."""
@@ -61,10 +56,7 @@ class WeightNorms:
 
     def mover(self, step: int) -> Mover | None:
         """Look back from the weights as they are now."""
-        now = self.measure()
-        steps, rows = [number for number, _ in self._history], [row for _, row in self._history]
-        rows.append(np.array([now.get(weight, math.nan) for weight in self.latest]))
-        return first_mover([weight.name for weight in self.latest], [*steps, step], np.stack(rows))
+        return self._history.mover(step, {weight.name: norm for weight, norm in self.measure().items()})
 
     def _estimate(self, weight: Any) -> float | None:
         """Return None for a weight that the kernel cannot read."""

@@ -5,12 +5,14 @@ from typing import Any, get_args
 from dumpline.formats.recorded.layout import DID_NOT_REPEAT
 from dumpline.graph.facts import Facts, Kind, Placement, Rerun
 from dumpline.graph.model import OPERATOR, Graph
-from dumpline.model.operators import NO_OPERATOR, Operator, Trait, torch_operator
+from dumpline.model.operators import NO_OPERATOR, Operator, Trait, mindspore_operator, torch_operator
 from dumpline.model.tensors import RUNNING_STATISTICS
 from dumpline.model.topology import Group
 
 _FRAMEWORK = ("aten.", "prims.", "flex_attention")
 """How the names of PyTorch's own operators begin. Other namespaces are users'."""
+_MINDSPORE = "mindspore."
+_RUNNING = ("running_mean", "running_var", "moving_mean", "moving_variance")
 _BOOKKEEPING = {
     "AccumulateGrad": Operator("accumulate", frozenset(["arithmetic", "copies"])),
     "AddN": torch_operator("addn"),
@@ -38,7 +40,7 @@ def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
             "parameter",
             unseen_past=stated.get("unnamed") is True if states_kinds else name.partition("(")[0] == "Input/tensor",
             loss_scale=stated.get("loss_scale") is True,
-            running_statistic=stated.get("buffer") is True and name.endswith(("running_mean", "running_var")),
+            running_statistic=stated.get("buffer") is True and name.endswith(_RUNNING),
             layer=name.rpartition(".")[0] or name,
             frozen=stated.get("frozen") is True,
             buffer=stated.get("buffer") is True,
@@ -47,7 +49,7 @@ def facts_at(graph: Graph, node: int, *, states_kinds: bool) -> Facts:
         )
     kind: Kind = stated["kind"] if stated.get("kind") in get_args(Kind) else _kind_in_version_1(op_type, role, stated)
     in_loop = stated.get("loop") is True if states_kinds else graph.names[node].startswith("loop/")
-    inside = tuple((name, torch_operator(name)) for name in _names(stated.get("operators")))
+    inside = tuple((name.removeprefix(_MINDSPORE), _named(name)) for name in _names(stated.get("operators")))
     return Facts(
         kind,
         _module(stated, inside) if kind == "module" else _operator(kind, op_type, stated),
@@ -86,6 +88,8 @@ def _kind_in_version_1(op_type: str, role: str, stated: dict[str, Any]) -> Kind:
 def _operator(kind: Kind, op_type: str, stated: dict[str, Any]) -> Operator:
     if kind == "bookkeeping":
         return _BOOKKEEPING.get(op_type, NO_OPERATOR)
+    if str(stated.get("operator")).startswith(_MINDSPORE):
+        return mindspore_operator(op_type)
     if kind == "collective" or str(stated.get("operator", op_type)).startswith(_FRAMEWORK):
         return torch_operator(op_type)
     return NO_OPERATOR
@@ -94,12 +98,16 @@ def _operator(kind: Kind, op_type: str, stated: dict[str, Any]) -> Operator:
 def _module(stated: dict[str, Any], inside: tuple[tuple[str, Operator], ...]) -> Operator:
     """A module's own class name says nothing. What it is built on, and the operators in its code, do."""
     if isinstance(builtin := stated.get("builtin"), str):
-        return torch_operator(builtin)
+        return _named(builtin)
     if len(inside) == 1 and not stated.get("functions"):
         return inside[0][1]
     traits = {trait for _, operator in inside for trait in operator.traits}
     only_arithmetic = not stated.get("functions") and all(operator.traits & _HARMLESS for _, operator in inside)
     return Operator("", frozenset(traits & (_OF_ANY_PART | _ARITHMETIC if only_arithmetic else _OF_ANY_PART)))
+
+
+def _named(name: str) -> Operator:
+    return mindspore_operator(name.removeprefix(_MINDSPORE)) if name.startswith(_MINDSPORE) else torch_operator(name)
 
 
 def _names(listed: object) -> tuple[str, ...]:

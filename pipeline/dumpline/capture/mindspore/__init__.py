@@ -1,0 +1,1 @@
+"""The recorder's adapter for MindSpore in PyNative mode."""
