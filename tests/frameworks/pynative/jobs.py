@@ -26,6 +26,10 @@ def job(function):
     return function
 
 
+def unchanged(loss):
+    return loss
+
+
 class Gate(nn.Cell):
     def __init__(self, fault=""):
         super().__init__()
@@ -59,8 +63,10 @@ class Block(nn.Cell):
         super().__init__()
         self.norm, self.attention = nn.LayerNorm((WIDTH,)), Attention()
         self.gate, self.drop = Gate(fault), ops.Dropout(0.9, 1, 2)
+        self.calls = 0
 
     def construct(self, x):
+        self.calls += 1
         x = x + self.attention(self.norm(x))
         return x + self.drop(self.gate(x))[0]
 
@@ -68,10 +74,14 @@ class Block(nn.Cell):
 class Net(nn.Cell):
     def __init__(self, fault=""):
         super().__init__()
-        self.first, self.blocks, self.head = nn.Dense(5, WIDTH), nn.CellList([Block(), Block(fault)]), nn.Dense(WIDTH, 3)
+        self.first, self.blocks, self.head = (
+            nn.Dense(5, WIDTH),
+            nn.CellList([Block(), Block(fault)]),
+            nn.Dense(WIDTH, 3),
+        )
 
     def construct(self, features):
-        x = self.first(features)
+        x = self.first(features).float()
         for block in self.blocks:
             x = block(x)
         return self.head(x.mean(1))
@@ -97,7 +107,7 @@ class Run:
             features = random.normal(size=(6, 4, 5)).astype("f")
             yield ms.Tensor(features), ms.Tensor(features.mean(1)[:, :3].argmax(1).astype("i"))
 
-    def gradient_function(self, network, scale=lambda loss: loss):
+    def gradient_function(self, network, scale=unchanged):
         criterion = nn.CrossEntropyLoss()
 
         def forward(features, labels):
@@ -106,7 +116,7 @@ class Run:
         return ms.value_and_grad(forward, None, network.trainable_params())
 
     def train(self, network, optimizer=None, steps=STEPS, clips=False, skips=False, **options):
-        optimizer = optimizer or nn.Adam(network.trainable_params(), 0.01)
+        optimizer = optimizer or nn.SGD(network.trainable_params(), 0.05)
         differentiate = self.gradient_function(network)
         with self.recorder(network, optimizer, **options):
             for batch in self.batches(steps):
@@ -120,7 +130,8 @@ class Run:
 
 @job
 def healthy(run):
-    run.train(Net(), steps=12, clips=True)
+    network = Net()
+    run.train(network, nn.Adam(network.trainable_params(), 0.01), steps=12, clips=True)
 
 
 @job
@@ -152,7 +163,16 @@ def dropped(run):
 
 @job
 def skipping(run):
-    run.train(Net("forward"), skips=True)
+    network = Net("forward")
+    run.train(network, nn.SGD(network.trainable_params(), 0.01), skips=True)
+    run.truth["calls"] = network.blocks[0].calls
+
+
+@job
+def skipping_with_statistics(run):
+    network = Convolutions()
+    run.train(network, nn.SGD(network.trainable_params(), 0.01), skips=True)
+    run.truth["means"] = network.body[1].moving_mean.asnumpy().tolist()
 
 
 @job
@@ -230,7 +250,9 @@ def scaled(run):
 class Convolutions(nn.Cell):
     def __init__(self):
         super().__init__()
-        self.body = nn.SequentialCell(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2, 2), nn.Flatten())
+        self.body = nn.SequentialCell(
+            nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2, 2), nn.Flatten()
+        )
         self.gate, self.head = Gate("forward"), nn.Dense(16, 3)
 
     def construct(self, x):

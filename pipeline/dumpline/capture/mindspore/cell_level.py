@@ -5,6 +5,7 @@ from typing import Any
 from dumpline.capture.evidence import is_birth
 from dumpline.capture.mindspore import private
 from dumpline.capture.mindspore.step_context import StepContext, Visit, connect
+from dumpline.capture.mindspore.tensor_tracker import Seen
 from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
 MAX_LOOSE = 16
@@ -70,8 +71,8 @@ class CellLevel:
         if made := [tensor for tensor, value in zip(tensors, known, strict=True) if not value]:
             self._trace(call, made, visit)
         all_seen = [context.tracker.see(tensor, wanted=call.wanted) for tensor in tensors]
-        for operator in (context.tracker.find(seen) for seen in all_seen if seen.kinds):
-            if operator and operator.call in context.details:
+        for seen in (seen for seen in all_seen if seen.kinds):
+            if operator := self._operator_behind(call, seen):
                 connect(call, operator)
         context.record.place(call)
         for tensor, seen in zip(tensors, all_seen, strict=True):
@@ -81,6 +82,14 @@ class CellLevel:
             if is_birth(value, call.inputs):
                 context.tracker.hold(value.measurement, tensor)
         return call.outputs
+
+    def _operator_behind(self, call: RecordedNode, seen: Seen) -> RecordedTensor | None:
+        """With no dropout a rerun's values differ, so the last of that shape within the cell stands for the output."""
+        context = self._context
+        if (known := context.tracker.find(seen)) and known.call in context.details:
+            return known
+        inside = (value for value in context.rerun[::-1] if f"{value.call.scope}/".startswith(f"{call.scope}/"))
+        return next((value for value in inside if value.shape == seen.shape and value.kinds & seen.kinds), None)
 
     def _known(self, tensor: Any) -> RecordedTensor | None:
         context = self._context

@@ -13,6 +13,7 @@ from dumpline.capture.mindspore import private
 
 LOOP = "loop"
 """This is the scope of what happens outside the model."""
+MAX_STATE_BYTES = 1 << 20
 _STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var", "num_batches_tracked")
 
 
@@ -21,6 +22,11 @@ class Weight:
     name: str
     parameter: Any
     entry: "CellEntry"
+
+    @property
+    def is_state(self) -> bool:
+        """True for a parameter that a forward pass may change. A large one is taken for a frozen weight."""
+        return not self.parameter.requires_grad and self.parameter.nbytes <= MAX_STATE_BYTES
 
     @property
     def is_buffer(self) -> bool:
@@ -59,6 +65,10 @@ class CellEntry:
         return getattr(inspect.unwrap(type(self.cell).construct), "__code__", None)
 
     @property
+    def is_compiled(self) -> bool:
+        return hasattr(self.cell.construct, "__wrapped__")
+
+    @property
     def mark(self) -> bool | None:
         mark: bool | None = self.cell.get_flags().get("dump")
         return mark
@@ -89,7 +99,7 @@ class CellTree:
         for name, parameter in private.own_parameters(cell).items():
             entry.weights.append(self.weights.setdefault(id(parameter), Weight(prefix + name, parameter, entry)))
         for name, child in cell.name_cells().items():
-            if id(child) not in self.entries:
+            if id(child) not in self.entries and name != "_recompute_cell":
                 entry.children.append(self._add(child, prefix + name, f"{scope}/{name}"))
         return entry
 

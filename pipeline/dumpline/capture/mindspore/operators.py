@@ -68,6 +68,11 @@ class Operators:
                 self._non_finite[seen.address] = call.outputs[at]
         self.ran.append(Ran(name, visit, stack, made, call))
 
+    def is_trainable(self, tensor: Any) -> bool:
+        """True for a weight, unless it is one that a rerun puts back."""
+        weight = self._weights.get(tensor.data_ptr())
+        return bool(weight and not weight.is_state)
+
     def value_of(self, seen: Seen, visit: Visit, stack: int) -> RecordedTensor:
         """Casts and compiled code run unseen. What they leave non-finite, they may have been given."""
         context = self._context

@@ -13,6 +13,7 @@ from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.job import JobOptions
 from dumpline.capture.mindspore.cell_tree import CellEntry, CellTree
 from dumpline.capture.mindspore.optimizers import settings_of
+from dumpline.capture.mindspore.private import HAS_DISPATCH
 from dumpline.capture.mindspore.step import Step
 from dumpline.capture.mindspore.step_context import StepContext
 from dumpline.capture.mindspore.tally import Norms, Tally, norms_of
@@ -149,8 +150,11 @@ class Recording:
         if self.record and self.record.is_light and not is_sound and self._harms < MAX_HARMS:
             self.record.is_light, held, self._held = False, self._held, []
             step = self._begin_in_detail(is_past=True)
+            step.reruns = self._options.rerun and HAS_DISPATCH and not math.isfinite(sum(self.tally.losses[-1:]))
+            step.reruns &= not self.has_updated
             for event, arguments, options in held:
                 event(step, *arguments, **options)
+            step.reruns = False
 
     def _look_at_surprise(self, step: int) -> None:
         """The weights are still those that made the loss."""

@@ -10,6 +10,7 @@ from dumpline.capture.mindspore.backward_pass import Flow
 from dumpline.capture.mindspore.cell_level import CellLevel
 from dumpline.capture.mindspore.cell_tree import CellEntry, argument_names
 from dumpline.capture.mindspore.operators import Operators
+from dumpline.capture.mindspore.rerun import rerun
 from dumpline.capture.mindspore.step_context import StepContext, Visit
 from dumpline.capture.mindspore.tensor_tracker import Seen
 from dumpline.capture.mindspore.tensors import named_tensors, tensors_in
@@ -30,6 +31,8 @@ class Step:
         self.operators = Operators(context, records_all=not self._cells) if self._is_exact else None
         self.updates = Updates(context, has_peers=has_peers)
         self._outputs: list[RecordedTensor] = []
+        self.reruns = False
+        """If this is set, each outermost call is run again as it is told of."""
         self._loss: RecordedTensor | None = None
         self._flows: list[Flow] = []
 
@@ -54,6 +57,8 @@ class Step:
                 is_made = not self._is_past and private.node_of(tensor) is not None
                 if not (is_made or context.tracker.find(context.tracker.see(tensor))):
                     context.model_input(name, tensor, stack, entry.mark)
+            if self.reruns and not entry.is_compiled:
+                context.rerun = rerun(context, entry, args, kwargs, stack)
         if self._cells:
             self._cells.enter(visit, parent, tensors_in((args, kwargs)))
         context.visits.append(visit)

@@ -49,6 +49,8 @@ class StepContext:
         self.visits = [Visit()]
         self.details: set[RecordedNode] = set()
         """At the module level, these are the operators' nodes. They stay only in a step that comes to harm."""
+        self.rerun: list[RecordedTensor] = []
+        """These are the non-finite values that the operators of a rerun gave."""
         self.sources: dict[Weight, RecordedNode] = {}
         self._as_read: dict[Weight, RecordedTensor] = {}
         for weight in tree.weights.values():
