@@ -11,6 +11,7 @@ import pytest
 
 import dumpline
 from dumpline.capture.folder import STATUS_BYTES
+from dumpline.formats.recorded import pulse
 from tests.attempts.jobs import Recorded, reach, rows, told
 from tests.capture.test_recordings import record, size_of
 from tests.shell import ROOT
@@ -119,7 +120,7 @@ def test_earlier_starts_count_toward_max_bytes_and_their_evidence_goes_last(path
 
 def test_ranks_that_have_rotated_different_steps_out_lack_nothing(path, analyze):
     for rank in range(2):
-        record(path, 60, rank=rank, ranks=2, max_bytes=BUDGET - 8_000 * rank)
+        record(path, 60, rank=rank, ranks=2, max_bytes=BUDGET + pulse.WHOLE_BYTES - 8_000 * rank)
     assert (analyze().verdict.status, len(analyze().verdict.caveats)) == ("healthy", 1)
 
 
@@ -200,6 +201,7 @@ def test_a_step_that_a_dying_job_cut_short_is_no_divergence(path, analyze):
                 if step == 3:
                     raise RuntimeError("a peer has gone")
                 recorder.step()
-    assert (analyze().verdict.status, analyze().verdict.findings) == ("incomplete", [])
+    assert [found.kind for found in analyze().verdict.findings] == ["crash"]
     Recorded(path).run(range(2, 5))
-    assert (analyze().verdict.status, analyze().verdict.findings) == ("healthy", [])
+    assert analyze().verdict.status == "healthy"
+    assert "divergence" not in [found.kind for found in analyze().verdict.findings]

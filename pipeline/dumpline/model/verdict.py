@@ -10,6 +10,8 @@ Severity = Literal["fault", "warning", "note"]
 
 CUT_SHORT = "is cut short: the job raised"
 """How the reason begins for a step that its job did not finish."""
+MAX_UNCHECKED = 4
+"""So many rules that could not run are named in a sentence."""
 NOT_CLOSED = "was not closed. Was the job killed, or is it still running?"
 """The reason for a recording that is open. The verdict adds the last step, so that a rank's record needn't change."""
 PARTLY_SENT = "has been sent only in part. If nothing is still sending it, run the same command again"
@@ -104,7 +106,8 @@ class Verdict:
     @property
     def unchecked_text(self) -> str:
         """A sentence on the rules that could not run. Empty if all could."""
-        rules = ", ".join(unchecked.rule for unchecked in self.unchecked)
+        names = [unchecked.rule for unchecked in self.unchecked]
+        rules = ", ".join(names) if len(names) <= MAX_UNCHECKED else f"{len(names)} rules, which the JSON lists"
         needs = " or ".join(dict.fromkeys(need for unchecked in self.unchecked for need in unchecked.needs))
         return f"Not checked, since the dump has no {needs}: {rules}" if rules else ""
 

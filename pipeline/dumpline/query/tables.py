@@ -59,7 +59,7 @@ RUNS = pa.schema(
         ("finished", pa.bool_()),
         ("ranks", pa.list_(pa.int32())),
         *((name, pa.int64()) for name in ("step_count", "first_step", "last_step", "tensors")),
-        *((name, _TEXT) for name in ("source", "updated", "error")),
+        *((name, _TEXT) for name in ("source", "updated", "error", "last_seen")),
     ]
 )
 """The list of runs, which only `sql` offers."""

@@ -71,6 +71,8 @@ class Run(Shape):
     """In ISO 8601."""
     error: str | None
     """Why its results cannot be read."""
+    last_seen: str | None
+    """When the job last gave a sign of life, in ISO 8601."""
     progress: Progress
     first_finding: Headline | None
     silence: str | None
