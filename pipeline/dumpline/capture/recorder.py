@@ -185,7 +185,7 @@ class Recorder:
             return
         self._state = "closed"
         atexit.unregister(self._close_at_exit)
-        self._watchdog.close(self._error if isinstance(self._error, Exception) else None)
+        self._watchdog.close(self._error)
         if self._record and self._has_begun(self._record):
             self._end()
         elif self._record:

@@ -52,12 +52,20 @@ class Watchdog:
         self._ready.wait(STARTING_SECONDS)
 
     def close(self, error: BaseException | None) -> None:
-        if error:
+        """A hang that a person or a signal handler ends stays on disk, as if the job had been killed in it."""
+        halt = self._written
+        if isinstance(error, Exception):
             self._last = standstill.raised(self._halt(), error)
+        elif error and halt and halt.step == self._pulse.step and self._still(halt) >= halt.patience_at_end:
+            self._last = replace(halt, still=self._still(halt))
         else:
             self._pulse.enter("closed")
         self._closing.set()
         self._thread.join(CLOSING_SECONDS)
+
+    def _still(self, written: Halt) -> float:
+        """The interruption itself may have passed for a sign of life."""
+        return max(written.still, time.monotonic() - self._moved)
 
     def _work(self) -> None:
         while True:
@@ -74,7 +82,7 @@ class Watchdog:
         pulse = self._pulse
         if pulse.ticks != self._ticks:
             self._ticks, self._moved = pulse.ticks, time.monotonic()
-        pulse.beat(time.monotonic() - self._moved)
+        pulse.beat(self._last.still if self._last else time.monotonic() - self._moved)
         if not (folder := self._folder()):
             return
         if not self._is_mapped:

@@ -10,6 +10,7 @@ import dumpline
 from dumpline.cli import statistics
 from dumpline.cli.options import Attempt, Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
 from dumpline.cli.output import say, say_gaps, say_json, say_table
+from dumpline.model.kinds import STALLS
 from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
 
@@ -101,7 +102,7 @@ def _say_verdict(verdict: "Verdict") -> None:
     say_gaps(verdict.problems, verdict.caveats)
     if verdict.unchecked:
         say(f"\n{verdict.unchecked_text}")
-    for first in verdict.findings[:1] if verdict.steps else ():
+    for first in (first for first in verdict.findings[:1] if first.kind not in STALLS):
         if first.severity == "fault" or (first.severity == "warning" and first.evidence.get("abandoned")):
             say(f"\nNext: {_history_command(verdict, first)}")
 
@@ -123,6 +124,8 @@ def _say_finding(finding: "Finding", *, has_step: bool) -> None:
     if finding.severity != "note":
         facts |= {"weight": evidence.get("weight"), "spread": _spread(evidence.get("spread"))}
         facts |= {"try": evidence.get("advice"), "rerun": evidence.get("to_settle")}
+        if finding.kind in STALLS and evidence.get("certain") is False:
+            facts["note"] = "This is the likeliest cause, but what was recorded leaves room for another"
     for name, fact in facts.items():
         if fact:
             say(f"  {name:<7} {fact}")

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dumpline.diagnosis.waits import Mismatch, Wait, departs, mismatch_of, waits_of
-from dumpline.model.halts import PHASES, Halt, Halts
+from dumpline.model.halts import ENDED_SECONDS, PHASES, Halt, Halts
 
-ENDED_SECONDS, ENDED_STEPS = 5.0, 10
-"""A job that was killed while it waited had hung if it had waited this long, and for this many steps' time."""
 STILL_SHARE = 0.5
 """Of the others' patience. Two ranks' reports are not of the same moment."""
 COMPUTING = 8
@@ -66,9 +64,7 @@ def _when(halt: Halt | None) -> tuple[int, int]:
 
 
 def _patience(halt: Halt) -> float:
-    if halt.has_ended and halt.usual is not None:
-        return min(halt.patience, max(ENDED_SECONDS, ENDED_STEPS * halt.usual))
-    return halt.patience
+    return halt.patience_at_end if halt.has_ended else halt.patience
 
 
 def _is_stuck(halt: Halt) -> bool:

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 from pydantic import FiniteFloat
 
 Phase = Literal["loading", "forward", "loss", "backward", "waiting", "between", "update", "unrecorded", "closed"]
+ENDED_SECONDS, ENDED_STEPS = 5.0, 10
 PHASES: tuple[Phase, ...] = get_args(Phase)
 """In the order of a step. `between` is the loop's code after a backward pass."""
 
@@ -86,6 +87,11 @@ class Halt:
     has_timed_out: bool = False
     is_guess: bool = False
     """True if a flight recorder's dump leaves it open whether the rank waits, or for whom."""
+
+    @property
+    def patience_at_end(self) -> float:
+        """A job that is killed or interrupted while it waits had hung if it had waited this long."""
+        return self.patience if self.usual is None else min(self.patience, max(ENDED_SECONDS, ENDED_STEPS * self.usual))
 
     @property
     def place(self) -> str:

@@ -348,6 +348,14 @@ class MovingTarget:
     what: Literal["moving_target"] = "moving_target"
 
 
+@dataclass(frozen=True, slots=True)
+class OtherWork:
+    """This step's loss is not comparable with the last one's, by the job's own doing."""
+
+    why: Literal["task", "short batch", "reload"]
+    what: Literal["other_work"] = "other_work"
+
+
 Observation = Annotated[
     ReusedGradient
     | ClearedGradient
@@ -374,7 +382,8 @@ Observation = Annotated[
     | MixedSamples
     | WrongGradient
     | Surprise
-    | MovingTarget,
+    | MovingTarget
+    | OtherWork,
     Field(discriminator="what"),
 ]
 Observations = tuple[Observation, ...]

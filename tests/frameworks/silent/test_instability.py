@@ -181,3 +181,37 @@ def test_a_router_that_keeps_to_two_experts_is_one_finding(job, stacked):
 )
 def test_routing_that_only_looks_collapsed_is_quiet(job, favourites_at, tokens):
     assert [found for found in route(job, favourites_at, tokens=tokens).warnings if found.kind != "frozen"] == []
+
+
+@pytest.mark.parametrize("is_other_task", [lambda step: step in (40, 47, 48), lambda step: step // 20 % 2])
+def test_a_switch_to_another_task_s_head_and_loss_is_only_a_note(job, is_other_task):
+    model = nn.ModuleDict({"classes": network(), "number": nn.Linear(8, 1)})
+    for step in job.steps(model, optimizer := adam(model, 3e-2), 70):
+        features, labels = batch(128)
+        if is_other_task(step):
+            learn(optimizer, functional.mse_loss(model.number(features), 9 * features[:, :1] * features[:, 1:2]))
+        else:
+            learn(optimizer, classify(model.classes, features, labels))
+    assert [(found.severity, "change of the loss" in found.summary) for found in job.run.verdict.findings] == [
+        ("note", True)
+    ]
+
+
+def test_an_epoch_s_short_last_batch_is_only_a_note(job):
+    model = network()
+    for step in job.steps(model, optimizer := adam(model, 3e-2), 52):
+        features, labels = batch(2 if step == 50 else 128)
+        learn(optimizer, classify(model, features, wrong_labels(labels, step == 50)))
+    assert [(found.severity, "fewer samples" in found.summary) for found in job.run.verdict.findings] == [
+        ("note", True)
+    ]
+
+
+def test_loading_the_first_weights_again_for_another_fold_is_only_a_note(job):
+    model = network()
+    first = {name: weight.clone() for name, weight in model.state_dict().items()}
+    for step in job.steps(model, optimizer := adam(model, 3e-2), 70):
+        if step == 60:
+            model.load_state_dict(first)
+        learn(optimizer, classify(model, *batch(128)))
+    assert [(found.severity, "loading" in found.summary) for found in job.run.verdict.findings] == [("note", True)]

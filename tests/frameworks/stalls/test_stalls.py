@@ -58,6 +58,20 @@ def test_a_job_that_its_scheduler_kills_while_it_hangs_has_the_hang_on_disk(tmp_
     assert (found.rank, found.step, found.evidence["waiting"][0]["seconds"] > 5) == (1, AT, True)
 
 
+def test_a_hang_that_a_person_interrupts_is_still_told(tmp_path):
+    def program(rank):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stuck_loader(rank, LONG)
+
+    with running(tmp_path, program, 3, level="light") as processes:
+        wait_for(lambda: min(still_seconds(tmp_path, rank) for rank in range(3)) >= 5.5, "the wait")
+        for process in processes:
+            os.kill(process.pid, signal.SIGINT)
+        wait_for(lambda: not any(process.is_alive() for process in processes), "the ranks")
+    found = only(verdict_of(tmp_path), "hang")
+    assert (found.rank, found.step, code_at(found.source)) == (1, AT, "next(loader)")
+
+
 def skipped(rank):
     side = rank.group()
     for step in rank.steps(group=rank.group()):

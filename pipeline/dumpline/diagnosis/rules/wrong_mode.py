@@ -62,7 +62,8 @@ def _of_mode(sighting: Sighting[EvalMode]) -> Finding:
     seen = sighting.first
     summary = (
         f"{seen.module} had trained in train mode, and from step {sighting.step} it trains in eval mode, for "
-        f"{counted(sighting.steps, 'step')} in all. That changes {and_others(seen.layers, len(seen.layers), 'layer')}. "
+        f"{counted(sighting.steps, 'step')} in all. That changes the layer{'s' * (len(seen.layers) > 1)} "
+        f"{and_others(seen.layers, len(seen.layers), 'layer')}. "
         "Call train() after each evaluation"
     )
     return sighting.finding("wrong_mode", seen.module, summary)

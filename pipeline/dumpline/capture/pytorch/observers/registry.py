@@ -26,6 +26,7 @@ _OBSERVERS = (
     "routers:Routers",
     "surprises:Surprises",
     "moving_targets:MovingTargets",
+    "other_work:OtherWorkObserver",
 )
 
 OBSERVERS: list[type[Observer]] = [pkgutil.resolve_name(f"{__package__}.{name}") for name in _OBSERVERS]

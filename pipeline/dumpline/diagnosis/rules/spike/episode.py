@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dumpline.diagnosis.evidence import to_json, with_spread
-from dumpline.model.bands import LEVEL_STEPS
+from dumpline.model.bands import LAG, LEVEL_STEPS
 from dumpline.model.observations import Mover
 from dumpline.model.spans import describe, to_spans
 from dumpline.model.verdict import Finding, Severity
@@ -70,7 +70,7 @@ class Episode:
     def has_jumped(self) -> bool:
         """A jump that the loss had long put up with doesn't explain a batch's spike."""
         mover = self.place.mover
-        return bool(mover and mover.has_jumped and not (self._is_of_a_batch and mover.step < self.step - 2))
+        return bool(mover and mover.has_jumped and not (self._is_of_a_batch and mover.step < self.step - LAG))
 
     @property
     def _is_of_a_batch(self) -> bool:
@@ -89,7 +89,7 @@ class Episode:
     @property
     def is_excused(self) -> bool:
         if self.has_jumped and not self.rates:
-            return False
+            return self.excuse == "reload"
         if not (self.is_clear or self.rates):
             return True
         if self.excuse == "warm-up":
@@ -113,7 +113,8 @@ class Episode:
         return with_spread(found, ranks=[self.rank], last_step=max([self.last_step, *again_at]))
 
     def _summary(self, again_at: list[int]) -> str:
-        rise = f"the {self.of} went from {self.level:.3g} to {self.peak:.3g} at step {self.peak_step}"
+        when = f"{'at' if self.peak_step == self.step else 'by'} step {self.peak_step}"
+        rise = f"the {self.of} went from {self.level:.3g} to {self.peak:.3g} {when}"
         end = f"It was back at step {self.back_at}" if self.back_at is not None else "It has not come back"
         end += f", and spiked again at {describe('step', to_spans(again_at))}" if again_at else ""
         if self.is_excused:
@@ -150,6 +151,9 @@ _EXCUSES = {
     "warm-up": "a warm-up",
     "restart": "a warm restart of the learning rate",
     "unfreezing": "a change in which weights are trained",
+    "reload": "loading other weights",
+    "task": "a change of the loss or of the layers that it trains",
+    "short batch": "a batch of far fewer samples",
     "rollouts": "a model that makes its own data",
     "adversary": "an adversary's updates",
     "sign": "a loss that keeps changing its sign",

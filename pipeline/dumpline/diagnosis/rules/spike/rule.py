@@ -55,9 +55,10 @@ class Spike(Rule[Numbers, Suspect, Place]):
     and other ranks, micro-batches or the next steps were normal. It says whether the loss came back.
 
     **Stays silent** for noisy losses, such as a diffusion model's. It gives only a note during a warm-up, after a warm
-    restart or unfreezing, and for a job that makes its own data or trains an adversary, unless a weight has jumped. In
-    a MindSpore or msprobe dump it takes the loss operator's output, or the forward pass's last mean or sum, and knows
-    none of those excuses. In a folder of arrays it takes the one named `loss`.
+    restart, unfreezing, `load_state_dict` or a switch between tasks, for a batch of half the usual size or less, and
+    for a job that makes its own data or trains an adversary, unless a weight has jumped. In a MindSpore or msprobe dump
+    it takes the loss operator's output, or the forward pass's last mean or sum, and knows none of those excuses. In a
+    folder of arrays it takes the one named `loss`.
 
     **Try** to look at the batch, which the recorder keeps: `dumpline value RUN Batch/NAME --step N`. For a weight,
     resume from before it moved, with a lower learning rate or tighter clipping.
@@ -200,6 +201,8 @@ class Spike(Rule[Numbers, Suspect, Place]):
         if last is not None and last > episode.back_below and step - episode.step <= LEVEL_STEPS:
             is_tall = last - episode.level > 0.5 * (episode.peak - episode.level)
             episode.has_dropped |= is_tall and value - episode.level < AT_LEVEL * (last - episode.level)
+        if value - episode.level > 0.5 * (episode.peak - episode.level):  # a plateau's noise is no batch
+            episode.has_dropped &= episode.back_at is not None
         episode.back_at = None if is_out or value > episode.back_below else step
         episode.last_step = step if episode.back_at is None else episode.last_step
 
