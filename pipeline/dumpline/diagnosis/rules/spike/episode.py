@@ -89,7 +89,7 @@ class Episode:
     @property
     def is_excused(self) -> bool:
         if self.has_jumped and not self.rates:
-            return self.excuse == "reload"
+            return self.excuse in ("reload", "task")  # a head that was idle jumps with its first updates
         if not (self.is_clear or self.rates):
             return True
         if self.excuse == "warm-up":
