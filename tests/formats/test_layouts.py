@@ -127,22 +127,6 @@ def test_a_step_cut_into_parts_and_listed_twice_keeps_its_order(rank, analyze, m
     assert [(row["order"], row["max"]) for row in rows_of(analyze())] == [(each, each) for each in range(11)]
 
 
-@pytest.mark.parametrize(
-    ("file", "advice"),
-    [
-        ("ir/01_parse_0001.ir", "run: dumpline analyze {}/ir"),
-        ("01_parse_0001.ir", "move them to a folder of their own, and analyze that"),
-        ("rank_0/01_parse_0001.ir", "move them to a folder of their own, and analyze that"),
-        ("copies/ms_output_trace_code_graph_0.ir", None),
-    ],
-)
-def test_stages_beside_tensors_are_left_out_with_a_word_on_how_to_read_them(root, rank, analyze, caplog, file, advice):
-    rank.train([0])
-    put(root / file, "cut short")
-    assert analyze().verdict.status == "healthy"
-    assert [each.partition("To see them, ")[2] for each in caplog.messages] == ([advice.format(root)] if advice else [])
-
-
 def test_a_graph_file_past_the_size_limit_is_a_problem(rank, analyze, monkeypatch):
     monkeypatch.setattr("dumpline.formats.graph_files.MAX_GRAPH_BYTES", 10)
     rank.train([0])

@@ -20,14 +20,14 @@ def test_files_are_grouped_by_stage_in_the_order_of_their_sequence_numbers():
         "verbose_ir_files/hwopt_pm_3_insert_cast_9999.ir",
         "10_execute_10001.ir",
         "trace_code_graph_0090",
-        "analyze_fail.ir",
+        "func_grad.ir",
     ) == [
         ("opt_a.r1.a_1.inline", "ir"),
         ("09_optimize", "ir", "dat", "dot"),
         ("trace_code_graph", "ir"),
         ("hwopt_pm_3_insert_cast", "ir"),
         ("10_execute", "ir"),
-        ("analyze_fail", "ir"),
+        ("func_grad", "ir"),
     ]
 
 

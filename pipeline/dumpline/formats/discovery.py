@@ -1,9 +1,6 @@
 """Which dump a path holds."""
 
-import contextlib
-import logging
 import posixpath
-import shlex
 from collections import deque
 
 from dumpline.blobs.source import Listing, Source
@@ -19,8 +16,9 @@ from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_aro
 from dumpline.formats.mindspore.scan import MindSporeDump
 from dumpline.formats.msprobe.documents import DUMP
 from dumpline.formats.msprobe.scan import find_msprobe
+from dumpline.formats.passes.beside import with_stages
 from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
-from dumpline.formats.passes.stages import is_numbered_stage, why_skipped
+from dumpline.formats.passes.stages import why_skipped
 from dumpline.formats.places import check_rank, several
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
 from dumpline.formats.recorded.scan import find_recording, refuse_one_file
@@ -54,9 +52,9 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
 
     ranks, listings = _walk(source, memo, path)
     if dump := _tensors(source, memo, path, ranks, listings):
-        if not memo.watching:
-            _mention_stages(source, ranks, listings)
-        return dump
+        if memo.watching:  # each of its scans would read every stage again
+            return dump
+        return with_stages(dump, source, path, listings, [each.path for each in ranks if not each.loose])
     if passes := find_passes(source, path, listings):
         return passes
     refuse_old_binaries(listings)
@@ -82,22 +80,6 @@ def _tensors(
     if any(name.lower().endswith(SUFFIXES) and name[0] != "." for name in names):
         return PlainDump(path, listings)
     return None
-
-
-def _mention_stages(source: Source, ranks: list[RankFolder], listings: dict[str, Listing]) -> None:
-    """Stages are left out beside tensors: there can be thousands, and a damaged one would make the run incomplete."""
-    if ranks and not ranks[0].loose:  # save_graphs makes rank folders too, and may have been given the dump's path
-        with contextlib.suppress(OSError):
-            listings = listings | {ranks[0].path: source.list(ranks[0].path)}
-    for folder, listing in listings.items():
-        if any(name.endswith(".ir") and is_numbered_stage(name) for name, _, _ in listing.files):
-            advice = "move them to a folder of their own, and analyze that"
-            with contextlib.suppress(DumpNotFound):
-                if not _tensors(source, Memo(), folder, *_walk(source, Memo(), folder)):
-                    advice = f"run: dumpline analyze {shlex.quote(folder)}"
-            text = "%s holds compiler stages, which are not read together with tensors. To see them, %s"
-            logging.getLogger("dumpline").warning(text, folder, advice)
-            return
 
 
 def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict[str, Listing]]:

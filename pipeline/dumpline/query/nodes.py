@@ -55,7 +55,7 @@ def node_report(
     found = rank_of(snapshot, rank)
     opened = opened_graphs(snapshot, found, step) if stage is None else {}
     flows = {name: each.flow for name, each in opened.items()}
-    if stage is not None or (found.saved_files and not flows):
+    if stage is not None or (found.saved_files and not flows and not any(snapshot.rank_steps(found.rank))):
         view = passes_of(snapshot, rank).graph(stage)
     else:
         view = GraphView({name: each.graph_index for name, each in opened.items()})

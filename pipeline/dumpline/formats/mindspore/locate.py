@@ -12,6 +12,7 @@ from dumpline.formats.failures import is_litter, problem_of, unopened_archives, 
 from dumpline.formats.mindspore.entries import holds_tensors
 from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.metadata import GRAPH_FILE, GRAPHS, ORDER, SETTINGS
+from dumpline.formats.passes.stages import INNER_FOLDERS
 from dumpline.formats.places import place_of
 from dumpline.model.verdict import Problem
 
@@ -85,6 +86,8 @@ def iteration_folders(source: Source, memo: Memo, rank_folder: str) -> tuple[lis
             continue
         for graph in children(f"{rank_folder}/{network}"):
             path = f"{rank_folder}/{network}/{graph}"
+            if graph in INNER_FOLDERS:  # save_graphs was given a path inside the rank's
+                continue
             if not _NUMBER.fullmatch(graph):
                 foreign(path)
                 continue

@@ -49,18 +49,21 @@ class SavedPasses:
         return sorted(self._folders)
 
     def scan(self) -> Iterator[FoundRank]:
-        for number, home in sorted(self._folders.items()):
-            rank = FoundRank(number, home)
-            for folder in (home, *(posixpath.join(home, name) for name in INNER_FOLDERS)):
-                listing = self._listings.get(folder, Listing())
-                rank.problems.extend(each for each in listing.unusable if each.path == folder or kind_of(each.path))
-                for file in sorted(listing.files):
-                    path = posixpath.join(folder, file[0])
-                    if kind_of(path) or why_skipped(path):
-                        rank.saved_files.append(path)
-                    if kind_of(path) in GRAPH_KINDS and not why_skipped(path):
-                        _add_graph(rank, self._source, path[len(home) :].lstrip("/"), folder, file)
-            yield rank
+        return map(self.of_rank, sorted(self._folders))
+
+    def of_rank(self, number: int) -> FoundRank:
+        home = self._folders[number]
+        rank = FoundRank(number, home)
+        for folder in (home, *(posixpath.join(home, name) for name in INNER_FOLDERS)):
+            listing = self._listings.get(folder, Listing())
+            rank.problems.extend(each for each in listing.unusable if each.path == folder or kind_of(each.path))
+            for file in sorted(listing.files):
+                path = posixpath.join(folder, file[0])
+                if kind_of(path) or why_skipped(path):
+                    rank.saved_files.append(path)
+                if kind_of(path) in GRAPH_KINDS and not why_skipped(path):
+                    _add_graph(rank, self._source, path[len(home) :].lstrip("/"), folder, file)
+        return rank
 
 
 def find_passes(source: Source, root: str, listings: Mapping[str, Listing]) -> SavedPasses | None:

@@ -12,9 +12,12 @@ from dumpline.graph.checks import separate_names
 GRAPH_KINDS = ("ir", "pb")
 """The kinds of file that are parsed. The others, `dot` and `dat`, are only listed."""
 ACTORS = "actor_set"
-INNER_FOLDERS = (ACTORS, "verbose_ir_files")
+INNER_FOLDERS = (ACTORS, "verbose_ir_files", "om")
 
 _KINDS = re.compile(r".+\.(ir)|ms_output_.+\.(pb)|.+_\d{4,}\.(dot|dat)|trace_code_graph(?:_\d+)+")
+# The memory planner also saves the graph that it was given, and that one is a stage.
+_MEMORY_REPORT = re.compile(r"(?:[A-Za-z]+_)?somas_(?!input_graph_).+\.ir")
+_FAILURE_REPORT = re.compile(r"analyze_fail.*\.(?:ir|dat)")
 _SEQUENCE = re.compile(r"(.+)_(\d{4,9})")
 _SNAPSHOT = re.compile(r"ms_output_(optimize|before_opt|after_opt|vm_build)(?:_(\d+))?")
 # A .pb has no sequence number. It is written after (or with -, before) the first of these stages that was saved.
@@ -54,6 +57,10 @@ def why_skipped(path: str) -> str | None:
         return "is a MindIR export, which is not read"
     if path.endswith(".ir") and posixpath.dirname(path).endswith(f"/{ACTORS}"):
         return "describes the runtime's actors and not a graph"
+    if _MEMORY_REPORT.fullmatch(posixpath.basename(path)):
+        return "is a report of the memory planner and not a graph"
+    if _FAILURE_REPORT.fullmatch(posixpath.basename(path)):
+        return "is the report of a compilation that failed. Open it as text, and look for the last arrow"
     return None
 
 

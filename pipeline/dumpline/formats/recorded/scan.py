@@ -12,6 +12,7 @@ from dumpline.errors import DumpChanged, DumpNotFound
 from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, FoundWindow, Memo
 from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.graph_files import find_graph
+from dumpline.formats.passes.beside import WithStages
 from dumpline.formats.places import MAX_RANK, check_rank, place_of
 from dumpline.formats.recorded import layout
 from dumpline.formats.recorded.halts import Start, halts_of
@@ -49,6 +50,7 @@ def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Li
 
 def origins_of(dump: Dump) -> list[Origin]:
     """Those of its ranks' starts, oldest first. Only a recording has any."""
+    dump = dump.tensors if isinstance(dump, WithStages) else dump
     return dump.origins() if isinstance(dump, _Recording) else []
 
 
