@@ -133,7 +133,7 @@ def test_what_cannot_be_converted_is_refused_by_name_and_the_rest_is_read(device
     refused = {
         "output 0 has the device layout NDC1HWC0, which Dumpline cannot convert": tensor(good, "NDC1HWC0"),
         "output 1 has the device layout number 77": tensor(good, format=77),
-        "output 2 has the unknown type code 27": tensor(good, data_type=27),
+        "output 2 has the unknown type code 77": tensor(good, data_type=77),
         "output 3 has the type string": tensor(good, data_type=13),
         "output 4 has the device layout NC1HWC0, and neither": tensor(good, "NC1HWC0", original_shape=None),
         "[2, 1, 4, 5, 16], which is not [2, 30, 4, 5]": tensor(good, "NC1HWC0", original_shape={"dim": (2, 30, 4, 5)}),

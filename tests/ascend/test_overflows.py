@@ -1,12 +1,13 @@
 """From the device's overflow records to the watchpoint `operator_overflow`."""
 
+import json
 import struct
 
 import numpy as np
 import pytest
 
 import dumpline
-from tests.ascend.writer import Device, container, overflow_json, overflow_record, tensor
+from tests.ascend.writer import Device, container, newer_overflow_record, overflow_json, overflow_record, tensor
 from tests.formats.dumps import causes, put
 
 ADD, MUL = "Default/net/Add-op0", "Default/net/Mul-op0"
@@ -45,6 +46,18 @@ def test_the_operator_is_the_one_with_the_ids_in_the_payload(rank, device, check
     assert "output reaches 65504" in unwatched.findings[0].summary
 
 
+NEWER_JSON = {"magic": "0x5a5a5a5a", "acc_list": {"valid": 1, "data": {"stream_id": STREAM, "task_id": 11}}}
+NEWER = [newer_overflow_record(STREAM, 11, unit, version) for unit, version in ((0, 0), (1, 1), (2, 0), (3, 1))]
+
+
+@pytest.mark.parametrize("record", [*NEWER, json.dumps(NEWER_JSON)], ids=["AIC", "AIV", "AICPU", "SDMA", "JSON"])
+def test_the_newer_record_names_its_operator(device, analyze, record):
+    launch(device)
+    device.overflow(record)
+    verdict = analyze().verdict
+    assert ([each.node for each in verdict.findings], verdict.problems) == (["Default_net_Mul-op0"], [])
+
+
 def test_records_kept_apart_or_written_late_are_found(rank, device, check):
     for step in range(2):
         device.folder = rank.enter(step).folder
@@ -81,12 +94,13 @@ def test_a_dump_of_only_the_overflows_in_npy_files_or_statistics(rank, device, c
 
 def test_a_record_that_cannot_be_used_is_a_problem(rank, device, check):
     launch(device)
-    newer = np.frombuffer(struct.pack("<I", 0x5A5A5A5A) + bytes(2044), np.uint8)
+    newer = np.frombuffer(struct.pack("<I", 0x5A5A5A5A) + bytes(36), np.uint8)
     records = {
         "task 99 of stream 5, but the step has no tensors": device.overflow(overflow_record(STREAM, 99)),
         "task 10 of stream 6": device.overflow(overflow_record(6, 10)),
         "task 10 of stream 5": device.overflow(overflow_record(STREAM, 10), rank.path / "debug_files/8"),
-        "newer layout": device.overflow(container(outputs=[tensor(newer)])),
+        "of 40 bytes": device.overflow(container(outputs=[tensor(newer)])),
+        "in which no unit": device.overflow(newer_overflow_record(STREAM, 10, valid=0)),
         "no unit has a status": device.overflow(container(outputs=[tensor(np.zeros(2048, np.uint8))])),
         "of 64 bytes": device.overflow(container(outputs=[tensor(np.zeros(64, np.uint8))])),
         "is cut short: ": device.overflow(overflow_record(STREAM, 10)[:-9]),

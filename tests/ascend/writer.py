@@ -12,6 +12,7 @@ from tests.formats.dumps import mangled, npy, put
 
 DTYPES = {"float32": 1, "float16": 2, "int8": 3, "uint8": 4, "int16": 5, "uint16": 6, "int32": 7, "int64": 8}
 DTYPES |= {"uint32": 9, "uint64": 10, "bool": 11, "float64": 12, "complex64": 16, "complex128": 17}
+NARROW_DTYPES = {"bfloat16": 27, "float8_e5m2": 34, "float8_e4m3fn": 35}
 FORMATS = {"NCHW": 0, "NHWC": 1, "ND": 2, "NC1HWC0": 3, "FRACTAL_Z": 4, "HWCN": 16, "FRACTAL_NZ": 29, "NDC1HWC0": 32}
 _MESSAGES = {
     "Shape": ["*uint64 dim"],
@@ -75,8 +76,8 @@ def on_device(values, layout, block=16):
 
 def tensor(values, layout="ND", block=16, **changes):
     """The fields of one input or output, with its bytes as `payload`."""
-    device = on_device(values, layout, block)
-    fields = {"data_type": DTYPES[values.dtype.name], "format": FORMATS[layout], "shape": {"dim": device.shape}}
+    device, code = on_device(values, layout, block), (DTYPES | NARROW_DTYPES)[values.dtype.name]
+    fields = {"data_type": code, "format": FORMATS[layout], "shape": {"dim": device.shape}}
     fields |= {"original_shape": {"dim": values.shape}, "payload": device.tobytes()} | changes
     return {"size": len(fields["payload"])} | fields
 
@@ -101,6 +102,13 @@ def overflow_record(stream, task, unit="AI Core"):
         struct.pack_into("<Q", payload, status, 32 * (name == unit))
     struct.pack_into("<2Q", payload, 1024, 0x1234, 3)
     return container(outputs=[tensor(np.frombuffer(payload, np.uint8))])
+
+
+def newer_overflow_record(stream, task, unit=0, version=0, valid=1):
+    """The units are AIC, AIV, AICPU and SDMA. Each has its own fields after the ids, and ends with its status."""
+    words = [7, stream, task] + [9] * ((11, 11, 8, 10)[unit] - 4) + [32] * (4 if version and unit < 2 else 1)
+    payload = struct.pack(f"<6I{len(words)}Q", 0x5A5A5A5A, version, valid, unit, 0, 8 * len(words), *words)
+    return container(outputs=[tensor(np.frombuffer(payload.ljust(2048, b"\0"), np.uint8))])
 
 
 def overflow_json(stream, task):

@@ -10,6 +10,7 @@ import dumpline
 from tests.diagnosis import training
 from tests.diagnosis.tape import Tape
 from tests.diagnosis.training import CAUSAL, put, train
+from tests.formats.dumps import Rank
 from tests.msprobe import probes
 from tests.watchpoints.job import write_watchpoints
 
@@ -127,7 +128,14 @@ def _faint_gradients(step):
     return {f"fc{layer}.grad": np.float16([1e-7, 0, 2e-7, 1e-7 * step]) for layer in range(4)}
 
 
+def _failed_kernels(root):
+    rank = Rank(root).settings("Ascend", op_debug_mode=4)
+    for name in ("Default/Gather-op0", "Default/Gather-op1"):
+        rank.operator(name, [np.int64([0, 10_000])])
+
+
 DUMPS = {
+    "failed": _failed_kernels,
     "born": partial(train, middle=training.logarithm, k=2, plant=put(-1)),
     "backward": partial(train, middle=training.root, k=2, plant=put(0)),
     "masked": partial(train, middle=training.attention, k=CAUSAL, plant=put(-np.inf, "k", 1)),

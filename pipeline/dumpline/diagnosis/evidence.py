@@ -1,8 +1,10 @@
 """What every kind of finding tells in the same way."""
 
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
+from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.stacks import user_frame
 from dumpline.model.rows import Row
 from dumpline.model.verdict import Finding, Severity
@@ -24,6 +26,12 @@ def statistics_of(row: Row | None) -> Statistics:
 def source_of(stack: str) -> str | None:
     frame = user_frame(stack)
     return str(frame) if frame else None
+
+
+def source_in(graphs: Mapping[str, Dataflow], node: str) -> str | None:
+    """The source line of a node, in the first of a step's graphs that has it."""
+    holders = (dataflow.graph for dataflow in graphs.values() if node in dataflow.graph.positions)
+    return next((source_of(graph.stacks[graph.positions[node]]) for graph in holders), None)
 
 
 def to_json(evidence: Any) -> Any:

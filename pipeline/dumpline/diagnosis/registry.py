@@ -8,6 +8,7 @@ from dumpline.diagnosis.rule import Rule
 _RULES = (
     "non_finite.rule:NonFinite",
     "device_overflow:DeviceOverflow",
+    "kernel_error:KernelError",
     "crash:Crash",
     "dead_rank:DeadRank",
     "hang:Hang",

@@ -10,7 +10,7 @@ from dumpline.model.artifacts import Artifact
 from dumpline.model.halts import Halt
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans
-from dumpline.model.tensors import Batch, Caveat, Overflows, Record
+from dumpline.model.tensors import Batch, Caveat, Failures, Overflows, Record, Unmeasured
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import Problem
 
@@ -120,6 +120,6 @@ class Dump(Protocol):
         """Each rank that is present, in order, and each of its starts, with their steps in order."""
 
 
-Item = Record | Batch | Overflows | Problem | Caveat | Totals
+Item = Record | Batch | Overflows | Failures | Unmeasured | Problem | Caveat | Totals
 Reader = Callable[[Artifact, Source, Mapping[str, Dataflow]], Iterator[Item]]
 """Yields a part's tensors in execution order. The mapping holds those of the step's graphs that could be parsed."""

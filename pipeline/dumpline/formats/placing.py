@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from dumpline.errors import BadFile
 from dumpline.formats.ascend.layouts import is_unpadded
+from dumpline.formats.ascend.raw import place_in_raw, raw_type
 from dumpline.formats.ascend.tensors import place_again
 from dumpline.formats.mindspore import plan as mindspore
 from dumpline.formats.npy import place_in_npy
@@ -24,6 +25,8 @@ def place_tensor(
         return placement
     suffix = artifact.files.paths[file][-4:].lower()
     if artifact.format == mindspore.FORMAT:
+        if dtype := raw_type(artifact.files.paths[file]):
+            return place_in_raw(read, size, dtype, measured.shape)
         device_format = _formats(artifact.plan).get(file, "") if suffix == ".npy" else None
         if device_format is None or not is_unpadded(device_format):
             return place_again(read, size, device_format, measured)

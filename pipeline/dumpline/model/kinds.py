@@ -15,6 +15,7 @@ Kind = Literal[
     "frozen",
     "gradient_scaling",
     "hang",
+    "kernel_error",
     "loss_mismatch",
     "no_gradient",
     "non_finite",

@@ -81,6 +81,20 @@ class Overflows(NamedTuple):
     """Says that the device was recording overflows, and names the nodes in which it found any."""
 
     nodes: tuple[str, ...]
+    in_place_of_values: bool = False
+    """True if the dump was never meant to have statistics, so that their lack is no problem."""
+
+
+class Failures(NamedTuple):
+    """Names the nodes whose kernels failed on the device."""
+
+    nodes: tuple[str, ...]
+
+
+class Unmeasured(NamedTuple):
+    """Says why some float tensors have no statistics, and what to do about it."""
+
+    cause: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,4 +106,4 @@ class Caveat:
 
 def is_float(dtype: str) -> bool:
     """Whether values of this type can be NaN or infinite."""
-    return dtype.startswith(("float", "bfloat", "complex"))
+    return dtype.startswith(("float", "bfloat", "complex", "hifloat"))

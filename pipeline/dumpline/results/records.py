@@ -48,6 +48,8 @@ class Summary:
     buried: bool = False
     overflows: list[str] | None = None
     """The nodes that the device's overflow records name. None if it wrote none."""
+    failed: list[str] = field(default_factory=list)
+    """The nodes whose kernels failed on the device."""
     rules: dict[str, Any] = field(default_factory=dict)
     """Each rule's summary of the rows, by its name and version. One that is missing is made from the segment."""
     totals: Totals | None = None

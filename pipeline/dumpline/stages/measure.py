@@ -16,7 +16,7 @@ from dumpline.formats.failures import problem_of
 from dumpline.formats.readers import step_reader
 from dumpline.model.artifacts import Artifact
 from dumpline.model.jobs import Job
-from dumpline.model.tensors import Batch, Caveat, Chunks, Overflows, Record, Reported
+from dumpline.model.tensors import Batch, Caveat, Chunks, Failures, Overflows, Record, Reported, Unmeasured
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import Problem
 from dumpline.query.step_facts import StepFacts
@@ -89,6 +89,8 @@ def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlie
     problems: list[Problem] = []
     caveats: list[str] = []
     overflows: list[str] | None = None
+    failed: list[str] = []
+    unmeasured: str | None = ""
     totals: Totals | None = None
     for item in step_reader(artifact)(artifact, source, facts.graphs):
         if type(item) is Record:
@@ -105,6 +107,11 @@ def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlie
             rows = []
         elif isinstance(item, Overflows):
             overflows = [*(overflows or ()), *item.nodes]
+            unmeasured = None if item.in_place_of_values else unmeasured
+        elif isinstance(item, Failures):
+            failed += item.nodes
+        elif isinstance(item, Unmeasured):
+            unmeasured = item.cause
         elif isinstance(item, Caveat):
             caveats.append(item.text)
         elif isinstance(item, Totals):
@@ -117,7 +124,7 @@ def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlie
     if earlier:
         table, problems = _no_less(earlier, table), still_unread(problems, earlier)
     table = table.combine_chunks()
-    summary = summary_of(table, problems)
+    summary = replace(summary_of(table, problems, unmeasured), failed=failed)
     retry = summary.retry or len(facts.graphs) < len(artifact.graphs)
     rules = summarize_all(Rows(table, facts)) if table.num_rows else {}
     return _Reading(

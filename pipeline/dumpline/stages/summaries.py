@@ -14,12 +14,15 @@ from dumpline.results.segments import layout_digest, non_finite_kinds
 MAX_PROBLEMS = 1_000
 
 
-def summary_of(table: pa.Table, problems: list[Problem]) -> Summary:
-    """`table` is in one chunk, and may be empty. `problems` are those met in reading it."""
+def summary_of(table: pa.Table, problems: list[Problem], unmeasured: str | None = "") -> Summary:
+    """`table` is in one chunk, and may be empty. `problems` are those met in reading it.
+
+    `unmeasured` is the reader's word on why tensors lack statistics, or None if they need none.
+    """
     summary = Summary()
     if table.num_rows:
         kinds = non_finite_kinds(table)
-        problems = problems + _unknown(table, kinds == 0)
+        problems = problems + ([] if unmeasured is None else _unknown(table, kinds == 0, unmeasured))
         summary = Summary(table.num_rows, layout_digest(table), int(np.count_nonzero(kinds)))
     listed, unlisted = problems[:MAX_PROBLEMS], len(problems[MAX_PROBLEMS:])
     return replace(summary, problems=listed, unlisted_problems=unlisted, retry=any(map(may_pass, problems)))
@@ -36,7 +39,7 @@ def still_unread(problems: list[Problem], measured: pa.Table) -> list[Problem]:
     return [problem for problem in problems if not (may_pass(problem) and problem.path in paths)]
 
 
-def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
+def _unknown(table: pa.Table, unflagged: np.ndarray, cause: str) -> list[Problem]:
     """A reported tensor with neither counts nor a max and min may hold anything."""
     silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
     doubtful = np.logical_or.reduce(silent) & unflagged
@@ -49,4 +52,5 @@ def _unknown(table: pa.Table, unflagged: np.ndarray) -> list[Problem]:
         f"{rows[0]['node']}"
     )
     path = rows[0]["path"] or f"rank {table['rank'][0]}, step {table['step'][0]}"
-    return [Problem(path, reason + ". Add max and min to statistic_category" * path.lower().endswith(".csv"))]
+    cause = cause or "Add max and min to statistic_category" * path.lower().endswith(".csv")
+    return [Problem(path, f"{reason}. {cause}" if cause else reason)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dumpline.diagnosis.evidence import MAX_NAMES, Statistics, source_of, statistics_of, to_json, with_spread
+from dumpline.diagnosis.evidence import MAX_NAMES, Statistics, source_in, statistics_of, to_json, with_spread
 from dumpline.diagnosis.reader import Reader
 from dumpline.diagnosis.rule import Candidate, Rule, Step
 from dumpline.model.rows import extreme_of
@@ -10,6 +10,7 @@ from dumpline.model.verdict import Finding
 from dumpline.results.records import RankStep
 
 _ADVICE = "Keep this part in float32. If it is a gradient and a loss scaler skipped the step, no harm was done"
+_NO_VALUES = "Dump this step again with statistics, to see what the operator read and made"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,8 @@ class Evidence:
 
 @dataclass
 class DeviceOverflow(Rule[None, Suspect, Finding]):
-    """An Ascend device recorded an overflow in an operator.
+    """An Ascend device recorded an overflow in an operator, in a record of its own or in the flag that msprobe's task
+    `nan_check` reads.
 
     **Why it matters.** Ascend can saturate in place of writing Inf, so no tensor shows that the result is wrong.
 
@@ -44,7 +46,7 @@ class DeviceOverflow(Rule[None, Suspect, Finding]):
 
     name = "device_overflow"
     kinds = ("non_finite",)
-    version = 1
+    version = 2
     absorbs = ("divergence",)
 
     first: Finding | None = None
@@ -62,10 +64,7 @@ class DeviceOverflow(Rule[None, Suspect, Finding]):
         view = reader.step(entry) if entry.parts else None
         rows = [row for row in view.rows.dicts if row["node"] in named] if view else []
         node = rows[0]["node"] if rows else suspect.nodes[0]
-        graphs = (dataflow.graph for dataflow in reader.graphs(entry).values())
-        source = next(
-            (source_of(graph.stacks[graph.positions[node]]) for graph in graphs if node in graph.positions), None
-        )
+        source = source_in(reader.graphs(entry), node)
         summary = f"The device recorded an overflow in {rows[0]['op_type'] if rows else node}"
         outputs = [row for row in rows if (row["node"], row["side"]) == (node, "output") and row["max"] is not None]
         tensor, occurrence = None, None
@@ -74,7 +73,8 @@ class DeviceOverflow(Rule[None, Suspect, Finding]):
             tensor = {"node": node, "slot": largest["slot"], "role": largest["role"]} | statistics_of(largest)
             occurrence = largest["occurrence"] or None
         others = [other for other in suspect.nodes if other != node][:MAX_NAMES]
-        evidence = Evidence("device", True, node, _ADVICE, tensor, occurrence, others or None)
+        advice = _NO_VALUES if rows and all(row["max"] is None for row in rows) else _ADVICE
+        evidence = Evidence("device", True, node, advice, tensor, occurrence, others or None)
         return Finding("non_finite", "fault", entry.rank, entry.step, node, source, summary, to_json(evidence))
 
     def findings(self) -> list[Candidate]:

@@ -1,4 +1,4 @@
-"""The numbers by which `DumpData` gives types and formats."""
+"""The numbers and names by which Ascend's files give types and formats."""
 
 from dumpline.errors import BadFile
 
@@ -14,7 +14,14 @@ _DTYPES = {
     20: "int32",
     21: "uint8",
     22: "uint16",  # the quantized types' integers
+    27: "bfloat16",
+    34: "float8_e5m2",
+    35: "float8_e4m3fn",
 }
+_UNMEASURED = {28: "int4", 29: "uint1", 30: "int2", 31: "uint2", 32: "complex32", 33: "hifloat8", 36: "float8_e8m0"}
+_UNMEASURED |= {37: "float6_e3m2", 38: "float6_e2m3", 39: "float4_e2m1", 40: "float4_e1m2"}
+_SPELLINGS = {"float": "float32", "half": "float16", "double": "float64", "bf16": "bfloat16"}
+_SPELLINGS |= {f"q{name}": name for name in ("int8", "int16", "int32", "uint8", "uint16")}
 _NOT_NUMBERS = {0: "undefined", 13: "string", 14: "dual sub int8", 15: "dual sub uint8", 23: "resource"}
 _NOT_NUMBERS |= {24: "string ref", 25: "dual", 26: "variant"}
 _FORMATS = """
@@ -32,7 +39,15 @@ def dtype_named(code: int) -> str:
         return _DTYPES[code]
     if code in _NOT_NUMBERS:
         raise BadFile(f"has the type {_NOT_NUMBERS[code]}, whose values are not numbers that Dumpline measures")
+    if code in _UNMEASURED:
+        raise BadFile(f"has the type {_UNMEASURED[code]}, which Dumpline doesn't measure")
     raise BadFile(f"has the unknown type code {code}. With file_format npy, MindSpore converts such tensors itself")
+
+
+def dtype_spelled(name: str) -> str:
+    """Dumpline's name for a type such as `DT_FLOAT`, `BF16` or `Float32`. One that it doesn't know keeps its own."""
+    name = name.lower().removeprefix("dt_")
+    return _SPELLINGS.get(name, name)
 
 
 def format_named(code: int) -> str:

@@ -37,6 +37,11 @@ def is_unpadded(device_format: str) -> bool:
     return device_format in _UNPADDED
 
 
+def is_blocked(device_format: str) -> bool:
+    """True if the format is known to store a tensor in blocks of a fixed size."""
+    return "C0" in device_format or device_format.upper().startswith("FRAC")
+
+
 def on_host(stored: Placement, device_format: str, host: Host) -> Placement:
     """Reads nothing until its values are asked for. Raises BadFile."""
     if is_unpadded(device_format):

@@ -1,4 +1,4 @@
-"""Joining a rank's overflow records to its steps, and to the operators that they name."""
+"""Marking a rank's steps with what the device adds to their tensors: overflow records, and the kind of dump."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from dumpline.formats.ascend.names import task_of
 from dumpline.formats.ascend.overflows import Overflow
 from dumpline.formats.mindspore.entries import Entry
 from dumpline.formats.mindspore.launches import Folder, Launch
+from dumpline.formats.mindspore.metadata import Settings
 from dumpline.formats.mindspore.plan import Plan
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import decode, encode
@@ -53,3 +54,12 @@ def marked(parts: list[Artifact], pieces: list[tuple[Folder, list[Entry]]], reco
         results.append(replace(part, plan=encode(replace(plan, overflowed=overflowed, strays=strays)).decode()))
         strays = []
     return results
+
+
+def with_settings(parts: list[Artifact], settings: Settings) -> list[Artifact]:
+    """Only the settings show that a dump holds failed operators, or only a sample of each tensor."""
+    if not (settings.of_failures or settings.sample):
+        return parts
+    plans = (decode(Plan, part.plan) for part in parts)
+    plans = (replace(plan, failed=settings.of_failures, sample=settings.sample) for plan in plans)
+    return [replace(part, plan=encode(plan).decode()) for part, plan in zip(parts, plans, strict=True)]

@@ -19,7 +19,8 @@ MAX_BYTES = 1 << 20
 _UNITS = {"DHA Atomic Add": (0, 512), "L2 Atomic Add": (128, 768), "AI Core": (256, 1040)}
 """Where each unit's model, stream and task ids begin in the payload, and where its status is."""
 _NEWER = struct.pack("<I", 0x5A5A5A5A)
-_NEWER_LAYOUT = "is an overflow record in the newer layout, marked 0x5a5a5a5a, which Dumpline cannot read"
+_NEWER_HEAD = struct.Struct("<8xI12x8x2Q")
+"""After the mark and a version: whether it is valid, its unit and length, and a model's, a stream's and a task's id."""
 
 File = tuple[str, int, int]
 
@@ -77,9 +78,11 @@ def _in_binary(data: bytes) -> set[tuple[int, int]]:
     for output in outputs:
         payload = data[output.start : output.start + output.size]
         if payload.startswith(_NEWER):
-            raise BadFile(_NEWER_LAYOUT)
-        if len(payload) < (needed := _UNITS["AI Core"][1] + 8):
-            raise BadFile(f"is an overflow record of {len(payload):,} bytes, where at least {needed:,} are expected")
+            _require(payload, _NEWER_HEAD.size)
+            valid, stream, task = _NEWER_HEAD.unpack_from(payload)
+            tasks |= {(stream, task)} if valid == 1 else set()
+            continue
+        _require(payload, _UNITS["AI Core"][1] + 8)
         for ids, status in _UNITS.values():
             if struct.unpack_from("<Q", payload, status)[0]:
                 _, stream, task = struct.unpack_from("<3Q", payload, ids)
@@ -87,11 +90,17 @@ def _in_binary(data: bytes) -> set[tuple[int, int]]:
     return tasks
 
 
+def _require(payload: bytes, needed: int) -> None:
+    if len(payload) < needed:
+        raise BadFile(f"is an overflow record of {len(payload):,} bytes, where at least {needed:,} are expected")
+
+
 def _in_json(data: bytes) -> set[tuple[int, int]]:
     try:
         document = json.loads(data)
         if "magic" in document:
-            raise BadFile(_NEWER_LAYOUT)
+            unit = document["acc_list"]
+            return {(int(unit["data"]["stream_id"]), int(unit["data"]["task_id"]))} if unit["valid"] == 1 else set()
         units = [document[name] for name in _UNITS if name in document]
         return {(int(unit["stream_id"]), int(unit["task_id"])) for unit in units if int(unit["status"])}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):

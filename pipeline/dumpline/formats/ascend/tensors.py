@@ -6,7 +6,8 @@ from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.ascend.codes import dtype_named, format_named
 from dumpline.formats.ascend.container import Stored, read_header
-from dumpline.formats.ascend.layouts import Host, on_host
+from dumpline.formats.ascend.layouts import Host, is_unpadded, on_host
+from dumpline.formats.ascend.raw import place_in_raw
 from dumpline.formats.npy import place_in_npy
 from dumpline.formats.payload import layout_of
 from dumpline.formats.placement import Measured, Placement, ReadRange, open_ranges, placed_at, tensor_at
@@ -42,6 +43,16 @@ def read_device_npy(source: Source, path: str, size: int, device_format: str, ho
         placement = on_host(place_in_npy(read, size), device_format, host)
         data = placement.read(0, placement.layout.nbytes)
     return tensor_at(placement._replace(read=lambda start, length: data[start : start + length]))
+
+
+def read_raw(source: Source, path: str, size: int, dtype: str, device_format: str, host: Host) -> Iterator[Tensor]:
+    """Gives the one tensor, and keeps its file open until the next is asked for. Raises BadFile or OSError."""
+    if not size and dtype == "undefined":  # an optional argument that was left out
+        return
+    if not is_unpadded(device_format):
+        raise BadFile(f"has the device layout {device_format}, and no header to tell its values from its padding")
+    with open_ranges(source, path, size) as read:
+        yield tensor_at(place_in_raw(read, size, dtype, host.shape))
 
 
 def place_again(read: ReadRange, size: int, device_format: str | None, measured: Measured) -> Placement:

@@ -1,4 +1,4 @@
-"""What one iteration folder holds: a tensor per `.npy` file or row of `statistic.csv`, or an operator per binary."""
+"""What one iteration folder holds: a tensor per file or row of `statistic.csv`, or an operator per file of CANN's."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import BadFile
 from dumpline.formats.ascend.folders import holds_models
-from dumpline.formats.ascend.names import OVERFLOW_RECORD, WHOLE, is_binary, launch_of
+from dumpline.formats.ascend.names import OVERFLOW_RECORD, RAW_TYPE, STATISTICS, WHOLE, is_binary, launch_of
 from dumpline.formats.failures import is_litter, problem_of, read_within, without_litter
 from dumpline.formats.mindspore import statistic
 from dumpline.model.names import flatten
@@ -18,9 +18,11 @@ MAX_MAPPING_BYTES = 256 << 20
 MAX_ROW_PROBLEMS = 20
 
 # An operator's name may hold dots, so the fields after it anchor the match. A copy's name, as in `(1).npy`, fails it.
-FILE_NAME = re.compile(r"([^.]+)\.(.+)\.\d+\.\d+\.(\d{1,18})\.(?:in|(out))put\.(\d{1,6})\.(?:\w+\.){0,2}npy")
-_ALIAS = re.compile(r"\d+(?:\.npy)?")
-_MAPPED = re.compile(r"""^[ "]*(\d+(?:\.npy)?)[ "]*[,;\t|][ "]*(.+\.npy|.+\.\d+)""", re.MULTILINE | re.IGNORECASE)
+FILE_NAME = re.compile(
+    r"([^.]+)\.(.+)\.\d+\.\d+\.(\d{1,18})\.(?:in|(out))put\.(\d{1,6})\." rf"(?:(?:\w+\.){{0,2}}npy|\w+\.{RAW_TYPE})"
+)
+_ALIAS = re.compile(rf"\d+(?:\.npy|\.csv|\.{RAW_TYPE})?")
+_MAPPED = re.compile(r"""^[ "]*(\d+(?:\.\w+)?)[ "]*[,;\t|][ "]*(.+\.\w+)""", re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -71,6 +73,9 @@ def read_entries(source: Source, folder: str) -> tuple[list[Entry], list[Problem
         ]
         others = _take_named(others, aliases, entries)
     problems += [Problem(f"{folder}/{name}", _why_foreign(name)) for name, _, _ in others]
+    if any(each.name.endswith(STATISTICS) for each in entries):  # an operator's values say more than its statistics
+        launches = {each.name for each in entries if not each.name.endswith(STATISTICS)}
+        entries = [each for each in entries if each.name in launches or each.name[: -len(STATISTICS)] not in launches]
     if statistic.NAME in special:
         rows = _rows(source, folder, special[statistic.NAME], problems)
         # A `full` dump has both, and the file says more.

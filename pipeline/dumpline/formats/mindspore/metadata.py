@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dumpline.blobs.source import Source
@@ -22,6 +22,8 @@ _ORDER_FILE = re.compile(r"ms_global_execution_order_graph_(\d+)\.csv")
 # A line with no end may be cut in the middle of its number.
 _ITERATION = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})(?:\.0+)?[ ",;\t]*[\r\n]')
 _STEP_END = re.compile(r'(?<![^\r\n])[ "]*(\d{1,15})[ "]*[,;\t][ "]*(\d{1,18})[ "]*[\r\n]')
+_FAILURES_MODE, _DEFAULT_SAMPLE = 4, 100
+_UNUSABLE = (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 _MAX_BYTES, _RECENT_BYTES = 64 << 20, 2 << 10
 
 
@@ -36,6 +38,10 @@ class Settings:
     """Whether only the operators that overflowed or failed were dumped."""
     counts_per_network: bool = False
     """Whether two networks' launches can get one iteration number. Older releases give it only to one step's graphs."""
+    of_failures: bool = False
+    """Whether an operator was dumped only if it failed."""
+    sample: int = 0
+    """How many values of each tensor were dumped, if not all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,23 +51,36 @@ class Graphs:
 
 
 def read_settings(source: Source, rank_folder: str) -> Settings | None:
-    """The settings only sharpen the checks for missing data, so a dump is usable without them."""
+    """A dump is usable without its settings, but is then taken for an ordinary one."""
 
     def load(name: str) -> Any:
         return json.loads(source.read(f"{rank_folder}/{SETTINGS}/{name}", _MAX_BYTES))
 
-    with contextlib.suppress(OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        common = load("data_dump.json")["common_dump_settings"]
+    settings = None
+    with contextlib.suppress(*_UNUSABLE):
+        asked = load("data_dump.json")
+        common = asked["common_dump_settings"]
+        settings = _of_ascend(asked)  # this stands if no config.json says which device it was
         config = load("config.json")
+        if config["device_target"] in ("CPU", "GPU"):
+            settings = Settings()
         on_cpu = config["device_target"] == "CPU"
         release = [int(each) for each in re.findall(r"\d+", config.get("ms_version", ""))]
-        return Settings(
-            None if on_cpu else [int(each) for each in common["support_device"]],
-            on_cpu and common["dump_mode"] == 0 and common["input_output"] != 1,
-            not on_cpu and bool(common.get("op_debug_mode")),
-            on_cpu and release >= [2, 10],
+        return replace(
+            settings,
+            devices=None if on_cpu else [int(each) for each in common["support_device"]],
+            ends_with_parameters=on_cpu and common["dump_mode"] == 0 and common["input_output"] != 1,
+            sparse=not on_cpu and bool(common.get("op_debug_mode")),
+            counts_per_network=on_cpu and release >= [2, 10],
         )
-    return None
+    return settings
+
+
+def _of_ascend(asked: Any) -> Settings:
+    """What the settings that only Ascend obeys have made of the dump. It samples only an ordinary one."""
+    mode, e2e = asked["common_dump_settings"].get("op_debug_mode"), asked.get("e2e_dump_settings") or {}
+    sample = int(e2e.get("sample_num", _DEFAULT_SAMPLE)) if e2e.get("sample_mode") and not mode else 0
+    return Settings(sparse=mode == _FAILURES_MODE, of_failures=mode == _FAILURES_MODE, sample=sample)
 
 
 def read_graphs(source: Source, folder: str) -> Graphs:

@@ -41,6 +41,10 @@ class Plan:
     """The operators that the device's overflow records name. None if it was not recording."""
     strays: list[Problem] = field(default_factory=list)
     """The step's overflow records that name no operator."""
+    failed: bool = False
+    """True if the operators were dumped because they failed."""
+    sample: int = 0
+    """How many values of each tensor were dumped, if not all."""
 
 
 def numbered(name: str) -> tuple[str, int]:

@@ -8,8 +8,10 @@ from functools import cached_property, lru_cache, partial
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.ascend import tensors as ascend
-from dumpline.formats.ascend.layouts import Host, is_unpadded
-from dumpline.formats.ascend.names import WHOLE
+from dumpline.formats.ascend.layouts import Host, is_blocked, is_unpadded
+from dumpline.formats.ascend.names import STATISTICS, WHOLE
+from dumpline.formats.ascend.raw import raw_type
+from dumpline.formats.contract import Item
 from dumpline.formats.failures import KILLED, problem_of
 from dumpline.formats.mindspore import statistic
 from dumpline.formats.mindspore.entries import MAX_ROW_PROBLEMS, PARAMETER
@@ -21,7 +23,7 @@ from dumpline.graph.dataflow import Dataflow, operator_role, parameter_role
 from dumpline.graph.model import structural_key
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import decode
-from dumpline.model.tensors import Caveat, Identity, Overflows, Record, Tensor
+from dumpline.model.tensors import Caveat, Failures, Identity, Overflows, Record, Tensor
 from dumpline.model.verdict import Problem
 
 _SIDES = ("input", "output")
@@ -35,16 +37,20 @@ _DOUBT = (
 _OVERFLOWED = (
     "The device recorded overflows, which can leave values finite. The watchpoint operator_overflow lists them"
 )
+_SAMPLED = (
+    "Values were sampled: with sample_mode 1, the dump holds at most {:,} values of each tensor. "
+    "A NaN or Inf among the others is missed, and all statistics are those of the sample"
+)
+_PADDED = "The device took some statistics in its own layout, so their shapes and values include its padding"
 
 
-def read_part(
-    artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
-) -> Iterator[Record | Overflows | Problem | Caveat]:
+def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]) -> Iterator[Item]:
     part = _Part(artifact, source, graphs)
     yield from part.match()
     yield from part.lacks()
     yield from part.tensors()
     yield from part.overflows()
+    yield from part.circumstances()
 
 
 @lru_cache(maxsize=1 << 15)  # every step asks about the same operators
@@ -62,6 +68,7 @@ class _Part:
         self._selection = artifact.selection
         self._nodes: list[int | None] = []
         self._tables: dict[int, dict[int, statistic.Row | BadFile]] = {}
+        self._counted_padding = False
 
     def match(self) -> Iterator[Caveat]:
         taken, doubted = set(), []
@@ -102,6 +109,12 @@ class _Part:
                 yield from self._binary(number, occurrence, file)
             if slot == WHOLE or not wanted[number][output] or (op_type == _PYTHON and output):
                 continue
+            if flow and not output:
+                role = flow.input_role(node, slot)
+            identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
+            if not line and (dtype := raw_type(paths[file])):
+                yield from self._raw(identity, file, dtype, ascend.host_in_graph(flow, node, _SIDES[output], slot))
+                continue
             try:
                 try:
                     if file in padded:
@@ -119,9 +132,6 @@ class _Part:
                 if not line or bad_rows <= MAX_ROW_PROBLEMS:
                     yield problem_of(paths[file], error)
                 continue
-            if flow and not output:
-                role = flow.input_role(node, slot)
-            identity = new(Identity, (graph, name, key, op_type, _SIDES[output], slot, occurrence, role))
             yield new(Record, (identity, paths[file], tensor, None))
         if bad_rows > MAX_ROW_PROBLEMS:
             yield Problem(plan.folder, f"has {bad_rows - MAX_ROW_PROBLEMS:,} more rows that cannot be read")
@@ -132,6 +142,48 @@ class _Part:
             yield from [Caveat(_OVERFLOWED)] if numbers else []
         yield from self._plan.strays
 
+    def circumstances(self) -> Iterator[Failures | Caveat]:
+        plan = self._plan
+        if plan.failed:
+            numbers = (number for number in dict.fromkeys(plan.operator) if plan.operators[number][1] != PARAMETER)
+            yield Failures(tuple(self._describe(number)[1] for number in numbers))
+        if plan.sample:
+            yield Caveat(_SAMPLED.format(plan.sample))
+        if self._counted_padding:
+            yield Caveat(_PADDED)
+
+    def _raw(self, identity: Identity, file: int, dtype: str, host: Host) -> Iterator[Record | Problem]:
+        path, device_format = self._files.paths[file], self._plan.formats.get(file, "")
+        try:
+            for tensor in ascend.read_raw(self._source, path, self._files.sizes[file], dtype, device_format, host):
+                yield Record(identity, path, tensor)
+        except (BadFile, OSError) as error:
+            yield problem_of(path, error)
+
+    def _statistics(self, file: int, wanted: Mapping[str, bool]) -> Iterator[ascend.Found]:
+        """The rows of CANN's file for one operator."""
+        rows = list(statistic.read_rows(self._source, self._files.paths[file], self._files.sizes[file], named=False))
+        if not rows:
+            raise BadFile(f"has a header and no rows. {KILLED}")
+        seen = set()
+        for line, row in rows:
+            if isinstance(row, BadFile):
+                yield "", 0, row
+                continue
+            try:
+                _, output, slot = statistic.place_in(row)
+                if (output, slot) in seen:
+                    raise BadFile(f"repeats {_SIDES[output]} {slot}")
+                seen.add((output, slot))
+                if wanted[_SIDES[output]]:
+                    yield _SIDES[output], slot, self._tensor_in(row)
+            except BadFile as error:
+                yield "", 0, BadFile(f"line {line:,} {error}")
+
+    def _tensor_in(self, row: statistic.Row) -> Tensor:
+        self._counted_padding |= is_blocked(row.get("format", ""))
+        return statistic.tensor_in(row)
+
     def _binary(self, number: int, occurrence: int, file: int) -> Iterator[Record | Problem]:
         graph, name, key, op_type, role, flow, node = self._describe(number)
         path, wanted = self._files.paths[file], dict(zip(_SIDES, self._wanted[number], strict=True))
@@ -140,7 +192,10 @@ class _Part:
             return ascend.host_in_graph(flow, node, side, slot) if wanted[side] else None
 
         try:
-            found = ascend.read_binary(self._source, path, self._files.sizes[file], host_of)
+            if path.endswith(STATISTICS):
+                found = self._statistics(file, wanted)
+            else:
+                found = ascend.read_binary(self._source, path, self._files.sizes[file], host_of)
             for side, slot, tensor in found if any(wanted.values()) else ():
                 own = flow.input_role(node, slot) if flow and side == "input" else role
                 identity = Identity(graph, name, key, op_type, side, slot, occurrence, own)
@@ -181,7 +236,7 @@ class _Part:
         try:
             if not isinstance(row, dict):
                 raise BadFile("could not be read again: the file has changed or gone")
-            return statistic.tensor_in(row)
+            return self._tensor_in(row)
         except BadFile as error:
             raise BadFile(f"line {line:,} {error}") from None
 

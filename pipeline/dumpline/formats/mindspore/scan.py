@@ -6,7 +6,7 @@ from functools import partial
 
 from dumpline.blobs.source import Listing, Source
 from dumpline.errors import DumpChanged
-from dumpline.formats.ascend.marking import by_step, marked
+from dumpline.formats.ascend.marking import by_step, marked, with_settings
 from dumpline.formats.ascend.overflows import Overflow, read_debug_files, read_records
 from dumpline.formats.contract import FoundRank, FoundStep, Memo
 from dumpline.formats.mindspore import metadata
@@ -250,7 +250,7 @@ class _RankScan:
                 raise DumpChanged(f"{folder.path} changed while it was being read. For a running job, use watch.")
         pieces = [(visit.folder, entries[visit.folder][visit.span.start : visit.span.stop]) for visit in visits]
         parts = parts_of(pieces, hashes, shape.places, absent)
-        return marked(parts, pieces, overflows) if self._settings.sparse else parts
+        return with_settings(marked(parts, pieces, overflows) if self._settings.sparse else parts, self._settings)
 
 
 def _first_number(folders: list[str]) -> int:
