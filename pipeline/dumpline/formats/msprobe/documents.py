@@ -7,6 +7,7 @@ from pydantic_core import from_json
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.failures import KILLED, read_within
+from dumpline.formats.msprobe.order import as_ended
 
 DUMP, CONSTRUCT, STACK, TENSORS, ERRORS = (
     "dump.json",
@@ -42,6 +43,11 @@ def read_records(source: Source, path: str, size: int) -> dict[str, Any]:
 
 def records_in(data: bytes) -> dict[str, Any]:
     """The records of a `dump.json` by name, in the order in which their calls ended. Raises BadFile."""
+    return calls_in(data)[0]
+
+
+def calls_in(data: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+    """The records, and the parents that their order shows better than `construct.json` does. Raises BadFile."""
     document = object_in(data)
     if document.get("level") == "L2":
         raise BadFile("is of level L2, which has no records. Dump with level L0, L1 or mix")
@@ -51,4 +57,5 @@ def records_in(data: bytes) -> dict[str, Any]:
         raise BadFile('is not an msprobe dump: it has no "data" object')
     if not records:
         raise BadFile(f"holds no records. {KILLED}")
-    return records
+    is_of_cells = (document.get("framework"), document.get("level")) == ("mindspore", "L0")
+    return as_ended(records) if is_of_cells else (records, {})

@@ -1,6 +1,5 @@
 """A graph of a step's calls. The dump records no edges, so an input is joined to the output that it equals."""
 
-import contextlib
 import json
 import posixpath
 import re
@@ -11,7 +10,7 @@ from typing import Any, TypeVar
 from dumpline.blobs.source import Source
 from dumpline.errors import BadFile
 from dumpline.formats.match_by_value import Producers, view_key
-from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, object_in, read_bytes, read_records
+from dumpline.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, calls_in, object_in, read_bytes
 from dumpline.formats.msprobe.names import FORWARD, parse_name
 from dumpline.formats.msprobe.nesting import OPTIMIZER, Scopes, parents_in, stacks_in
 from dumpline.formats.msprobe.records import PARAMETER, Entry, flatten
@@ -38,9 +37,12 @@ def read_graph(artifact: Artifact, source: Source) -> Graph:
             return {}
 
     listed, stacks = read(CONSTRUCT, dict), read(STACK, stacks_in)
-    builder = _Builder(graph, parents_in(listed), stacks)
-    with contextlib.suppress(BadFile):  # measuring the step reports it
-        builder.add_all(flatten(read_records(source, *places[DUMP])).entries)
+    try:
+        records, parents = calls_in(read_bytes(source, *places[DUMP]))
+    except BadFile:  # measuring the step reports it
+        records, parents = {}, {}
+    builder = _Builder(graph, parents_in(listed) | parents, stacks)
+    builder.add_all(flatten(records).entries)
     for name in [*stacks, *(each for each in listed if parse_name(each).forward in stacks)]:
         builder.add_bare(name)
     return graph

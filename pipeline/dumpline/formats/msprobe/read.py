@@ -10,17 +10,19 @@ from dumpline.errors import BadFile
 from dumpline.formats.contract import Item
 from dumpline.formats.failures import KILLED, problem_of
 from dumpline.formats.msprobe.documents import TENSORS, read_bytes
+from dumpline.formats.msprobe.flags import told
 from dumpline.formats.msprobe.graph import read_graph
 from dumpline.formats.msprobe.pt import place_in_pt
 from dumpline.formats.msprobe.scan import Plan
 from dumpline.formats.msprobe.table import read_table
+from dumpline.formats.msprobe.unmeasured import never_saved, why_unmeasured
 from dumpline.formats.npy import place_in_npy
 from dumpline.formats.placement import Placement, ReadRange, open_ranges, tensor_at
 from dumpline.graph.checks import quote
 from dumpline.graph.dataflow import Dataflow
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import decode
-from dumpline.model.tensors import Batch, Identity, Record
+from dumpline.model.tensors import Batch, Identity, Record, Unmeasured
 from dumpline.model.verdict import Problem
 
 __all__ = ["place_tensor", "read_graph", "read_part"]
@@ -41,8 +43,12 @@ def read_part(artifact: Artifact, source: Source, graphs: Mapping[str, Dataflow]
     rows = range(len(table))[plan.start : plan.stop]
     sizes = dict(zip(artifact.files.paths, artifact.files.sizes, strict=True))
     files = {at: f"{folder}/{name}" for at, name in table.files.items() if at in rows}
-    if absent := [table.files[at] for at, file in files.items() if file not in sizes]:
+    if absent := [table.files[at] for at, file in files.items() if file not in sizes and not never_saved(table, at)]:
         yield Problem(folder, f"lacks {len(absent):,} of the files that its records name, such as {quote(absent[0])}")
+    if table.flags:
+        yield from told(table.flags, path)
+    elif cause := why_unmeasured(table, rows, {at for at, file in files.items() if file in sizes}):
+        yield Unmeasured(cause)
 
     same = {"graph": plan.graph, "path": path}
     columns = table.columns() | {name: pa.repeat(each, len(table)) for name, each in same.items()}

@@ -13,6 +13,9 @@ from dumpline.formats.payload import MAX_DIMENSIONS
 from dumpline.graph.checks import Problems, quote
 
 PARAMETER = "Parameter"
+UNKNOWN_TYPE = "unknown"
+
+_SPELLINGS = {"hifloat8tensor": "hifloat8", "none": UNKNOWN_TYPE}
 
 
 class Type(NamedTuple):
@@ -68,7 +71,7 @@ def _record(node: str, record: dict[str, Any], rows: Rows, reads: dict[str, int]
                 turn = reads[prefix + name] = reads.get(prefix + name, -1) + 1
                 entries.append((prefix + name, PARAMETER, "input", 0, turn, None, _type(each), each))
     scalars: list[tuple[int | str, float]] = []
-    positional = record.get("input_args" if direction == FORWARD else "input")
+    positional = record.get("input_args", record.get("input"))  # a static graph's backward records have the first
     _side(node, op_type, "input", positional, record.get("input_kwargs"), entries, scalars)
     first = len(entries)
     _side(node, op_type, "output", record.get("output"), None, entries, [])
@@ -126,7 +129,8 @@ def _checked_type(dtype: str, *shape: int) -> Type:
         raise ValueError
     if (size := math.prod(shape)) >= 1 << 63:
         raise ValueError
-    return Type(dtype.rpartition(".")[2].lower(), shape, size)
+    name = dtype.rpartition(".")[2].lower()
+    return Type(_SPELLINGS.get(name, name), shape, size)
 
 
 @lru_cache(maxsize=1 << 14)

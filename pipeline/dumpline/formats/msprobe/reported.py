@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dumpline.formats.msprobe.records import Entry
+from dumpline.formats.msprobe.records import UNKNOWN_TYPE, Entry
 from dumpline.model.tensors import is_float
 
 STATISTICS = {"max": "Max", "min": "Min", "mean": "Mean", "l2": "Norm"}
@@ -19,8 +19,26 @@ def cells_of(entries: Sequence[Entry]) -> dict[str, pa.Array]:
     return {name: _numbers([each[-1].get(label) for each in entries]) for name, label in STATISTICS.items()}
 
 
+def scalars_of(entries: Sequence[Entry]) -> dict[int, float]:
+    """With `summary_mode` xor, the checksum of a float with no dimensions, such as the loss, is its value."""
+    return {at: value for at, each in enumerate(entries) if type(value := each[-1].get("md5")) is float}
+
+
+def with_scalars(cells: Mapping[str, pa.Array], scalars: Mapping[int, float]) -> Mapping[str, pa.Array]:
+    if not scalars:
+        return cells
+    filled = {}
+    for name, column in cells.items():
+        values = column.to_pylist()
+        for at, value in scalars.items():
+            values[at] = abs(value) if name == "l2" else value
+        filled[name] = pa.array(values, pa.float64())
+    return filled
+
+
 def can_be_non_finite(entries: Sequence[Entry]) -> NDArray[np.bool_]:
-    floats = {kind: is_float(kind.dtype) and kind.size > 0 for kind in {each[6] for each in entries}}
+    kinds = {each[6] for each in entries}
+    floats = {kind: (is_float(kind.dtype) or kind.dtype == UNKNOWN_TYPE) and kind.size > 0 for kind in kinds}
     return np.array([floats[each[6]] for each in entries], bool)
 
 
@@ -57,6 +75,6 @@ def _number(cell: Any) -> float | None:
 
 def _checksum(cell: Any) -> int | None:
     try:
-        return abs(int(cell[:16], 16))
-    except (TypeError, ValueError, KeyError):
+        return abs(int(cell.removeprefix("0x")[:16], 16))
+    except (AttributeError, ValueError):
         return None

@@ -14,10 +14,18 @@ from dumpline.errors import BadFile
 from dumpline.formats.failures import KILLED
 from dumpline.formats.msprobe.documents import records_in
 from dumpline.formats.msprobe.endings import why_unfinished
+from dumpline.formats.msprobe.flags import Flags, flags_in
 from dumpline.formats.msprobe.names import FORWARD, parse_name, unwrapped
 from dumpline.formats.msprobe.nesting import structural_keys
 from dumpline.formats.msprobe.records import PARAMETER, Entry, file_of, flatten
-from dumpline.formats.msprobe.reported import can_be_non_finite, cells_of, checksums_of, reported_columns
+from dumpline.formats.msprobe.reported import (
+    can_be_non_finite,
+    cells_of,
+    checksums_of,
+    reported_columns,
+    scalars_of,
+    with_scalars,
+)
 from dumpline.formats.msprobe.skeleton import Skeleton, take_apart
 from dumpline.graph.dataflow import Dataflow
 
@@ -34,12 +42,15 @@ class Table:
     files: dict[int, str]
     """For the rows whose values were saved."""
     problems: list[str]
+    scalars: dict[int, float]
+    """The values of the rows that have one in place of a checksum."""
+    flags: Flags | None
 
     def __len__(self) -> int:
         return len(self.floats)
 
     def columns(self) -> dict[str, pa.Array]:
-        return self.described | reported_columns(self.cells, self.floats)
+        return self.described | reported_columns(with_scalars(self.cells, self.scalars), self.floats)
 
 
 def read_table(data: bytes, flow: Dataflow | None) -> Table:
@@ -74,7 +85,8 @@ def _table(records: dict[str, Any], flow: Dataflow | None) -> Table:
         described[name] = pa.array([each[6][at] for each in entries], kind)
     described["fingerprint"] = checksums_of(entries)
     files = {at: file for at, each in enumerate(entries) if "data_name" in each[-1] and (file := file_of(each))}
-    return Table(described, cells_of(entries), can_be_non_finite(entries), files, rows.problems.listed())
+    floats, problems = can_be_non_finite(entries), rows.problems.listed()
+    return Table(described, cells_of(entries), floats, files, problems, scalars_of(entries), flags_in(records))
 
 
 class _Calls(dict[str, tuple[str, str]]):
