@@ -20,6 +20,7 @@ NAMES = (
     "queries",
     "serving",
     "recorder",
+    "pynative",
     "device",
     "msprobe",
     "zoo",

@@ -140,20 +140,8 @@ def forward(run):
 
 
 @job
-def late(run):
-    run.truth["struck"] = 11
-    run.train(Net("forward"), steps=13)
-
-
-@job
 def backward(run):
     run.train(Net("backward"), clips=True)
-
-
-@job
-def late_backward(run):
-    run.truth["struck"] = 11
-    run.train(Net("backward"), steps=13)
 
 
 @job
@@ -324,6 +312,48 @@ def spiking(run):
             if step == 90:
                 network[1].weight.set_data(network[1].weight * -30)
             optimizer(differentiate(*batch)[1])
+
+
+@job
+def failing(run):
+    from dumpline.capture.mindspore import cell_level
+
+    leave, cell_level.CellLevel.leave = cell_level.CellLevel.leave, None
+    run.train(Net(), steps=5)
+    cell_level.CellLevel.leave = leave
+
+
+@job
+def on_device(run):
+    from dumpline.capture.mindspore import tally
+
+    is_on_host, tally.is_on_host = tally.is_on_host, lambda: False
+    run.train(Net(), steps=5)
+    tally.is_on_host = is_on_host
+
+
+@job
+def drifting(run):
+    communication.init()
+    rank, network = communication.get_rank(), Net()
+    optimizer, differentiate = nn.SGD(network.trainable_params(), 0.01), run.gradient_function(network)
+    reduce = nn.DistributedGradReducer(optimizer.parameters, mean=True, degree=2)
+    with run.recorder(network, optimizer):
+        for step, batch in enumerate(run.batches(seed=rank)):
+            own = differentiate(*batch)[1]
+            averaged = reduce(own)
+            optimizer((*averaged[:-1], own[-1]) if step >= STRUCK else averaged)
+
+
+@job
+def same_data(run):
+    communication.init()
+    network = nn.SequentialCell(nn.Flatten(), nn.Dense(20, 3))
+    optimizer, differentiate = nn.SGD(network.trainable_params(), 0.01), run.gradient_function(network)
+    reduce = nn.DistributedGradReducer(optimizer.parameters, mean=True, degree=2)
+    with run.recorder(network, optimizer):
+        for batch in run.batches():
+            optimizer(reduce(differentiate(*batch)[1]))
 
 
 @job

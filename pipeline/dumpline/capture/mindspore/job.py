@@ -39,6 +39,8 @@ log = logging.getLogger("dumpline")
 class Job:
     def __init__(self, network: Any, optimizers: list[Any], options: JobOptions) -> None:
         _check_setup(options.level)
+        if options.probe:
+            log.warning("Probes are for PyTorch, and are left out of a MindSpore job")
         if isinstance(network, nn.TrainOneStepCell):
             network, optimizers = network.network, optimizers or [network.optimizer]
         self._options, self._tree, self.optimizers = options, CellTree(network), Optimizers(optimizers)

@@ -17,14 +17,14 @@ class LossScaling:
     def of_loss(self, loss: Any) -> float | None:
         """Return the scale if a scaler made this loss, which its autograd node shows by reading the scale."""
         edges = node.next_functions if (node := private.node_of(loss)) is not None else ()
-        if not any(leaf is not None and leaf.is_leaf() and leaf.name().endswith("scale_value") for leaf, _ in edges):
+        leaves = (leaf for leaf, _ in edges if leaf is not None and leaf.is_leaf())
+        if (leaf := next((leaf for leaf in leaves if leaf.name().endswith("scale_value")), None)) is None:
             return None
         if not self._has_searched:
             kinds, self._has_searched = [amp.DynamicLossScaler, amp.StaticLossScaler], True
             kinds += [inner for kind in kinds for inner in kind.__subclasses__()]
-            scalers = [held for held in gc.get_referrers(*kinds) if isinstance(held, amp.LossScaler)]
-            used = [scaler for scaler in scalers if scaler.scale_value._grad_node is not None]
-            self._scaler = next(reversed(used or scalers), None)
+            scalers = (held for held in gc.get_referrers(*kinds) if isinstance(held, amp.LossScaler))
+            self._scaler = next((one for one in scalers if private.may_be_leaf_of(leaf, one.scale_value)), None)
         return self.now
 
     @property

@@ -27,6 +27,12 @@ def number_of(node: Any) -> int | None:
     return None if number == _LEAF else number
 
 
+def may_be_leaf_of(leaf: Any, parameter: Any) -> bool:
+    """MindSpore 2.7 shows only whether a parameter has a leaf."""
+    own = parameter._grad_node
+    return own is not None and (not hasattr(own, "_unique_id") or own._unique_id() == leaf._unique_id())
+
+
 def slot_of(tensor: Any) -> int:
     """Return which of its node's outputs a tensor is."""
     return int(tensor._output_index)

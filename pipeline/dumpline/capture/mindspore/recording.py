@@ -35,6 +35,8 @@ NO_FORWARD = (
     "dumpline.Dumper"
 )
 
+FEWER_RULES = "A MindSpore job's training loop is not watched for silent errors, nor its collectives for hangs"
+
 _Event = tuple[Callable[..., None], tuple[Any, ...], dict[str, Any]]
 
 
@@ -139,7 +141,7 @@ class Recording:
 
     def _begin_in_detail(self, *, is_past: bool = False) -> Step:
         assert self.record and self._values
-        options = self._options
+        options, self.record.caveats[FEWER_RULES] = self._options, None
         tracker = TensorTracker(self._values, options.evidence_bytes * (not self._harms), keeps_all=self._keeps_all)
         context = StepContext(self.record, tracker, self._tree, self._call_stacks)
         has_peers = options.pulse.has_peers
