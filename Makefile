@@ -6,7 +6,8 @@ BUILD_FILES := pyproject.toml setup.py $(wildcard pipeline/dumpline/kernel/nativ
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Most modules of a framework or a tool are never loaded, so none is compiled ahead.
 INSTALL_TOOLS := $(INSTALL) --no-compile
-FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0
+# A part of MindSpore 2.10 is built for NumPy 1. Under NumPy 2, the first `tensor + 1.0` in PyNative mode raises.
+FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 'numpy<2'
 
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html

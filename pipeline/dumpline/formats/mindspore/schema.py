@@ -25,13 +25,20 @@ _LEFT_AS_BYTES = {
 
 @cache
 def message_class(name: str, variant: Variant = "dump") -> Any:
-    return message_factory.GetMessageClass(_pool(variant).FindMessageTypeByName(f"dumpline.debug_graph.{name}"))
+    return _class_maker(variant)(_pool(variant).FindMessageTypeByName(f"dumpline.debug_graph.{name}"))
 
 
 @cache
 def data_type_names() -> dict[int, str]:
     enum = _pool("declared").FindEnumTypeByName("dumpline.debug_graph.DataType")
     return {value.number: value.name for value in enum.values}
+
+
+@cache
+def _class_maker(variant: Variant) -> Any:
+    """Before protobuf 4.22, a factory makes the classes. Ascend's toolkit asks for 3.20."""
+    module: Any = message_factory
+    return getattr(module, "GetMessageClass", None) or module.MessageFactory(_pool(variant)).GetPrototype
 
 
 @cache
