@@ -25,7 +25,7 @@ _OPTIMIZER_STATE = re.compile(
     r"(?:moments?\d?|accum\w*|stat|adam_[mv]|lamb_[mv]|exp_avg\w*|mean_square|mean_grad|vhat|linear)[._].+"
     r"|(?:global_step|learning_rate|momentum|beta\d_power|loss_scale|scale_sense)\w*"
 )
-_INPUT_NAME = re.compile(r"(?:inputs?|args?)_?\d*")
+_INPUT_NAME = re.compile(r"(?:inputs?|args?)_?\d*|argument_\d+\[\d+\]")
 _ARGUMENT_NAME = re.compile(r"[xy]|data|batch|(?:label|image|target|token|feature)s?|(?:input|position)_ids|\w*mask")
 
 

@@ -1,5 +1,6 @@
 """A MindSpore step's facts and edges."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -14,14 +15,22 @@ from dumpline.graph.model import OPERATOR
 from dumpline.graph.step import Call, StepGraph
 from dumpline.model.operators import mindspore_operator
 from dumpline.model.rows import Row, content_of
+from dumpline.model.spans import describe
 from dumpline.model.tensors import Identity
 
 _FLAT = str.maketrans("/.", "__")
+_HANDED_IN = re.compile(r"argument_\d+\[\d+\]|Parameter_\d+")
+"""The arguments of a compiled function that the job has no name for: a tuple's elements, and what autograd passes."""
 
 
 def _advise_detail(first: int, last: int) -> str:
     span = f"{first}-{last}" if first < last else first
     return f'Dump with "iteration": "{span}", "dump_mode": 0 and "input_output": 0, and keep the graphs folder'
+
+
+def _advise_recorder(first: int, last: int) -> str:
+    steps = describe("step", [(first, last)])
+    return f"Record {steps} with dumpline.Recorder(network, optimizer), or compile the whole step and dump all of it"
 
 
 COVERAGE = Coverage(_advise_detail, compiled_only=True)
@@ -44,6 +53,7 @@ def step_graph(
         for call in (call for call in step.dumped if call.kind == "parameter" and call.graph_node):
             call.given = call.as_read = call.node not in changed
     wire_by_value(step, follow_graphs(step, graphs, earlier, _Pass), earlier.parameters, _is_spare)
+    _mark_handed_in(step)
     _pair_backward_calls(step)
     mark_recomputed(step.dumped)
     return step
@@ -91,6 +101,14 @@ def _is_spare(call: Call, slot: int) -> bool:
         has_several = any(row["side"] == "output" and row["slot"] for row in call.rows)
         return has_several or any(value.written_at is not None and value.row for value in call.outputs)
     return bool({"allocates", "oversized"} & call.traits) or (call.op_type == "BatchNorm" and slot in (1, 2))
+
+
+def _mark_handed_in(step: StepGraph) -> None:
+    """Such a value is no batch and no weight, so a fault in it is told at the first operator that read it."""
+    for value in step.sources:
+        if value.call and value.non_finite and not value.follows and _HANDED_IN.fullmatch(value.name):
+            value.role, value.call.facts = "activation", replace(value.facts, unseen_past=True)
+            step.coverage = replace(COVERAGE, advise_detail=_advise_recorder)
 
 
 def _pair_backward_calls(step: StepGraph) -> None:

@@ -10,6 +10,7 @@ from dumpline.errors import BadFile
 from dumpline.formats.mindspore.declarations import Declaration, Declarations, text_of
 from dumpline.formats.mindspore.schema import message_class
 from dumpline.formats.mindspore.source_lines import frames_in
+from dumpline.formats.mindspore.tuple_arguments import declare_elements
 from dumpline.formats.mindspore.tuples import fill_tuple_shapes
 from dumpline.formats.mindspore.wire import locate_damage
 from dumpline.graph.checks import Problems, check_cycles, quote, separate_names
@@ -18,6 +19,8 @@ from dumpline.graph.stacks import pack_stack
 
 # The first field of a model is its version, its domain or its graph. A bare graph's is an operator.
 _MODEL_STARTS = b"\x08\x12\x18\x22"
+# The oldest protobuf releases put no limit on how deep messages nest.
+_DAMAGE = DecodeError, UnicodeDecodeError, RecursionError
 
 
 def parse_graph(data: bytes, *, saved_pass: bool = False) -> Graph:
@@ -38,7 +41,7 @@ def parse_bare_graph(data: bytes) -> Graph:
 def _parse(data: bytes, *, in_model: bool, saved_pass: bool) -> Graph:
     try:
         proto = message_class("ModelProto" if in_model else "GraphProto", variant="outline").FromString(data)
-    except (DecodeError, UnicodeDecodeError):
+    except _DAMAGE:
         where = locate_damage(data, in_model=in_model)
         raise BadFile(f"is cut short, or is not a MindSpore graph: {where}") from None
     return _Reader(saved_pass).read(proto.graph if in_model else proto)
@@ -46,7 +49,7 @@ def _parse(data: bytes, *, in_model: bool, saved_pass: bool) -> Graph:
 
 class _Reader:
     def __init__(self, saved_pass: bool) -> None:
-        self.graph = Graph("")
+        self.graph, self.saved_pass = Graph(""), saved_pass
         self.problems = Problems()
         self.declarations = Declarations("pass" if saved_pass else "dump")
         self.declared: list[Declaration] = []
@@ -59,9 +62,11 @@ class _Reader:
         graph = self.graph
         graph.name = text_of(proto.name)
         try:
+            if not self.saved_pass:
+                declare_elements(proto)
             self._read_values(proto)
             self._read_operators(proto)
-        except (DecodeError, UnicodeDecodeError):
+        except _DAMAGE:
             name = quote(text_of(graph.ids[-1])) if graph.ids else "the first node"
             raise BadFile(f"is damaged, or is not a MindSpore graph: the type or values of {name} are broken") from None
         graph.outputs = [each.outputs for each in self.declared]

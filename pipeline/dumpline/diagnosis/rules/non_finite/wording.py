@@ -101,6 +101,10 @@ def _of_input(origin: Origin, micro_batch: int | None) -> str:
 
 
 def _of_gap(call: Call, value: Value) -> str:
+    if value.facts.is_tensor and value.facts.unseen_past:
+        written = [output.name for output in call.outputs if output.written_at == 0 and call.kind == "update"]
+        what = f" in the gradient of {written[0]}" if written else ""
+        return f"{call.op_type} was given {_amount(value)}{what}, by code that was not dumped"
     text = f"{call.op_type} read {_amount(value)} that no recorded operator produced"
     if value.after and value.row and is_unrecorded_cast(value):
         excess = too_large(value.after.row, value.row["dtype"])
