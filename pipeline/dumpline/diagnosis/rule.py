@@ -123,6 +123,10 @@ class Rule(ABC, Generic[Summary, Suspect, Explanation]):
     def caveats(self) -> list[str]:
         return []
 
+    def gaps(self) -> list[str]:
+        """What the dump lacks, so that the run cannot be called healthy. Each reads on from the dump's path."""
+        return []
+
     def regroup(self) -> None:
         """The job has come back with other ranks, and may share its weights and data out in another way."""
 

@@ -54,6 +54,7 @@ class Results:
 
     candidates: dict[AnyRule, list[Candidate]] = field(default_factory=dict)
     caveats: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
 
@@ -99,6 +100,7 @@ def results_of(checkpoint: Checkpoint, halts: Halts) -> Results:
             state = state_of(rule, checkpoint)
             results.candidates[rule] = [*state.findings(), *rule.judge(halts)]
             results.caveats += state.caveats()
+            results.gaps += state.gaps()
         except Exception as error:
             failure = failure or _failure(rule, "at the end", error)
         if failure:

@@ -9,6 +9,11 @@ from dumpline.model.topology import Group
 
 Kind = Literal["operator", "module", "collective", "update", "bookkeeping", "parameter", "file"]
 """`bookkeeping` is a node that the recorder adds, and `file` a tensor of which only the name is known."""
+USE_RECORDER = (
+    "In PyNative mode MindSpore dumps only what jit compiles, so use dumpline.Recorder(network, optimizer) instead "
+    "(docs/pynative.md), or compile the whole step"
+)
+"""The advice for a dump that is `compiled_only`, and lacks code that ran eagerly."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class Concluder:
         gaps, rotated = self._gaps(number, pages)
         unread = hits.problems(watchpoints)
         problems = [*steps.problems, *gaps[:MAX_PROBLEMS], *unread.values()]
-        problems += [Problem(source, reason) for reason in results.failures]
+        problems += [Problem(source, reason) for reason in results.failures + results.gaps]
         if unlisted := steps.unlisted + len(gaps[MAX_PROBLEMS:]):
             problems.append(Problem(source, f"has {unlisted:,} more problems, which are not listed"))
         entries, is_edition = self._catalog.ignore.entries, self._attempts[number].edition
