@@ -1,14 +1,17 @@
 """Small MindSpore jobs on the CPU: `python dumper_jobs.py JOB ARGUMENTS`. A job's last line of output is JSON."""
 
+import contextlib
 import json
 import os
+import shutil
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import mindspore as ms
 import numpy as np
-from mindspore import communication, nn, ops
+from mindspore import amp, communication, nn, ops
 
 import dumpline
 
@@ -148,6 +151,84 @@ def eager(path):
     train = nn.TrainOneStepCell(nn.WithLossCell(net, nn.MSELoss()), nn.Momentum(net.trainable_params(), 0.01, 0.9))
     with dumpline.Dumper(path, ship=False):
         train(batch(0), batch(9))
+
+
+class Compiled(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Dense(4, 4)
+
+    @ms.jit
+    def construct(self, x):
+        return self.fc(x)
+
+
+def pynative(path, store, way):
+    """Five steps in the default mode. The batches hold NaN from step 3 on, in the ways that name a `nan`."""
+    net = nn.SequentialCell(nn.Dense(4, 4), Compiled() if "piece" in way else nn.Dense(4, 4))
+    optimizer, scaler = nn.Adam(net.trainable_params()), amp.DynamicLossScaler(2.0, 2, 10)
+
+    def loss_of(x):
+        return net(x).sum()
+
+    both = ms.value_and_grad(ms.jit(loss_of) if "forward" in way else loss_of, None, optimizer.parameters)
+
+    def eager_step(x):
+        loss, gradients = both(x)
+        if "skip" not in way or np.isfinite(loss.asnumpy()):
+            optimizer(scaler.unscale(gradients) if "scaler" in way else gradients)
+
+    @ms.jit
+    def compiled_step(x):
+        return optimizer(both(x)[1])
+
+    kernels = ["MatMul", "weight"] if way == "dense" else None
+    config = kernels and dumpline.DumpConfig.preset("kernels", kernels=kernels)
+    with dumpline.Dumper(path, config=config, store=store) as dumper:
+        for step in dumper.steps(range(5)):
+            x = ms.Tensor(np.full((8, 4), np.nan, np.float32)) if "nan" in way and step >= 3 else batch(step)
+            (compiled_step if "jit" in way else eager_step)(x)
+
+
+def bytes_in(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # the shipper has just removed it
+                total += os.path.getsize(f"{parent}/{name}")
+    return total
+
+
+def limited(path, store, options):
+    """Steps of 1.3 MB. `disk` is the size of a pretended disk that holds only the dump. Returns the most in it."""
+    options = json.loads(options)
+    disk, fault, marked = options.pop("disk", None), options.pop("fault", None), options.pop("marked", True)
+    rows, steps, real = (
+        options.pop("rows", 2_000),
+        range(options.pop("steps", 12)),
+        shutil.disk_usage(Path(path).parent),
+    )
+    if disk:
+        shutil.disk_usage = lambda _: type(real)(disk, used := bytes_in(path), max(0, disk - used))
+    ms.set_context(mode=ms.GRAPH_MODE)
+    net, most = Net(), 0
+    with dumpline.Dumper(path, store=store, **options) as dumper:
+        for step in dumper.steps(steps) if marked else steps:
+            net(ms.Tensor(np.full((rows, 4), np.nan if step == fault else 0.5, np.float32))).asnumpy()
+            most = max(most, bytes_in(path))
+            time.sleep(0 if marked else 0.25)
+    return most
+
+
+def limited_ranks(path, store):
+    """Rank 1 begins late, and has a fault at step 1."""
+    ms.set_context(mode=ms.GRAPH_MODE)
+    communication.init()
+    net, rank = Net(), communication.get_rank()
+    with dumpline.Dumper(path, store=store, max_bytes=8_000_000) as dumper:
+        time.sleep(5 * rank)
+        for step in dumper.steps(range(10)):
+            net(ms.Tensor(np.full((2_000, 4), np.nan if (rank, step) == (1, 1) else 0.5, np.float32))).asnumpy()
 
 
 def ranks(path, go_on):

@@ -135,8 +135,8 @@ def test_a_pynative_job_is_told_how_little_is_dumped(home):
     assert "dumps only what jit compiles" in python(JOBS, "eager", home / "eager", cwd=home).stderr
     assert list(home.glob("eager/rank_0/Net/0/0/ApplyMomentum.*"))
     assert not list(home.glob("eager/rank_0/Net/*/*/MatMul.*"))
-    [caveat] = dumpline.analyze(home / "eager", store=home / "store", concurrency=1).verdict.caveats
-    assert "Only these operators were seen: ApplyMomentum, AssignAdd." in caveat
+    [problem] = dumpline.analyze(home / "eager", store=home / "store", concurrency=1).verdict.problems
+    assert "Only these operators were seen: ApplyMomentum, AssignAdd." in problem.reason
 
 
 def test_the_example_names_the_true_step_despite_a_recompile_and_evaluation(home):

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dumpline.api.pushing import all_ranks
+from dumpline.api.shipper_trimming import Trimmer
 from dumpline.api.watch_link import Followed, Link, RunningJob
 from dumpline.api.watching import MAX_BACKLOG, follow
 from dumpline.capture.shipping_desk import DONE, FAILED, NEWS, RUN, TROUBLE, Desk
@@ -35,6 +36,8 @@ class Host(logging.Handler):
         self._desk, self._root, self._target = desk, orders["root"], orders["target"]
         self._job = RunningJob(self.folders, self._release, orders["chosen"], partial(self._say, RUN))
         self._also: dict[str, list[str]] = {}
+        self._reserves: dict[str, int] = {}
+        self._trimmers: dict[str, Trimmer] = {}
 
     def ship(self) -> None:
         try:
@@ -51,7 +54,7 @@ class Host(logging.Handler):
                 orders, has_ended = self._desk.orders(name)
                 if name not in self._also and self._job.run:
                     self._desk.answer(name, RUN, self._job.run.name)
-                self._also[name] = orders["also"]
+                self._also[name], self._reserves[name] = orders["also"], orders["reserve"]
                 folders.append(
                     (orders["origin"]["rank"], Followed(orders["path"], Origin(**orders["origin"]), has_ended))
                 )
@@ -65,7 +68,25 @@ class Host(logging.Handler):
 
     def _follow(self, path: str, job: RunningJob) -> None:
         link = Link(self._target["run"], self._target["store"], self._target["broker"], path, Watchlist(), job)
-        follow(link, all_ranks(self._target["ranks"]), None, None, self.has_ended, MAX_BACKLOG)
+
+        def between_scans() -> bool:
+            if job is self._job and job.run and self._target["max_bytes"] is not None:
+                self._trim(link)
+            return self.has_ended()
+
+        follow(link, all_ranks(self._target["ranks"]), None, None, between_scans, MAX_BACKLOG)
+
+    def _trim(self, link: Link) -> None:
+        for folder in self.folders():
+            assert folder.origin
+            rank, ranks, name = folder.origin.rank, folder.origin.ranks, folder.origin.id
+            # A process on its own ships the whole dump, and may have launched the ranks.
+            found = {rank: folder.path} if ranks > 1 else _rank_folders(folder.path)
+            for number, path in found.items():
+                if path not in self._trimmers:
+                    limits = self._target["max_bytes"], self._reserves[name]
+                    self._trimmers[path] = Trimmer(link, path, number, max(ranks, len(found)), *limits)
+                self._trimmers[path].trim()
 
     def _release(self, folders: list[Followed]) -> None:
         for origin in filter(None, (folder.origin for folder in folders)):
@@ -78,6 +99,10 @@ class Host(logging.Handler):
     def _say(self, kind: str, text: str) -> None:
         for name in self._desk.names():
             self._desk.answer(name, kind, text)
+
+
+def _rank_folders(root: str) -> dict[int, str]:
+    return {int(path.name[5:]): str(path) for path in Path(root).glob("rank_*") if path.name[5:].isdecimal()}
 
 
 def main() -> None:

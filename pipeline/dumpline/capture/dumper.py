@@ -5,30 +5,38 @@ import contextlib
 import glob
 import json
 import logging
+import math
 import os
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
+from dumpline.blobs.source import LocalSource
 from dumpline.capture.mindspore_marks import CONFIG_VARIABLE
+from dumpline.capture.mindspore_room import Room
 from dumpline.capture.mindspore_selection import Marks
-from dumpline.capture.mindspore_steps import BETWEEN_STEPS, StepCounter, callback_for
+from dumpline.capture.mindspore_steps import StepCounter, callback_for
+from dumpline.capture.mindspore_usage import default_reserve
 from dumpline.capture.origins import origin_of
 from dumpline.capture.shipping import Shipper, Target
 from dumpline.config.choice import HOST_DEVICES, Choice
 from dumpline.config.dump import DumpConfig, as_config
 from dumpline.config.review import DIAGNOSTIC_PATH, review
 from dumpline.errors import BadArgument
-from dumpline.formats.mindspore.metadata import GRAPHS, SETTINGS
+from dumpline.formats.mindspore.compiled_code import has_optimizer, kernels_without_backward
+from dumpline.formats.mindspore.metadata import GRAPHS, ORDER, SETTINGS
+from dumpline.formats.mindspore.undumped import BETWEEN_STEPS
+from dumpline.graph.facts import USE_RECORDER
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
-POLL_SECONDS = 0.2
+POLL_SECONDS, GUARD_SECONDS = 0.2, 0.02
 _GROUP_SIZES = ("MS_WORKER_NUM", "OMPI_COMM_WORLD_SIZE", "RANK_SIZE")
 
 log = logging.getLogger("dumpline")
@@ -40,6 +48,9 @@ class Dumper:
     Start it before the network is first called, and after any `set_dump`. `config` is a DumpConfig or its file; by
     default the one that `MINDSPORE_DUMP_CONFIG` names, else whatever is marked, else everything. `save_graphs` is a
     folder for the compiler's stages, or True for one beside `path`. `store`, `broker` and `ranks` are as for `watch`.
+
+    It dumps no step that would leave less than `min_free_bytes` on the disk, by default a tenth of it, and deletes
+    nothing. With `max_bytes`, each rank's oldest measured steps make room for new ones, except those around a fault.
     """
 
     _spent: ClassVar[str] = ""
@@ -56,16 +67,24 @@ class Dumper:
         ranks: int | None = None,
         save_graphs: bool | Location = False,
         ship: bool = True,
+        max_bytes: int | None = None,
+        min_free_bytes: int | None = None,
     ) -> None:
+        for name, number, least in ("max_bytes", max_bytes, 1), ("min_free_bytes", min_free_bytes, 0):
+            if number is not None and not (isinstance(number, int | float) and least <= number < math.inf):
+                raise BadArgument(f"{name} must be a number of bytes, at least {least}, and not {number!r}.")
         given = config or os.environ.get(CONFIG_VARIABLE)
         self._given = as_config(given) if given else None
         self._path = _folder(path or (self._given.common_dump_settings.path if self._given else None))
         self._graphs = f"{self._path}_graphs" if save_graphs is True else save_graphs and os.path.abspath(save_graphs)
-        self._target = Target(run, os.fspath(store) if store else None, broker, ranks)
+        self._target = Target(run, os.fspath(store) if store else None, broker, ranks, max_bytes and int(max_bytes))
+        self._min_free_bytes, self._reserve = min_free_bytes, 0
         self._schedules = os.environ.get("MS_ROLE") == "MS_SCHED"
         self._ships = ship and not self._schedules
         self._grouped = any(os.environ.get(name, "1") not in ("", "1") for name in _GROUP_SIZES)
-        self._described = self._resumes = False
+        self._described = self._resumes = self._is_mode_checked = False
+        self._kernels: list[str] | None = None
+        self._room: Room | None = None
         self._config: DumpConfig | None = None
         self._counter: StepCounter | None = None
         self._shipper: Shipper | None = None
@@ -96,7 +115,9 @@ class Dumper:
         if self._graphs:
             self._export("MS_DEV_SAVE_GRAPHS", os.environ.get("MS_DEV_SAVE_GRAPHS", "0").strip("0") or "1")
             self._export("MS_DEV_SAVE_GRAPHS_PATH", self._graphs)
-        self._config, self._counter = config, StepCounter(config, self._rank_folder)
+        self._reserve = default_reserve(self._path) if self._min_free_bytes is None else int(self._min_free_bytes)
+        self._room = Room(self._path, lambda: _group() or (0, 1), self._reserve, self._target.max_bytes, self._ships)
+        self._config, self._counter = config, StepCounter(config, self._rank_folder, self._room)
         if not self._grouped:
             self._ship()
         self._follower.start()
@@ -126,19 +147,23 @@ class Dumper:
         atexit.unregister(self.close)
         self._follower.join()
         try:
+            self._counter.warn_if_unmarked()
+            if self._room:
+                self._room.save()
             if "mindspore" in sys.modules and os.path.isdir(self._rank_folder()):
                 Dumper._spent = self._path
                 self._counter.pause()
         finally:
             self._undo.close()
             self._describe()
+            self._check_mode(is_last=True)
             self._ship()
             if self._shipper:
                 self._shipper.close()
         if not (self._has_tensors() or self._schedules or sys.exception()):
             log.warning(
                 "Nothing was dumped into %s. MindSpore dumps only compiled code (GRAPH_MODE or jit) and only what the "
-                "config selects, and it keeps the first config that it reads",
+                "config selects, and it keeps the first config that it reads. For PyNative mode, use dumpline.Recorder",
                 self._path,
             )
 
@@ -180,12 +205,18 @@ class Dumper:
 
     def _follow(self) -> None:
         """A process learns its rank only from `communication.init()`, which may come after the start."""
-        while not self._closing.wait(POLL_SECONDS):
+        assert self._counter
+        polled = time.monotonic()
+        while not self._closing.wait(GUARD_SECONDS):
+            self._counter.cut_if_full()
+            if time.monotonic() - polled < POLL_SECONDS:
+                continue
             if not self._grouped or _group():
                 self._ship()
                 self._describe()
-            if self._described:
-                return
+                self._check_mode(is_last=False)
+            self._counter.warn_if_unmarked()
+            polled = time.monotonic()
 
     def _rank_folder(self) -> str:
         return f"{self._path}/rank_{(_group() or (0, 1))[0]}"
@@ -202,14 +233,23 @@ class Dumper:
         if self._described or not (mindspore and self._config and os.path.isdir(f"{folder}/{GRAPHS}")):
             return
         self._described = True
-        if mindspore.get_context("mode") == mindspore.PYNATIVE_MODE:
-            log.warning("In PyNative mode, MindSpore dumps only what jit compiles. That may be just the optimizer")
         facts = {"device_target": mindspore.get_context("device_target"), "ms_version": mindspore.__version__}
         with contextlib.suppress(OSError):  # they are there already, or the dump does without them
             os.mkdir(f"{folder}/{SETTINGS}")
             self._config.save(f"{folder}/{SETTINGS}/data_dump.json")
             with open(f"{folder}/{SETTINGS}/config.json", "w", encoding="utf-8") as file:
                 json.dump(facts, file)
+
+    def _check_mode(self, *, is_last: bool) -> None:
+        """A job that has compiled its optimizer, and no backward pass before it, has run that pass eagerly."""
+        if self._is_mode_checked or not self._described:
+            return
+        kernels = kernels_without_backward(LocalSource(), f"{self._rank_folder()}/{ORDER}")
+        is_whole, self._kernels = is_last or kernels == self._kernels, kernels  # a list may be half written
+        self._is_mode_checked = kernels is None or (is_whole and has_optimizer(kernels))
+        mindspore = sys.modules["mindspore"]
+        if kernels and self._is_mode_checked and mindspore.get_context("mode") == mindspore.PYNATIVE_MODE:
+            log.warning("This job has compiled its optimizer, but no backward pass. %s", USE_RECORDER)
 
     def _ship(self) -> None:
         """In a group, each process ships its own rank. A process on its own may have launched the ranks."""
@@ -222,7 +262,8 @@ class Dumper:
         also = [graphs] if graphs else []
         first_step = self._config.common_dump_settings.initial_iteration or 0
         origin = origin_of(self._path, *(group or (0, 1)), first_step, resumes=self._resumes)
-        self._shipper = Shipper(path, origin, replace(self._target, ranks=ranks), os.path.basename(self._path), also)
+        target, name = replace(self._target, ranks=ranks), os.path.basename(self._path)
+        self._shipper = Shipper(path, origin, target, name, also, self._reserve)
         self._shipper.start()
 
 

@@ -3,16 +3,16 @@
 import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+from dumpline.capture.mindspore_room import Room
 from dumpline.config.choice import Choice
 from dumpline.config.dump import DumpConfig
 from dumpline.formats.mindspore.metadata import ORDER, STEP_ENDS, STEP_ENDS_HEADER
-
-BETWEEN_STEPS = 2**31 - 1
-"""The config never selects this iteration number."""
+from dumpline.formats.mindspore.undumped import BETWEEN_STEPS
 
 log = logging.getLogger("dumpline")
 
@@ -20,23 +20,44 @@ log = logging.getLogger("dumpline")
 class StepCounter:
     """Left alone, MindSpore counts launches of graphs. A step can have several, and evaluation has more."""
 
-    def __init__(self, config: DumpConfig, rank_folder: Callable[[], str]) -> None:
-        self._choice, self._rank_folder = Choice(config), rank_folder
+    def __init__(self, config: DumpConfig, rank_folder: Callable[[], str], room: Room) -> None:
+        self._choice, self._rank_folder, self._room = Choice(config), rank_folder, room
         self._step = config.common_dump_settings.initial_iteration or 0
         self._works, self._noting, self._headed = True, True, False
+        self._is_marking = self._is_dumping = self._is_cut = False
+        self._lock = threading.Lock()
 
     def pause(self) -> None:
         self._number(BETWEEN_STEPS)
 
     def begin(self) -> None:
-        if self._choice.selects_step(self._step) and self._number(self._step) and not self._headed:
+        if not (self._choice.selects_step(self._step) and self._number(BETWEEN_STEPS)):
+            return
+        if not self._headed:
             self._headed = True
             self._note(STEP_ENDS_HEADER)
+        if self._room.admits(self._step):
+            self._is_dumping = self._number(self._step)
 
     def end(self) -> None:
-        if self._choice.selects_step(self._step) and self._number(BETWEEN_STEPS):
+        if self._is_dumping and self._number(BETWEEN_STEPS):
+            with self._lock:
+                self._is_dumping = self._is_cut = False
             self._note(f"{self._step},{time.time_ns() // 1_000}")
+            self._room.note_dumped(self._step)
         self._step += 1
+
+    def cut_if_full(self) -> None:
+        """Called from another thread, since a step's size is unknown until one has been dumped, and can grow."""
+        with self._lock:
+            if self._is_dumping and not self._is_cut and self._room.is_disk_full():
+                self._is_cut = True
+                sys.modules["mindspore._c_expression"]._set_init_iter(BETWEEN_STEPS)
+                self._room.skip(self._step, "disk")
+
+    def warn_if_unmarked(self) -> None:
+        if not (self._is_marking and self._works):
+            self._room.warn_if_filling()
 
     def give_up(self, reason: str) -> None:
         if self._works:
@@ -48,6 +69,7 @@ class StepCounter:
         if not hasattr(native, "_set_init_iter"):
             self.give_up("This release of MindSpore cannot be told a step's number")
         if self._works:
+            self._is_marking = True
             # A call returns before its graph has run, and the number is read as each tensor is written.
             native.PyNativeExecutor_.get_instance().sync()
             native._set_init_iter(iteration)

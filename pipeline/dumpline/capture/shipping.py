@@ -26,12 +26,14 @@ log = logging.getLogger("dumpline")
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """These are the arguments of `dumpline.watch`."""
+    """The first four are the arguments of `dumpline.watch`."""
 
     run: str | None
     store: str | None = None
     broker: str | None = None
     ranks: int | None = None
+    max_bytes: int | None = None
+    """For a MindSpore dump, the size to which the shipper keeps each rank's folder."""
 
 
 class Shipper:
@@ -39,15 +41,21 @@ class Shipper:
 
     With no run chosen, it is called `default_name`. If another job has the name, the run gets a suffix. `also` are
     folders to send once, at the end. The ranks of one host share a process, which any of them starts if there is none.
-    If the job is killed, that still sends what is left.
+    If the job is killed, that still sends what is left. With `max_bytes`, it also keeps `reserve` bytes free.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], origin: Origin, target: Target, default_name: str, also: Sequence[str] = ()
+        self,
+        path: str | os.PathLike[str],
+        origin: Origin,
+        target: Target,
+        default_name: str,
+        also: Sequence[str] = (),
+        reserve: int = 0,
     ) -> None:
         self._path, self._owner, self._name = os.path.abspath(path), os.getpid(), origin.id
         self._run, real = default_name if target.run is None else target.run, os.path.realpath(path)
-        self._orders = {"path": real, "also": list(also), "origin": asdict(origin)}
+        self._orders = {"path": real, "also": list(also), "origin": asdict(origin), "reserve": reserve}
         is_shared = origin.ranks > 1 and os.path.basename(real) == f"rank_{origin.rank}"
         self._job = {"root": os.path.dirname(real) if is_shared else real, "chosen": target.run is not None}
         self._target, self._start = (

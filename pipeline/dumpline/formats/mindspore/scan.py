@@ -1,5 +1,7 @@
 """Scanning a MindSpore dump into ranks, graphs and steps."""
 
+import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,14 +11,14 @@ from dumpline.errors import DumpChanged
 from dumpline.formats.ascend.marking import by_step, marked
 from dumpline.formats.ascend.overflows import Overflow, read_debug_files, read_records
 from dumpline.formats.contract import FoundRank, FoundStep, Memo
-from dumpline.formats.mindspore import metadata
-from dumpline.formats.mindspore.entries import Entry, read_entries
+from dumpline.formats.mindspore import compiled_code, metadata, undumped
+from dumpline.formats.mindspore.entries import PARAMETER, Entry, read_entries
 from dumpline.formats.mindspore.launches import Folder, Launch, Slot, Visit, by_start, group, split
 from dumpline.formats.mindspore.locate import CONSTANTS, RankFolder, hiding_places, iteration_folders
 from dumpline.formats.mindspore.plan import parts_of, places_of
 from dumpline.model.artifacts import Artifact
 from dumpline.model.codec import digest
-from dumpline.model.spans import NEVER, describe, to_spans
+from dumpline.model.spans import NEVER, Spans, describe, holds, to_spans, without
 from dumpline.model.verdict import Problem
 
 MAX_HELD_ENTRIES = 300_000
@@ -85,14 +87,23 @@ class _RankScan:
         self._apart: dict[int, list[Overflow]] = {}
         self._folders = rank.loose
         self._problems: list[Problem] = []
+        self._skips: list[undumped.Skip] = []
+        self._removed: Spans = []
         if rank.loose:
             return
         # Read before the folders are listed: an iteration's line is written before its folder is.
         self.begun = metadata.read_launches(source, f"{rank.path}/{metadata.ORDER}", memo.is_partial)
         self._ends = metadata.read_step_ends(source, f"{rank.path}/{metadata.ORDER}", memo.is_partial)
         self._folders, self._problems = iteration_folders(source, memo, rank.path)
+        # A graph that was running when the dump was cut short may have written its last file there.
+        self._folders = [folder for folder in self._folders if folder.number != undumped.BETWEEN_STEPS]
         self._apart, unread = read_debug_files(source, memo, rank.path)
         self._problems += unread
+        # Read after the folders are listed: a removal is noted before it is made.
+        self._removed = undumped.read_removed(source, f"{rank.path}/{metadata.ORDER}")
+        if self._ends is not None:
+            self._skips, unread = undumped.read_skips(source, f"{rank.path}/{metadata.ORDER}")
+            self._problems += unread
         graphs = f"{rank.path}/{metadata.GRAPHS}"
         try:
             if metadata.GRAPHS in memo.recall(rank.path, source.list).folders:
@@ -119,6 +130,9 @@ class _RankScan:
             return max((at for at, last in enumerate(reached) if number <= last + 1), default=len(starts) - 1)
 
         absences, empty = self._unwritten(), {each.path: each.number for each in self._folders if not seen[each].visits}
+        absences |= self._eager_steps(timed)
+        self._problems += self._eager_passes(timed)
+        rotated = without(self._removed, to_spans({visit.folder.number for visit in timed}))
         for at, start in enumerate(starts):
             later, folders = len(starts) - 1 - at, {visit.folder for visit in start}
             own = [each for each in seen if each in folders or (start_of(each.number) == at and each.path in empty)]
@@ -131,6 +145,12 @@ class _RankScan:
             found.problems.extend([] if later else [each for each in self._problems if self._is_wanted(each.path)])
             found.steps_of.update({problem: _first_number(paths) for problem, paths in lacking.items()})
             found.steps_of.update({each: empty[each.path] for each in problems if each.path in empty})
+            skipped = self._skipped(starts, at)
+            found.problems.extend(skipped)
+            found.steps_of.update(skipped)
+            # No folder that the run has measured makes up for these, though an earlier start had the same steps.
+            lacking |= {problem: [f"{self._rank.path}/{metadata.ORDER}/{undumped.SKIPPED}"] for problem in skipped}
+            found.rotated.extend([] if later or self._memo.is_partial else rotated)
             steps = [replace(step, whole=True) for step in found.steps] if later else found.steps
             yield replace(found, steps=steps, problems=sorted(found.problems), absences=lacking, later_starts=later)
 
@@ -203,10 +223,52 @@ class _RankScan:
                 numbers[f"{network}/{graph}"] = set()
         problems = {}
         for path, present in numbers.items():
-            if (missing := self.begun.get(path.rpartition("/")[2], set()) - present) and not self._settings.sparse:
+            missing = set(filter(self._is_unexplained, self.begun.get(path.rpartition("/")[2], set()) - present))
+            if missing and not self._settings.sparse:
                 reason = f"has no folder for {describe('iteration', to_spans(missing))}, which the job began"
                 problems[Problem(path, reason)] = [f"{path}/{number}" for number in missing]
         return problems
+
+    def _is_unexplained(self, number: int) -> bool:
+        return not holds(self._removed, number) and not any(holds(skip.steps, number) for skip in self._skips)
+
+    def _skipped(self, starts: list[list[Visit]], at: int) -> dict[Problem, int]:
+        """A job's notes go with the first start that wrote anything after that job began, or else with the last."""
+        problems: dict[Problem, int] = {}
+        for skip in self._skips if self._is_wanted(self._rank.path) else ():
+            later = (number for number, start in enumerate(starts) if start and start[-1].start >= skip.job_began)
+            if next(later, len(starts) - 1) == at:
+                problems |= undumped.skipped_problem(self._rank.path, skip, starts[at], self._memo.watching)
+        return problems
+
+    def _eager_steps(self, visits: list[Visit]) -> dict[Problem, list[str]]:
+        """The steps that the job marked, and in which it launched no graph."""
+        if not self._ends or self._settings.sparse or self._memo.is_partial:
+            return {}
+        numbers = self._ends.keys() - {folder.number for folder in self._folders}
+        if not (missing := sorted(filter(self._is_unexplained, numbers.difference(*self.begun.values())))):
+            return {}
+        # With no list of launches, a step may have run graphs of which the config selects nothing.
+        if not self.begun and visits and not self._settings.ends_with_parameters:
+            return {}
+        # With no list of launches, their folders may also have been deleted since the run measured them.
+        graph = visits[0].folder.path.rpartition("/")[0] if visits and not self.begun else self._rank.path
+        problem = undumped.empty_problem(self._rank.path, missing, self._memo.watching)
+        return {problem: [f"{graph}/{number}" for number in missing]}
+
+    def _eager_passes(self, visits: list[Visit]) -> list[Problem]:
+        """Where both operators and parameters were dumped, the rows show as much, and a rule says it."""
+        slots, path = frozenset[Slot]().union(*{visit.slots for visit in visits}), self._rank.path
+        if self._rank.loose or self._settings.sparse or len({slot[0] == PARAMETER for slot in slots}) == 2:
+            return []
+        look = partial(compiled_code.kernels_without_backward, self._source)
+        kernels = self._memo.recall(f"{path}/{metadata.ORDER}/", lambda folder: look(folder[:-1]))
+        if kernels and compiled_code.has_optimizer(kernels):
+            with contextlib.suppress(OSError, ValueError, re.error):
+                config = compiled_code.read_config(self._source, f"{path}/{metadata.SETTINGS}")
+                if compiled_code.selects_eager_code(config, kernels, slots):
+                    return [Problem(path, compiled_code.NO_FORWARD_PASS)]
+        return []
 
     def _step(
         self, shape: _Shape, launch: Launch, constants: list[Visit], whole: bool, overflows: list[Overflow]
