@@ -247,7 +247,7 @@ def _check_setup(level: str) -> None:
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < private.OLDEST:
         oldest = ".".join(map(str, private.OLDEST))
         raise BadArgument(f"Recording a cell needs MindSpore {oldest} or later, and this is {version}.")
-    if mindspore.get_context("mode") == mindspore.GRAPH_MODE:
+    if mindspore.get_context("mode") == mindspore.GRAPH_MODE and os.environ.get("MS_JIT") != "0":
         raise BadArgument("The recorder sees nothing of a network in GRAPH_MODE. Use dumpline.Dumper for it.")
     if level == "operator" and not private.HAS_DISPATCH:
         raise BadArgument(f"MindSpore {version} doesn't show its operators. Use 2.9 or later, or level='module'.")
