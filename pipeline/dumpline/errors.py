@@ -41,6 +41,10 @@ class CannotReplay(DumplineError):
     """A run has no faulty call that can be run again, or PyTorch is not there to run it."""
 
 
+class StoppedOnFault(DumplineError):
+    """A callback with `stop_on_fault` has ended the job."""
+
+
 class StoreError(DumplineError):
     """The store is damaged, or was written by a newer release."""
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """NumPy would start a thread for each core, which nothing here uses."""
+_replaced: dict[str, str | None] = {}
 
 
 def start_module(module: str, output: int, handles: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
@@ -28,8 +29,14 @@ def start_module(module: str, output: int, handles: Sequence[int] = ()) -> "subp
     )
 
 
+def given_environment() -> dict[str, str]:
+    """The environment without what `take_process` has set."""
+    return {name: value for name, value in (dict(os.environ) | _replaced).items() if value is not None}
+
+
 def take_process() -> None:
     """Settings for the whole process."""
+    _replaced.update({name: os.environ.get(name) for name in _ONE_THREAD if name not in _replaced})
     os.environ.update(_ONE_THREAD)
     gc.set_threshold(100_000)  # imports and scans make many objects and few cycles
     sys.meta_path.insert(0, _WithoutPandas())

@@ -28,7 +28,7 @@ class News:
         self._link, self._notices = link, Notices()
         self._heard: tuple[str, bytes] | None = None
         self._mark, self._marked = b"", -math.inf
-        self._told_earlier = self._told_fault = self.is_finished = False
+        self._told_earlier = self._told_warning = self._told_fault = self.is_finished = False
         self._stall: tuple[str, int, int] | None = None
         self.attempts: list[Attempt] = []
 
@@ -71,6 +71,14 @@ class News:
             self._marked = time.monotonic()
         return self._mark
 
+    def _tell_warning(self, snapshot: Snapshot) -> None:
+        """The first is told in a job's own log, unless a fault has been."""
+        first = next((found for found in snapshot.manifest.findings if found.severity != "note"), None)
+        is_due = self._link.job and not self._told_warning
+        if is_due and first and first.severity == "warning" and not first.evidence.get("abandoned"):
+            log.warning("Warning at rank %d, step %d: %s", first.rank, first.step, first.summary)
+            self._told_warning = True
+
     def _tell_fault(self, snapshot: Snapshot) -> None:
         """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
         faults = [each for each in snapshot.manifest.findings if each.severity == "fault"]
@@ -82,6 +90,7 @@ class News:
                 if self._stall != (stall := (fault.kind, fault.rank, fault.step)):
                     log.warning("Fault at rank %d, step %d: %s", fault.rank, fault.step, fault.summary)
                 self._stall, self._told_fault = stall, True
+        self._tell_warning(snapshot)
         for fault in (fault for fault in faults if fault.kind not in STALLS):
             where = f"rank {fault.rank}, step {fault.step}, {fault.node}"
             ranks = {fault.rank, *fault.evidence.get("other_ranks", ())}

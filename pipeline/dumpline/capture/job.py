@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from dumpline.capture.boundaries import Boundaries
 from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pulse import Pulse
 from dumpline.capture.step_record import StepRecord
@@ -20,6 +21,8 @@ class JobOptions(NamedTuple):
     warn: Callable[[str], None]
     pulse: Pulse
     probe: bool
+    boundaries: Boundaries
+    reference: Any
 
 
 class Optimizers(Protocol):
@@ -57,6 +60,9 @@ class Job(Protocol):
 
     def begin(self, record: StepRecord | None, values: ValueFiles | None) -> None:
         """With no record, nothing is measured."""
+
+    def note_boundary(self) -> None:
+        """The job has said that evaluation begins or ends."""
 
     def finish(self) -> bool:
         """Complete the step's record, and return whether non-finite values did harm."""

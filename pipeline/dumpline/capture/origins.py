@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from dumpline.model.codec import digest
@@ -18,6 +19,21 @@ _SAME_ON_ALL_RANKS = ("SLURM_RESTART_COUNT", "MASTER_PORT", "MS_SCHED_HOST", "MS
 _starts = itertools.count()
 
 
+@dataclass(frozen=True, slots=True)
+class StartOfJob:
+    """An integration knows this of the job that it attaches a recorder to."""
+
+    counts_from: int = 0
+    """This is the number of a fresh job's first step."""
+    caveat: str = ""
+    gives_way: bool = False
+    """True if a recorder that the job starts itself is to take this one's place."""
+
+
+def is_restart() -> bool:
+    return any(os.environ.get(name, "").strip().lstrip("0") for name in RESTART_COUNTS)
+
+
 def origin_of(folder: str, rank: int, ranks: int, first_step: int, *, resumes: bool) -> Origin:
     """`ranks` is 0 if nothing declares the job's size. `resumes` says that the job is seen to have loaded state."""
     own = os.urandom(8).hex()
@@ -26,8 +42,7 @@ def origin_of(folder: str, rank: int, ranks: int, first_step: int, *, resumes: b
     names.append(os.environ.get("TORCHELASTIC_RUN_ID", "none").removeprefix("none"))
     job = digest(*names) if any(names) else ""
     launch = digest(job, *(os.environ.get(name, "") for name in _SAME_ON_ALL_RANKS))
-    restarted = any(os.environ.get(name, "").strip().lstrip("0") for name in RESTART_COUNTS)
-    afresh = not (first_step or resumes or restarted)
+    afresh = not (first_step or resumes or is_restart())
     host = socket.gethostname()
     return Origin(
         own, rank, ranks, first_step, time.time_ns(), host, os.path.realpath(folder), token, job, launch, afresh

@@ -9,16 +9,17 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 
 from dumpline import kernel
+from dumpline.capture.boundaries import Boundaries
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.folder import RankFolder
 from dumpline.capture.job import Job, JobOptions
 from dumpline.capture.light_output import LightOutput
-from dumpline.capture.origins import origin_of
+from dumpline.capture.origins import StartOfJob, is_restart, origin_of
 from dumpline.capture.output import Output
 from dumpline.capture.pulse import Pulse
 from dumpline.capture.ranks import declared_rank
@@ -55,9 +56,12 @@ class Recorder:
     `config` it keeps the statistics of every step. Given a `run`, `store` or `broker`, it also ships each step.
     Unless `rerun` is False, it finds the operator and line of the first harmful NaN or Inf at any level.
     With `probe`, or by default `DUMPLINE_PROBE=1`, extra passes at the first step look for samples that mix and for a
-    wrong custom `backward`.
+    wrong custom `backward`. `reference` is a model that the loss also reads and that is not trained.
     Once it has started, no failure of its own reaches the job: it warns once, and the recording shows the gap.
     """
+
+    started: ClassVar[list["Recorder"]] = []
+    """These are the recorders of this process that have not been closed."""
 
     def __init__(
         self,
@@ -78,7 +82,9 @@ class Recorder:
         store: str | os.PathLike[str] | None = None,
         broker: str | None = None,
         patience: float | None = None,
+        reference: Any = None,
     ) -> None:
+        self._boundaries, self._reference = Boundaries(), reference
         self._config = DumpConfig.preset("statistics") if config is None else as_config(config)
         self._choice = Choice(self._config)
         if not (path := path or self._config.common_dump_settings.path):
@@ -117,6 +123,9 @@ class Recorder:
         self._logged: dict[str, int] = {}
         self._earlier_error: BaseException | None = None
         self._state, self._owner, self._warned = "new", os.getpid(), False
+        self.fault_step: int | None = None
+        """This is the first step at which a non-finite value did harm on this rank."""
+        self.start_of_job = StartOfJob()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -136,9 +145,14 @@ class Recorder:
         if self._state == "new" and os.environ.get("MS_ROLE") == "MS_SCHED":
             self._state = "idle"  # msrun's scheduler runs the job's script too, and is no rank
         if self._state == "new":
+            for other in [other for other in Recorder.started if other.start_of_job.gives_way]:
+                other.close()
             self._state = "started"
+            Recorder.started.append(self)
             status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
             status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
+            if self._step == self.start_of_job.counts_from and not is_restart() and not resumes:
+                status.origin = replace(status.origin, afresh=True)
             self._output.open()
             self._watchdog.start()
             if not self._choice.selects_rank(self._folder.status.rank):
@@ -150,7 +164,33 @@ class Recorder:
             self._earlier_error = getattr(sys, "last_value", None)
             atexit.register(self._close_at_exit)
             self._begin()
+            if self._record and self.start_of_job.caveat:
+                self._record.caveats[self.start_of_job.caveat] = None
         return self
+
+    def begin_step(self, number: int | None = None) -> None:
+        """Says that training goes on, with the step that the framework calls `number`. Only `step` now ends a step."""
+        self._boundaries.ends_steps = True
+        self._note_evaluation(False)
+        is_later = self._state == "started" and number is not None and number > self._step
+        if is_later and self._record and self._has_begun(self._record):
+            self._end()
+        if is_later and number is not None:
+            self._step, self._record = number, None
+            self._begin()
+
+    def begin_micro_batch(self) -> None:
+        """Says that the step's next micro-batch begins. However often the model is called, it lasts until the next."""
+        self._note_evaluation(False)
+        self._boundaries.micro_batch = 0 if (last := self._boundaries.micro_batch) is None else last + 1
+
+    def begin_evaluation(self) -> None:
+        """Says that the model's calls are no training, until the next step or micro-batch begins."""
+        self._note_evaluation(True)
+
+    @property
+    def shipper(self) -> Shipper | None:
+        return self._shipper
 
     def log(self, name: str, array: Any, *, role: Role = "activation") -> None:
         """Records a tensor, a number or anything that NumPy takes, as part of the step that is under way."""
@@ -188,6 +228,7 @@ class Recorder:
         if self._state != "started" or os.getpid() != self._owner:  # a data loader's fork doesn't end the job
             return
         self._state = "closed"
+        Recorder.started.remove(self)
         atexit.unregister(self._close_at_exit)
         self._watchdog.close(self._error)
         if self._record and self._has_begun(self._record):
@@ -207,6 +248,12 @@ class Recorder:
         error = None if error is self._earlier_error or hasattr(sys, "ps1") else error
         self.__exit__(type(error) if error else None, error, None)
 
+    def _note_evaluation(self, is_evaluating: bool) -> None:
+        if self.start()._boundaries.is_evaluating != is_evaluating:
+            self._boundaries.is_evaluating = is_evaluating
+            if self._job:
+                self._job.note_boundary()
+
     def _next_step(self) -> None:
         self._end()
         self._step += 1
@@ -215,9 +262,19 @@ class Recorder:
     def _job_of(self, model: Any, optimizer: Any, level: str, evidence_bytes: int, rerun: bool, probe: bool) -> Job:
         optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer] * (optimizer is not None)
         options = JobOptions(
-            level, self._config, evidence_bytes, rerun, self._next_step, self._warn, self._pulse, probe
+            level,
+            self._config,
+            evidence_bytes,
+            rerun,
+            self._next_step,
+            self._warn,
+            self._pulse,
+            probe,
+            self._boundaries,
+            self._reference,
         )
-        if (mindspore := sys.modules.get("mindspore")) and isinstance(model, mindspore.nn.Cell):
+        parts = list(model.values()) if isinstance(model, dict) and model else [model]
+        if (mindspore := sys.modules.get("mindspore")) and all(isinstance(part, mindspore.nn.Cell) for part in parts):
             from dumpline.capture.mindspore.job import Job as MindSporeJob
 
             return MindSporeJob(model, optimizers, options)
@@ -246,6 +303,7 @@ class Recorder:
         return bool(record.logged or record.problems or (self._job and self._job.busy))
 
     def _begin(self) -> None:
+        self._boundaries.micro_batch = None
         if self._choice.selects_step(self._step) and self._choice.selects_rank(self._folder.status.rank):
             self._record, self._values = StepRecord(self._step, self._wants), self._output.values(self._step)
             self._record.is_light = bool(self._schedule and not (self._job and self._schedule.is_detailed))
@@ -263,6 +321,8 @@ class Recorder:
             return
         try:
             for_good = self._job.finish() if self._job else any(recorded.kinds > NEG_INF for recorded in record.logged)
+            if for_good and self.fault_step is None:
+                self.fault_step = record.step
             if self._schedule:
                 self._schedule.advance(record.totals)
             self._output.write(record, self._values, for_good=for_good)

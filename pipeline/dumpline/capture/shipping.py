@@ -20,6 +20,7 @@ from dumpline.processes import start_module
 CLOSE_SECONDS = 60.0
 LISTEN_SECONDS = 0.2
 MAX_STARTS = 3
+MAX_NEWS = 100
 
 log = logging.getLogger("dumpline")
 
@@ -68,6 +69,13 @@ class Shipper:
         self._listener: threading.Thread | None = None
         self._leaving = threading.Event()
         self._trouble, self._done, self._started, self._starts = "", False, False, 0
+        self.news: list[str] = []
+        """This is what the shipper has told the job of its run."""
+
+    @property
+    def target(self) -> Target:
+        """This has the run's name as the shipper has settled it."""
+        return replace(self._target, run=self._run)
 
     def start(self) -> "Shipper":
         if self._started:
@@ -165,6 +173,7 @@ class Shipper:
         if kind == RUN:
             self._run = text
         elif kind == NEWS:
+            self.news += [text] * (len(self.news) < MAX_NEWS)
             log.warning("%s", text)
         elif kind != DONE:
             self._warn(text)

@@ -19,6 +19,7 @@ from dumpline.cli import (
     graphs,
     history,
     housekeeping,
+    launching,
     passes,
     pushing,
     replaying,
@@ -41,6 +42,7 @@ PIPE_CLOSED = 141
 
 P = ParamSpec("P")
 COMMANDS: list[Callable[..., None]] = [
+    launching.run,
     verdicts.analyze,
     verdicts.diagnose,
     comparing.compare,

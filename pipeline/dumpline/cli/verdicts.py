@@ -80,7 +80,7 @@ def answer(verdict: "Verdict", as_json: bool, fail_on: FailOn = FailOn.FAULT) ->
     if as_json:
         say_json(verdict)
     else:
-        _say_verdict(verdict)
+        say_verdict(verdict)
     failed = fail_on is FailOn.WARNING and verdict.warnings
     raise typer.Exit(EXIT_STATUS["fault" if failed else verdict.status])
 
@@ -90,7 +90,7 @@ def say_status(verdict: "Verdict", suffix: str = "") -> None:
     say(f"{verdict.run}: {verdict.status_text}{suffix}", color=_COLORS[tone], bold=True)
 
 
-def _say_verdict(verdict: "Verdict") -> None:
+def say_verdict(verdict: "Verdict") -> None:
     say_status(verdict)
     reach = [describe("rank", to_spans(verdict.ranks)), describe("step", to_spans(verdict.steps))]
     reach += [counted(len(verdict.attempts), "attempt")] if len(verdict.attempts) > 1 else []

@@ -66,11 +66,7 @@ class Store:
 
     def join(self, name: str, source: str, *, shared: bool = False, origin: Origin | None = None) -> RunEntry:
         """The run of this name, made if there is none. Of many producers that ask at once, all get the same."""
-        if not _fits(name):
-            raise BadArgument(
-                f"{name!r} cannot name a run. Use 1 to {MAX_NAME_BYTES} bytes with no slash or control character, "
-                "no dot at the start and no space at either end."
-            )
+        check_name(name)
         tries = Tries(self.blobs, "make a run")
         while (entry := self.lookup(name)) is None:
             slug = re.sub(r"[^A-Za-z0-9]+", "-", name)[:32].strip("-")
@@ -129,6 +125,14 @@ class Store:
 def fit_name(text: str) -> str:
     """As near to it as a run's name can be, with room for a suffix."""
     return _UNFIT.sub("_", text).encode()[: MAX_NAME_BYTES - 20].decode(errors="ignore").strip() or "dump"
+
+
+def check_name(name: str) -> None:
+    if not _fits(name):
+        raise BadArgument(
+            f"{name!r} cannot name a run. Use 1 to {MAX_NAME_BYTES} bytes with no slash or control character, "
+            "no dot at the start and no space at either end."
+        )
 
 
 def _fits(name: str) -> bool:

@@ -76,6 +76,11 @@ def shipped_run(store: Store, claim: Claim, name: str, *, chosen: bool) -> RunEn
     return entry or _founded(store, name, claim, key, holds_job, shared=True)
 
 
+def recorded_run(store: Store, path: str, name: str | None) -> RunEntry | None:
+    """The run that a job which wrote to that path has shipped to, under `name` or its folder's, or with a suffix."""
+    return _found(store, name or fit_name(posixpath.basename(path)), lambda entry: _is_near(store, entry, path))
+
+
 def _join(store: Store, name: str, claim: Claim, *, shared: bool) -> RunEntry:
     return store.join(name, claim.path, shared=shared, origin=claim.origins[-1] if claim.origins else None)
 

@@ -7,6 +7,7 @@ records nothing.
 import contextlib
 import hashlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -379,6 +380,8 @@ def ranks_by_hand(run):
 
 if __name__ == "__main__":
     ms.set_device("CPU")
+    if os.environ.get("MS_JIT") == "0":
+        ms.runtime.launch_blocking()  # which spares a wait for another thread at each tiny operator
     for asked in sys.argv[2:]:
         name, level = asked.split(":")
         ms.set_seed(1)

@@ -70,8 +70,20 @@ def jobs(tmp_path_factory):
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("msrun")
     options = ["--worker_num=2", "--local_worker_num=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
-    msrun = Path(sys.executable).with_name("msrun")
-    launch(msrun, *options, "--join=True", sys.executable, "-m", JOBS, folder, *TOGETHER, cwd=folder)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    launch(
+        Path(sys.executable).with_name("msrun"),
+        *options,
+        "--join=True",
+        "python",
+        "-m",
+        JOBS,
+        folder,
+        *TOGETHER,
+        cwd=folder,
+        PATH=path,
+        MS_JIT="0",
+    )
     return Jobs(folder)
 
 

@@ -84,7 +84,9 @@ class CellTree:
         self.entries: dict[int, CellEntry] = {}
         self.weights: dict[int, Weight] = {}
         """Both go by the identity of the cell or the parameter."""
-        self.root = self._add(network, "", type(network).__name__)
+        self.root = (
+            self._add_all(network) if isinstance(network, dict) else self._add(network, "", type(network).__name__)
+        )
         self.blocks = _layers_of(self.root)
 
     def weight_of(self, parameter: Any) -> Weight:
@@ -92,6 +94,11 @@ class CellTree:
         if id(parameter) not in self.weights:
             self.weights[id(parameter)] = Weight(f"{LOOP}.{parameter.name}", parameter, self.root)
         return self.weights[id(parameter)]
+
+    def _add_all(self, networks: dict[str, Any]) -> CellEntry:
+        """Putting several in a `CellDict` would rename their parameters, and so change the job's checkpoints."""
+        children = [self._add(network, name, f"Cell/{name}") for name, network in networks.items()]
+        return CellEntry(nn.Cell(), "", "Cell", children)
 
     def _add(self, cell: Any, path: str, scope: str) -> CellEntry:
         entry = self.entries[id(cell)] = CellEntry(cell, path, scope)

@@ -39,6 +39,8 @@ log = logging.getLogger("dumpline")
 class Job:
     def __init__(self, network: Any, optimizers: list[Any], options: JobOptions) -> None:
         _check_setup(options.level)
+        if options.reference is not None:
+            raise BadArgument("A reference model is for PyTorch. Put it in one cell with the network.")
         if options.probe:
             log.warning("Probes are for PyTorch, and are left out of a MindSpore job")
         if isinstance(network, nn.TrainOneStepCell):
@@ -90,6 +92,9 @@ class Job:
         self._thread, self._is_live = threading.get_ident(), record is not None
         self._graphs, self._calls, self._result = 0, [], None
 
+    def note_boundary(self) -> None:
+        self._follow_operators(False)
+
     def finish(self) -> bool:
         self._follow_operators(False)
         with self.paused():
@@ -97,7 +102,7 @@ class Job:
 
     @property
     def _is_listening(self) -> bool:
-        return not self._pauses and threading.get_ident() == self._thread
+        return not (self._pauses or self._options.boundaries.is_evaluating) and threading.get_ident() == self._thread
 
     def _guard(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if not (self._is_live and (record := self._recording.record)):
@@ -176,7 +181,11 @@ class Job:
     def _begin_pass(self, given: dict[str, Any], frame: FrameType) -> None:
         recording = self._recording
         scale = None if recording.has_updated or recording.tally.is_finite else recording.tally.scale
-        if scale is not None and self._guard(self._scaling.has_skipped, scale):
+        if (
+            scale is not None
+            and not self._options.boundaries.ends_steps
+            and self._guard(self._scaling.has_skipped, scale)
+        ):
             self._options.end_step()
         recording.tally.phases.start("forward")
         self._guard(recording.begin_pass, given, self._stack(frame))
@@ -237,7 +246,7 @@ class Job:
             result = original(optimizer, *args, **kwargs)
         recording.tally.phases.end("update")
         self._guard(recording.after_update)
-        if self.optimizers.ends_step(optimizer):
+        if self.optimizers.ends_step(optimizer) and not self._options.boundaries.ends_steps:
             self._options.end_step()
         return result
 

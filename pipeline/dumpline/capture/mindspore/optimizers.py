@@ -1,9 +1,9 @@
 """Read what MindSpore's two families of optimizers hold: `nn`'s, and those of `mint` and `experimental`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from mindspore import Tensor, nn
+from mindspore.experimental import optim
 
 from dumpline.capture.mindspore.tensors import as_array
 from dumpline.errors import BadArgument
@@ -15,15 +15,14 @@ _COUNTERS = ("global_step", "state_step")
 class Optimizers:
     def __init__(self, optimizers: list[Any]) -> None:
         for optimizer in optimizers:
-            if not (isinstance(optimizer, nn.Cell) and isinstance(getattr(optimizer, "parameters", None), Sequence)):
+            if not is_optimizer(optimizer):
                 raise BadArgument(f"A cell's optimizer must be one of MindSpore's, not a {type(optimizer).__name__}.")
         self.optimizers, self.resumed = optimizers, False
         self._ends_steps, self._has_updated = True, False
 
     @property
     def has_state(self) -> bool:
-        counters = (getattr(optimizer, name, None) for optimizer in self.optimizers for name in _COUNTERS)
-        return any(isinstance(counter, Tensor) and as_array(counter).any() for counter in counters)
+        return any(map(count_of, self.optimizers))
 
     def note_explicit_step(self) -> None:
         """From now on the job ends its steps itself."""
@@ -35,6 +34,16 @@ class Optimizers:
 
     def ends_step(self, optimizer: Any) -> bool:
         return self._ends_steps and optimizer is self.optimizers[-1]
+
+
+def is_optimizer(cell: Any) -> bool:
+    return isinstance(cell, nn.Optimizer | optim.Optimizer)
+
+
+def count_of(optimizer: Any) -> int:
+    """Return the number of its updates, or 0 if it keeps no count."""
+    counters = (getattr(optimizer, name, None) for name in _COUNTERS)
+    return max((int(as_array(counter).max()) for counter in counters if isinstance(counter, Tensor)), default=0)
 
 
 def settings_of(optimizer: Any) -> list[dict[str, float]]:

@@ -19,7 +19,7 @@ from dumpline.capture.pytorch.collective_log import CollectiveLog
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.hooks import ModuleHooks
 from dumpline.capture.pytorch.loop_mode import LoopMode
-from dumpline.capture.pytorch.module_tree import ModuleEntry, root_of
+from dumpline.capture.pytorch.module_tree import ModuleEntry, entry_of, root_of
 from dumpline.capture.pytorch.no_grad import NoGradCalls
 from dumpline.capture.pytorch.operator_level import Dispatch, OperatorLevel
 from dumpline.capture.pytorch.optimizer_hooks import OptimizerHooks
@@ -35,7 +35,9 @@ from dumpline.capture.value_files import ValueFiles
 class Job:
     def __init__(self, model: Any, optimizers: list[Any], options: JobOptions) -> None:
         self._options, self._root = options, root_of(model)
-        self.optimizers = OptimizerHooks(optimizers, self._root.module, self)
+        if options.reference is not None:
+            self._root.children.append(entry_of(options.reference, "reference", "reference"))
+        self.optimizers = OptimizerHooks(optimizers, self._root.module, self, options.boundaries)
         self._no_grad = NoGradCalls(self.optimizers.optimizers)
         self._recording = Recording(self._root, options, self._on_failure)
         self._guard, self.call_stacks = self._recording.guard, self._recording.call_stacks
@@ -106,10 +108,15 @@ class Job:
     def note_merged(self, trouble: str) -> None:
         self._recording.note_problem(trouble)
 
-    def before_closure(self) -> None:
+    def note_boundary(self) -> None:
+        self._listen(True)
+
+    def before_closure(self, *, again: bool) -> None:
+        """The first call may be only the last of a step's micro-batches, as Lightning's is."""
         self._recording.tell(Step.before_closure)
-        self._recording.tally.forget_passes()
-        self._recording.let_go()
+        if again:
+            self._recording.tally.forget_passes()
+            self._recording.let_go()
         self._listen(True)
 
     def before_update(self, optimizer: Any, *, scaled: bool) -> None:
@@ -190,6 +197,7 @@ class Job:
             self._pipeline_hooks = None
 
     def _listen(self, listens: bool) -> None:
+        listens &= not self._options.boundaries.is_evaluating
         level = self._recording.live.level if self._recording.live and listens else None
         self._dispatch.show_to(level if isinstance(level, OperatorLevel) else None)
         self._follow_loop(listens)
@@ -213,13 +221,15 @@ class Job:
         """Other threads, such as one that saves checkpoints, are left alone. Waits count between recorded steps too."""
         if threading.get_ident() not in (self._thread, self._loop_thread) and private.current_graph_task_id() == -1:
             return
-        if self._recording.live:
+        if self._recording.live and not self._options.boundaries.is_evaluating:
             self._guard(function, *arguments)
         else:
             with contextlib.suppress(Exception), self.paused():  # there is no step whose recording could be spoiled
                 function(*arguments)
 
     def _note_collective(self, collective: Collective) -> None:
+        if self._options.boundaries.is_evaluating:
+            return
         if step := self._recording.detailed:
             step.note_collective(collective)
             self._observers.tell("note_collective", collective)
@@ -235,6 +245,8 @@ class Job:
     def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording = self._recording
         self._options.pulse.ticks += 1
+        if self._options.boundaries.is_evaluating:
+            return
         if torch.is_grad_enabled() and private.current_graph_task_id() == -1:
             self.optimizers.note_training_call()
         if not recording.live and (entry is self._root or entry in recording.inventory.called):
@@ -254,6 +266,8 @@ class Job:
 
     def _leave(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording, output = self._recording, given[3] if len(given) > 3 else None
+        if self._options.boundaries.is_evaluating:
+            return
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.leave, entry, module, *given)
             self._observers.leave(entry, module, output)
@@ -274,6 +288,8 @@ class Job:
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         recording, is_outermost = self._recording, private.current_graph_task_id() == -1
+        if self._options.boundaries.is_evaluating:
+            return original(tensors, *args, **kwargs)
         step, tally = recording.detailed, recording.tally
         self._follow_loop(False)
         if is_outermost:

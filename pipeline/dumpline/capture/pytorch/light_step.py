@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dumpline.capture.boundaries import Boundaries
 from dumpline.capture.call_stacks import CallStacks
 from dumpline.capture.pytorch import private, tensor_tracker
 from dumpline.capture.pytorch.collectives import Collective
@@ -75,7 +76,7 @@ class LightStep:
         self.tally, self.held, self._call_stacks = tally, held, call_stacks
         self._guard, self.is_sharded = guard, any(weight.sharded for weight in inventory.weights)
         self.calls: list[LightCall] = []
-        self.micro_batch, self.busy = 0, False
+        self.micro_batch, self.busy, self.boundaries = 0, False, Boundaries()
         self.exchanges: list[Exchange] = []
         self._running: tuple[LightCall, ModuleEntry] | None = None
         """This is the block whose forward or backward pass began last."""
@@ -93,7 +94,9 @@ class LightStep:
             self._running = self._call, entry
         if len(self._open) > 1 or not torch.is_grad_enabled() or private.current_graph_task_id() != -1:
             return
-        if self._called and (self.tally.pass_count != self._passes or (entry in self._called and not entry.path)):
+        if (declared := self.boundaries.micro_batch) is not None:
+            self.micro_batch = declared
+        elif self._called and (self.tally.pass_count != self._passes or (entry in self._called and not entry.path)):
             self.micro_batch += 1
             self._called.clear()
         self._called.add(entry)

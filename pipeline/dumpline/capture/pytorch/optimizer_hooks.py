@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import sys
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +14,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from dumpline.capture.boundaries import Boundaries
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.patches import Patch
 from dumpline.errors import BadArgument
@@ -33,7 +35,7 @@ class _Role(NamedTuple):
 
 
 class Listener(Protocol):
-    def before_closure(self) -> None: ...
+    def before_closure(self, *, again: bool) -> None: ...
     def before_update(self, optimizer: Any, *, scaled: bool) -> None: ...
     def after_update(self, optimizer: Any) -> None: ...
     def after_scaler(self, scaler: Any, given: Any, optimizer: Any, stepped: bool) -> None: ...
@@ -48,7 +50,8 @@ class OptimizerHooks:
     The first step of such another one ends only when the next begins, because the job may be about to end it itself.
     """
 
-    def __init__(self, given: list[Any], model: Module, listener: Listener) -> None:
+    def __init__(self, given: list[Any], model: Module, listener: Listener, boundaries: Boundaries) -> None:
+        self._boundaries = boundaries
         self.optimizers = [_innermost(optimizer) for optimizer in given]
         self._given, self._model, self._listener = list(self.optimizers), model, listener
         self.last = self.optimizers[-1] if given else None
@@ -197,8 +200,10 @@ class OptimizerHooks:
             self._begin_update(optimizer)
             return None
 
+        calls = itertools.count()
+
         def wrapped() -> Any:
-            self._listener.before_closure()
+            self._listener.before_closure(again=bool(next(calls)))
             loss = closure()
             self._begin_update(optimizer)
             return loss
@@ -239,7 +244,9 @@ class OptimizerHooks:
         if self._given and optimizer is self._given[-1]:
             self._has_inner_loop |= optimizer is not self.last or bool(self._in_step)
             self.last = optimizer
-        if optimizer is self.last and (optimizer in self._given or not self._job_ends_steps):
+        if self._boundaries.ends_steps:
+            self._job_ends_steps = True
+        elif optimizer is self.last and (optimizer in self._given or not self._job_ends_steps):
             self._end_step()
             return
         if optimizer not in self._given and self.last not in self._updates and not self._job_ends_steps:

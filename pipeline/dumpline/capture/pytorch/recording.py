@@ -102,6 +102,7 @@ class Recording:
                 held = HeldCalls(options.evidence_bytes, self.guard)
                 if record.is_light:
                     self.light = LightStep(self.inventory, self.tally, held, self.call_stacks, self.guard)
+                    self.light.boundaries = options.boundaries
                     return
                 step = self._begin_in_detail(record)
                 step.held = held if options.rerun and self._closer_look.may_rerun else None
@@ -216,6 +217,7 @@ class Recording:
         budget = self._options.evidence_bytes * (self._harms < self._most_harms and not kept)
         context = self._context(record, kept, budget, by_version=level == "module")
         self._step = self.live = Step(context, self.inventory, level, self.guard, self._no_grad)
+        self._step.boundaries = self._options.boundaries
         return self._step
 
     def _check_light(self, *, scaled: bool = False, spoilt: bool = False) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dumpline.capture import evidence
+from dumpline.capture.boundaries import Boundaries
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.held_calls import HeldCalls
@@ -51,7 +52,7 @@ class Step:
         self.pipeline = PipelineStages(self, inventory.root)
         self.busy = False
         """True once the model or backward has run."""
-        self.began_light = False
+        self.began_light, self.boundaries = False, Boundaries()
         self._called: set[ModuleEntry] = set()
         self._outputs: list[RecordedTensor] = []
         self._scaled = self._has_scaler = self._has_loss = self._updating = False
@@ -295,8 +296,10 @@ class Step:
         self.end_backward()
         context = self.context
         again = context.after_backward or (entry in self._called and not entry.path)
-        if self._called and again and self.pipeline.running is None:
-            context.record.micro_batch += 1
+        if (number := self.boundaries.micro_batch) is None:
+            number = context.record.micro_batch + bool(self._called and again and self.pipeline.running is None)
+        if number != context.record.micro_batch:
+            context.record.micro_batch = number
             context.visits[0].loose.clear()
             context.visits[0].results.clear()
             context.returned.clear()
