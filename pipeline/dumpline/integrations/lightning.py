@@ -28,10 +28,10 @@ class DumplineCallback(_base()):  # type: ignore[misc]
     def __init__(self, path: Any = None, *, stop_on_fault: bool = False, **options: Any) -> None:
         self.session = Session({"path": path, **options}, stop_on_fault=stop_on_fault, counts_from=0)
 
-    def on_train_start(self, trainer: Any, module: Any) -> None:
-        self.session.begin(module, list(trainer.optimizers), _logged_step(trainer))
-
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, number: int) -> None:
+        """After a resume, Lightning has its count of steps right only by the first batch."""
+        if not self.session.has_begun:
+            self.session.begin(module, list(trainer.optimizers), _logged_step(trainer))
         if recorder := self.session.recorder:
             recorder.begin_step(_logged_step(trainer))
             recorder.begin_micro_batch()

@@ -35,6 +35,10 @@ class Session:
         self.recorder: Recorder | None = None
         self._told = 0
 
+    @property
+    def has_begun(self) -> bool:
+        return self.recorder is not None
+
     def begin(self, model: Any, optimizers: list[Any], first_step: int, reference: Any = None) -> None:
         self.end()
         known: dict[str, Any] = {"first_step": first_step, "reference": reference}

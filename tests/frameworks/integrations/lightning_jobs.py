@@ -50,12 +50,17 @@ class Classifier(lightning.LightningModule):
         return self.head(checkpoint(self.body, features, use_reentrant=False) if recomputes else self.body(features))
 
     def training_step(self, batch):
+        loss = nn.functional.cross_entropy(self(batch[0]), batch[1])
+        self.last_loss = loss.detach()
+        return loss
+
+    def on_train_batch_start(self, batch, number):
         if self.strikes and self.global_step == STRUCK and self.global_rank == self.trainer.world_size - 1:
             self.body[1].shift.fill_(-100)
-        loss = nn.functional.cross_entropy(self(batch[0]), batch[1])
-        self.truth.setdefault(self.global_step, {"losses": []})["losses"].append(loss.item())
+
+    def on_after_backward(self):
+        self.truth.setdefault(self.global_step, {"losses": []})["losses"].append(self.last_loss.item())
         self.log("global_step", float(self.global_step))
-        return loss
 
     def validation_step(self, batch):
         self(batch[0] * torch.inf)

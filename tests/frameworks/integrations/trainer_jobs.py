@@ -8,6 +8,7 @@ import os
 import sys
 from pathlib import Path
 
+import accelerate
 import torch
 import transformers
 from torch.distributed.tensor import DTensor
@@ -18,6 +19,7 @@ VARIANTS = {
     "bfloat16": {"bf16": True, "gradient_checkpointing": True},
     "compiled": {"torch_compile": True, "torch_compile_backend": "aot_eager"},
     "logged": {"report_to": ["tensorboard"]},
+    "fsdp": {"ddp_backend": "gloo", "save_strategy": "no"},
     "ddp": {"gradient_accumulation_steps": 2, "ddp_backend": "gloo", "ddp_find_unused_parameters": False},
 }
 
@@ -126,7 +128,9 @@ def shard(model):
     """Accelerate refuses FSDP on the CPU, so the model is sharded here, and the trainer is kept from wrapping it."""
     from torch.distributed.fsdp import fully_shard
 
-    VARIANTS["fsdp"] = {}
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo")
+    accelerate.Accelerator.prepare_model = lambda self, model, *_, **__: model
     mesh = torch.distributed.init_device_mesh("cpu", (torch.distributed.get_world_size(),))
     for part in (*model.model.layers, model):
         fully_shard(part, mesh=mesh)
