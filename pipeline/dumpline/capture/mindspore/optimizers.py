@@ -44,8 +44,12 @@ def settings_of(optimizer: Any) -> list[dict[str, float]]:
     shared = {key: getattr(optimizer, key, None) for key in SETTINGS}
     rates = optimizer.learning_rate
     if not optimizer.is_group_lr:
-        return [_numbers(shared | {"lr": _rate(optimizer, rates)})] * len(optimizer.parameters)
-    return [_numbers(shared | {"lr": _rate(optimizer, rate)}) for rate in rates]
+        each = [_numbers(shared | {"lr": _rate(optimizer, rates)})] * len(optimizer.parameters)
+    else:
+        each = [_numbers(shared | {"lr": _rate(optimizer, rate)}) for rate in rates]
+    # Unless it is given groups, an optimizer decays no parameter that has `gamma` or `beta` in its name.
+    decayed = getattr(optimizer, "decay_flags", None) or [True] * len(each)
+    return [own if decays else own | {"weight_decay": 0.0} for own, decays in zip(each, decayed, strict=False)]
 
 
 def _rate(optimizer: Any, rate: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.mindspore.cell_tree import LOOP, CellEntry, CellTree, Weight
+from dumpline.capture.mindspore.settings import note_settings
 from dumpline.capture.mindspore.tensor_tracker import Seen, TensorTracker
 from dumpline.capture.mindspore.tensors import as_array
 from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
@@ -60,7 +61,10 @@ class StepContext:
         prefix = "Gradients/" * (role == "gradient")
         label = op_type if kind == "module" else operator_label(op_type)
         stem, scope = f"{prefix}{visit.name}/{label}", prefix + visit.scope
-        return self.record.draft(stem, op_type, kind, role, scope, stack, visit.mark, self.record.micro_batch)
+        call = self.record.draft(stem, op_type, kind, role, scope, stack, visit.mark, self.record.micro_batch)
+        if role == "activation" and kind in ("module", "operator"):
+            note_settings(call, visit.entry)
+        return call
 
     def source(self, name: str, role: Role, scope: str, stack: int, mark: bool | None, seen: Seen) -> RecordedTensor:
         call = self.record.source(name, role, scope, stack, mark, self.record.micro_batch)

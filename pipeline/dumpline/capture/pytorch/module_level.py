@@ -17,6 +17,7 @@ from dumpline.capture.pytorch.module_gradients import ModuleGradients
 from dumpline.capture.pytorch.module_tree import ModuleEntry
 from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.saved import saved_before, saved_by
+from dumpline.capture.pytorch.settings import note_gelu
 from dumpline.capture.pytorch.step_context import CHECKPOINT, Guard, StepContext, Visit, note_autocast
 from dumpline.capture.pytorch.tensors import has_nan_or_inf
 from dumpline.capture.pytorch.weight_gradients import WeightGradients
@@ -290,6 +291,8 @@ class ModuleLevel:
                 functions[name.removesuffix(">").rpartition("<")[2].rpartition(":")[2]] = None
             else:
                 operators[name.partition("Backward")[0].rpartition(":")[2]] = None
+                if name == "GeluBackward0":
+                    note_gelu(call, getattr(node, "_saved_approximate", None))
             if self._distributed:
                 note = self._note(node)
                 note.walker = note.walker or call

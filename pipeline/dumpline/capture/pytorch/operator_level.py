@@ -14,6 +14,7 @@ from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.call_arguments import CallArguments, item_of
 from dumpline.capture.pytorch.collectives import Collective
 from dumpline.capture.pytorch.originals import Originals
+from dumpline.capture.pytorch.settings import note_gelu
 from dumpline.capture.pytorch.signatures import Signature, plain_signature, signature_of
 from dumpline.capture.pytorch.step_context import CHECKPOINT, PLUMBING, Guard, StepContext, Visit, with_type
 from dumpline.capture.pytorch.tensors import extent, tensors_in
@@ -334,6 +335,8 @@ class OperatorLevel:
         if not (drafted := self._draft(signature, read, written)):
             return None
         call, visit = drafted
+        if signature.op_type == "Gelu":
+            note_gelu(call, dict(arguments).get("approximate", "none"))
         call.inputs = [
             self._read(tensor, visit, call, lightly=signature.view or signature.unsettled) for tensor in read
         ]

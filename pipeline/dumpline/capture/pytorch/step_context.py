@@ -13,6 +13,7 @@ from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.pytorch import private
 from dumpline.capture.pytorch.evidence_buffer import EvidenceBuffer
 from dumpline.capture.pytorch.module_tree import LOOP, ModuleEntry
+from dumpline.capture.pytorch.settings import note_settings
 from dumpline.capture.pytorch.tensor_tracker import TensorTracker
 from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
 from dumpline.formats.recorded.layout import Kind
@@ -102,6 +103,8 @@ class StepContext:
         call = self.record.draft(stem, op_type, kind, role, scope, stack, visit.mark, self.record.micro_batch)
         if visit.stage is not None:
             call.attributes["stage"] = visit.stage
+        if role == "activation" and kind in ("module", "operator"):
+            note_settings(call, visit.entry)
         return call
 
     def draft_module(self, visit: Visit, tensors: list[Tensor]) -> RecordedNode:
