@@ -31,6 +31,10 @@ def compare(
         typer.Option(metavar="X", help="The relative error to allow; 0 asks for equal values. [default: by type]"),
     ] = None,
     statistics: Annotated[bool, typer.Option("--statistics", help="Read no tensor file.")] = False,
+    names: Annotated[
+        str | None,
+        typer.Option("--map", metavar="FILE", help="YAML or JSON that pairs RUN_A's modules and weights with RUN_B's."),
+    ] = None,
     attempt: Annotated[int | None, typer.Option(metavar="N", help="Only this attempt of RUN_A.")] = None,
     other_attempt: Annotated[int | None, typer.Option(metavar="N", help="Only this attempt of RUN_B.")] = None,
     store: Store = None,
@@ -42,7 +46,7 @@ def compare(
     """
     ours = dumpline.open_run(run, store=store).attempt(attempt)
     theirs = dumpline.open_run(other, store=store).attempt(other_attempt)
-    found = dumpline.compare(ours, theirs, step=step, rank=rank, tolerance=tolerance, statistics=statistics)
+    found = dumpline.compare(ours, theirs, step=step, rank=rank, tolerance=tolerance, statistics=statistics, map=names)
     if as_json:
         say_json(found.to_dict())
     else:

@@ -22,6 +22,7 @@ _NAMING = (
     "original",
     "operators",
     "functions",
+    "settings",
     "IsFeatureMapOutput",
     "IsFeatureMapInputList",
 )
@@ -91,7 +92,7 @@ class Explainer:
         if call.is_parameter or not call.op_type:
             kind: Kind = "input" if call.as_read or not call.op_type else "operator"
             why = "" if kind == "input" else self._left_by(call)
-            return self._at(kind, meeting, pair, f"{_NOUNS.get(call.role, '')}{call.node} {self._how(pair)}{why}")
+            return self.at(kind, meeting, pair, f"{_NOUNS.get(call.role, '')}{call.node} {self.how(pair)}{why}")
         differing = [each for each in meeting.readings if each.pair and each.pair.agreement == "different"]
         for reading in differing:
             if stranger := self._stranger(reading):
@@ -99,16 +100,16 @@ class Explainer:
         if differing:
             return self._reads(meeting, differing[0], result)
         if literal := self.changed_literal(meeting):
-            values = self._each(f"{literal.ours.literal:.7g}", f"{literal.theirs.literal:.7g}")
+            values = self.each(f"{literal.ours.literal:.7g}", f"{literal.theirs.literal:.7g}")
             setting = literal.ours.name if meeting.call.kind == "update" and not literal.ours.value.call else ""
             read = f"'s {setting} is" if setting else " reads a constant that is"
-            return self._at("constant", meeting, result, f"{name}{read} {values}")
+            return self.at("constant", meeting, result, f"{name}{read} {values}")
         if extra := self.rewired(meeting):
-            summary = f"{name} also reads {extra[1].node} in {self._runs[extra[0]]}, and its output {self._how(result)}"
-            return self._at("structure", meeting, result, summary)
+            summary = f"{name} also reads {extra[1].node} in {self._runs[extra[0]]}, and its output {self.how(result)}"
+            return self.at("structure", meeting, result, summary)
         if weight := self._unseen_weight(meeting, result):
-            doubt = f"{weight.a['node']} was not dumped before its update, but at the step's end it {self._how(weight)}"
-            return self._at("input", meeting, result, f"{name} probably began with other weights: {doubt}")
+            doubt = f"{weight.a['node']} was not dumped before its update, but at the step's end it {self.how(weight)}"
+            return self.at("input", meeting, result, f"{name} probably began with other weights: {doubt}")
         seen = [each.pair.agreement for each in meeting.readings if each.pair]
         inputs = "equal inputs" if set(seen) == {"identical"} else "inputs that agree"
         known = ("constant", "weight") if call.role == "optimizer" else ("constant",)  # its weight has just been used
@@ -118,14 +119,14 @@ class Explainer:
             not each.pair and each.ours.role == "constant" and each.ours.literal is None for each in meeting.readings
         ):
             inputs += ", apart from a constant that was not dumped"
-        summary = f"{name} has {inputs}, and its output {self._how(result)}{self._attributes(meeting)}"
-        return self._at("operator", meeting, result, summary)
+        summary = f"{name} has {inputs}, and its output {self.how(result)}{self._attributes(meeting)}"
+        return self.at("operator", meeting, result, summary)
 
     def onset(self, meeting: Meeting, pair: Pair) -> Departure:
         tensor = f"{'' if pair in meeting.outputs else 'an input of '}{_title(meeting.call)}"
-        types = "" if pair.a["dtype"] == pair.b["dtype"] else f" ({self._each(pair.a['dtype'], pair.b['dtype'])})"
+        types = "" if pair.a["dtype"] == pair.b["dtype"] else f" ({self.each(pair.a['dtype'], pair.b['dtype'])})"
         summary = f"{tensor} has a relative error of only {pair.error:.2g}{types}{self._attributes(meeting)}"
-        return self._at("drift", meeting, pair, summary)
+        return self.at("drift", meeting, pair, summary)
 
     def drifted(self, onset: Departure, pair: Pair) -> Departure:
         step = self._judge.ours.entry.step
@@ -139,21 +140,21 @@ class Explainer:
         source, other = maker(ours), maker(theirs)
         if source and other and not (source.is_parameter and other.is_parameter):
             summary = (
-                f"{name} reads {self._each(source.node, other.node)} as input {reading.slot}, which {self._how(pair)}"
+                f"{name} reads {self.each(source.node, other.node)} as input {reading.slot}, which {self.how(pair)}"
             )
-            return self._at("structure", meeting, result, summary)
+            return self.at("structure", meeting, result, summary)
         lone = not ours.name and not theirs.name and pair.a["count"] == 1
         if "constant" in (ours.role, theirs.role) or lone:
-            return self._at("constant", meeting, result, f"{name} reads a constant that {self._how(pair)}")
+            return self.at("constant", meeting, result, f"{name} reads a constant that {self.how(pair)}")
         ours, source = (ours, source) if ours.name else (theirs, other)
         if source.is_parameter if source else ours.role in ("weight", "input"):
             read = f"{_NOUNS.get((source or ours).role, '')}{source.node if source else ours.name}"
             hint = self._before() if (source or ours).role == "weight" and not (source and source.given) else ""
-            return self._at("input", meeting, result, f"{name} reads {read}, which {self._how(pair)}{hint}")
+            return self.at("input", meeting, result, f"{name} reads {read}, which {self.how(pair)}{hint}")
         origin = (
             f"It comes from {ours.name or theirs.name or 'a weight or operator'}, which was not dumped in both runs"
         )
-        return self._at("input", meeting, result, f"{name}'s input {reading.slot} {self._how(pair)}. {origin}")
+        return self.at("input", meeting, result, f"{name}'s input {reading.slot} {self.how(pair)}. {origin}")
 
     def _before(self) -> str:
         """Where to look for the cause of a weight that differs as it is read."""
@@ -184,7 +185,7 @@ class Explainer:
     def _only_in_one(self, stranger: tuple[int, Call], meeting: Meeting, reading: Reading, result: Pair) -> Departure:
         number, call = stranger
         assert reading.pair
-        after = f"what {_title(meeting.call)} then reads {self._how(reading.pair)}"
+        after = f"what {_title(meeting.call)} then reads {self.how(reading.pair)}"
         swapped = maker((reading.theirs, reading.ours)[number])
         rival = swapped if swapped and swapped not in self._partners and not swapped.is_parameter else None
         if rival:
@@ -192,7 +193,7 @@ class Explainer:
         else:
             summary = f"Only {self._runs[number]} runs {_title(call)} here"
         nodes = (call.node, rival.node if rival else None)[:: -1 if number else 1]
-        departure = self._at("structure", meeting, result, f"{summary}, and {after}")
+        departure = self.at("structure", meeting, result, f"{summary}, and {after}")
         return replace(departure, node=nodes[0], other_node=nodes[1], source=source_of(call.stack))
 
     def _unseen_weight(self, meeting: Meeting, result: Pair) -> Pair | None:
@@ -212,12 +213,12 @@ class Explainer:
         later = any(not each.is_parameter for each in self._judge.ours.calls[: call.position])
         return ", though every operator before it agrees. Compare the optimizers" if later else ""
 
-    def _how(self, pair: Pair) -> str:
+    def how(self, pair: Pair) -> str:
         distance = pair.distance
         if distance.mismatch:
             return f"has {distance.mismatch}" + f" in {self._runs[1]}" * (" against " in distance.mismatch)
         if pair.a["count"] == 1 and pair.a["max"] is not None and pair.b["max"] is not None:
-            return f"is {self._each(*(format(row['max'], '.7g') for row in (pair.a, pair.b)))}"
+            return f"is {self.each(*(format(row['max'], '.7g') for row in (pair.a, pair.b)))}"
         if not rounding_of(pair.a["dtype"], pair.b["dtype"]):
             share = f" in {pair.error:.2%} of its elements" if distance.basis == "values" else ""
             return f"differs{share}"
@@ -233,13 +234,13 @@ class Explainer:
     def _attributes(self, meeting: Meeting) -> str:
         ours, theirs = json.loads(meeting.call.attributes), json.loads(meeting.other.attributes)
         changed = [name for name in ours if name not in _NAMING and theirs.get(name, ours[name]) != ours[name]]
-        values = {name: self._each(f"{ours[name]!s:.60}", f"{theirs[name]!s:.60}") for name in changed}
+        values = {name: self.each(f"{ours[name]!s:.60}", f"{theirs[name]!s:.60}") for name in changed}
         return "".join(f"; its {name} is {values[name]}" for name in changed[:_MAX_ATTRIBUTES])
 
-    def _each(self, ours: str, theirs: str) -> str:
+    def each(self, ours: str, theirs: str) -> str:
         return f"{ours} in {self._runs[0]} and {theirs} in {self._runs[1]}"
 
-    def _at(self, kind: Kind, meeting: Meeting, pair: Pair, summary: str) -> Departure:
+    def at(self, kind: Kind, meeting: Meeting, pair: Pair, summary: str) -> Departure:
         entry, call, other = self._judge.ours.entry, meeting.call, meeting.other
         inputs = [
             each.pair.to_row() | {"slot": each.slot, "from": each.ours.name or None}

@@ -8,6 +8,7 @@ from typing import Any
 from dumpline.comparison import tolerances
 from dumpline.comparison.answer import Agreement, Departure
 from dumpline.comparison.distance import EQUAL, Distance, by_statistics, by_values, peak
+from dumpline.comparison.ports.name_map import NameMap
 from dumpline.comparison.sides import Side
 from dumpline.errors import ValuesUnavailable
 from dumpline.model.rows import Row
@@ -22,6 +23,8 @@ _PARALLEL = 0.99
 class Options:
     tolerance: float | None = None
     statistics: bool = False
+    names: NameMap | None = None
+    """With a map, any two runs are compared layer by layer."""
 
 
 @dataclass(slots=True)
@@ -36,6 +39,8 @@ class Drift:
     worst: float = 0.0
     noisy: set[str] = field(default_factory=set)
     """The weights that an optimizer has moved by rounding error."""
+    is_random: bool = False
+    """True once two frameworks have drawn their own random numbers, after which no tensor can agree."""
     onset: "tuple[tuple[int, float], Departure] | None" = None
     """The latest place at which the error jumped while staying within the tolerance, and when."""
 

@@ -11,8 +11,13 @@ from dumpline.comparison.alignment import Partners, align, both_ways
 from dumpline.comparison.answer import PAIRS, Comparison, Departure, Status, Unmatched
 from dumpline.comparison.coverage import Coverage
 from dumpline.comparison.judging import Drift, Judge, Options
+from dumpline.comparison.ports.name_map import NameMap
+from dumpline.comparison.ports.network import Network, dialect_of
+from dumpline.comparison.ports.walk import PortWalk
+from dumpline.comparison.ports.weights import pair_weights
 from dumpline.comparison.sides import Side
 from dumpline.comparison.walk import Walk, When
+from dumpline.errors import BadArgument
 from dumpline.graph.step import CallId
 from dumpline.model.verdict import Problem
 from dumpline.results.records import RankStep
@@ -58,6 +63,7 @@ class _Comparing:
         self._snapshots, self._options = (ours, theirs), options
         self._drifts: dict[int, Drift] = {}
         self._alignments: dict[Hashable, list[tuple[CallId, CallId]]] = {}
+        self._weights: dict[Hashable, dict[str, str]] = {}
         self._largest = -1.0
         self._by_statistics = self._noise = self._without_mean = 0
         self.ranks: set[int] = set()
@@ -114,15 +120,32 @@ class _Comparing:
             yield (
                 f"{self._without_mean:,} of those are unchecked in their mean and spread, which a run did not record"
             )
+        if self._weights:
+            yield "The runs were compared layer by layer: weights, settings, outputs, gradients and updates"
         if self._noise:
             yield f"{self._noise:,} pairs differ only by rounding noise, or by what an optimizer made of it"
 
-    def _walk(self, a: Side, b: Side, searching: bool) -> Walk:
+    def _walk(self, a: Side, b: Side, searching: bool) -> Walk | PortWalk:
         judge = Judge(a, b, self._drifts.setdefault(a.entry.rank, Drift()), self._options)
         with closing(a), closing(b):
-            walk = Walk(judge, self._align(a, b), searching)
+            walk = self._by_layer(judge, searching) or Walk(judge, self._align(a, b), searching)
         self.problems += judge.problems[: MAX_PROBLEMS - len(self.problems)]
         return walk
+
+    def _by_layer(self, judge: Judge, searching: bool) -> PortWalk | None:
+        """None if the runs' operators can be expected to line up, or if a dump doesn't show its layers."""
+        sides, names = (judge.ours, judge.theirs), self._options.names
+        dialects = [dialect_of(side) for side in sides]
+        if names is not None and not self._weights and not all(dialects):
+            run = sides[dialects.index("")].run
+            raise BadArgument(f"A map needs a recording, or a MindSpore dump with its graphs, and {run} is neither.")
+        if not all(dialects) or (names is None and dialects[0] == dialects[1]):
+            return None
+        networks = Network(judge.ours), Network(judge.theirs)
+        which = tuple(frozenset(weight.name for weight in network.weights.values()) for network in networks)
+        if which not in self._weights:
+            self._weights[which] = pair_weights(*networks, names or NameMap(), checks=not self._weights)
+        return PortWalk(judge, networks, self._weights[which], searching)
 
     def _align(self, a: Side, b: Side) -> Partners:
         """Steps with the same calls line up as the first did, when their values could still tell them apart."""
@@ -135,7 +158,7 @@ class _Comparing:
             self._alignments[which] = [(call.id, partners[call].id) for call in a.calls if call in partners]
         return both_ways((ours[name], theirs[other]) for name, other in self._alignments[which])
 
-    def _count(self, walk: Walk, a: Side, b: Side) -> None:
+    def _count(self, walk: Walk | PortWalk, a: Side, b: Side) -> None:
         entry = a.entry
         self.pairs += len(walk.pairs)
         self.identical += sum(pair.agreement == "identical" for pair in walk.pairs)
@@ -180,6 +203,6 @@ def _count_without_mean(table: pa.Table) -> int:
     return int((has_max & ~hashed & ~has_mean).sum())
 
 
-def _table(walk: Walk, entry: RankStep) -> pa.Table:
+def _table(walk: Walk | PortWalk, entry: RankStep) -> pa.Table:
     place = {"rank": entry.rank, "step": entry.step}
     return pa.Table.from_pylist([place | pair.to_row() for pair in walk.pairs], PAIRS)

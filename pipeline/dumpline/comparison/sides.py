@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dumpline import kernel
 from dumpline.comparison.distance import peak
 from dumpline.errors import MissingObject
-from dumpline.graph.step import Call
+from dumpline.graph.step import Call, StepGraph
 from dumpline.model.rows import Row
 from dumpline.model.tensors import STATE_ROLES, is_float
 from dumpline.query.objects import read_rows
@@ -56,9 +56,13 @@ class Side:
 
     @cached_property
     def calls(self) -> list[Call]:
+        return self.graph.dumped
+
+    @cached_property
+    def graph(self) -> StepGraph:
         blobs, keys = self._snapshot.blobs, self._snapshot.keys
         source = StepFacts(blobs, keys, format_of(blobs, keys, self.entry), self.entry.graphs)
-        return source.graph(self.rows, source.facts(self.table)).dumped
+        return source.graph(self.rows, source.facts(self.table))
 
     @cached_property
     def typical(self) -> dict[str, float]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from dumpline.model.operators import NO_OPERATOR, Operator
 from dumpline.model.topology import Group
+
+if TYPE_CHECKING:
+    from dumpline.graph.layers import Layers
 
 Kind = Literal["operator", "module", "collective", "update", "bookkeeping", "parameter", "file"]
 """`bookkeeping` is a node that the recorder adds, and `file` a tensor of which only the name is known."""
@@ -101,3 +104,5 @@ class Coverage:
     """True if a step has every call on which its loss depends, and every write to a weight."""
     compiled_only: bool = False
     """True if code that runs eagerly is not dumped."""
+    layers: "Layers | None" = None
+    """Says which layer a call belongs to, if the dump shows that."""

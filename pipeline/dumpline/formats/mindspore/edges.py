@@ -7,6 +7,7 @@ from functools import lru_cache
 from dumpline.formats.dumped_calls import begin_graph
 from dumpline.formats.follow_graph import Earlier, GraphPass, follow_graphs
 from dumpline.formats.match_by_value import mark_recomputed, wire_by_value
+from dumpline.formats.mindspore.layers import layer_of
 from dumpline.formats.name_guesses import facts_by_name
 from dumpline.graph.dataflow import Dataflow, parameter_role
 from dumpline.graph.facts import Coverage, Facts, Kind
@@ -24,7 +25,7 @@ def _advise_detail(first: int, last: int) -> str:
     return f'Dump with "iteration": "{span}", "dump_mode": 0 and "input_output": 0, and keep the graphs folder'
 
 
-COVERAGE = Coverage(_advise_detail, compiled_only=True)
+COVERAGE = Coverage(_advise_detail, compiled_only=True, layers=layer_of)
 
 
 def facts_of(tensors: Sequence[Identity], graphs: Mapping[str, Dataflow]) -> list[Facts]:

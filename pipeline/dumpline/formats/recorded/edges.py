@@ -9,6 +9,7 @@ from dumpline.formats.follow_graph import Earlier, GraphPass, follow_graphs
 from dumpline.formats.match_by_value import mark_recomputed, wire_by_value
 from dumpline.formats.plain import edges as plain
 from dumpline.formats.recorded.facts import facts_at
+from dumpline.formats.recorded.layers import layer_of
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.facts import Coverage, Facts
 from dumpline.graph.model import Graph
@@ -16,7 +17,7 @@ from dumpline.graph.step import Call, StepGraph, Value
 from dumpline.model.rows import Row
 from dumpline.model.tensors import NEG_INF, Identity
 
-COVERAGE = Coverage(plain.advise_recorder, whole_step=True)
+COVERAGE = Coverage(plain.advise_recorder, whole_step=True, layers=layer_of)
 
 
 def facts_of(tensors: Sequence[Identity], graphs: Mapping[str, Dataflow]) -> list[Facts]:
