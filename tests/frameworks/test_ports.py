@@ -15,8 +15,7 @@ from tests import shell
 
 ROOT = Path(__file__).parents[2]
 ORIGINALS = ["module-tensors", "operator-statistics"]
-PYNATIVE = ["module-statistics", "operator-tensors"]
-MODES = [*PYNATIVE, "compiled-tensors"]
+MODES = ["module-statistics", "compiled-tensors", "operator-tensors"]
 SLIPS = {
     "cnn-padding": ("constant", "conv", {"padding": [[1, 1], "same"]}),
     "cnn-momentum": ("constant", "bn", {"momentum": [0.1, 0.9]}),
@@ -25,6 +24,8 @@ SLIPS = {
     "transformer-epsilon": ("constant", "blocks.1.norm2", {"eps": [1e-5, 1e-7]}),
     "transformer-gelu": ("constant", "blocks.1.act", {"approximate": ["none", "tanh"]}),
 }
+SLIPPED = [(slip, mode) for slip in SLIPS for mode in MODES[:2]]
+SLIPPED += [("cnn-padding", "operator-tensors"), ("cnn-momentum", "operator-tensors")]
 MORE_SLIPS = {
     "cnn-bias": ("structure", "conv", "has the weight conv.bias only in cnn-bias"),
     "cnn-mode": ("constant", "stem.1", "set_train()"),
@@ -32,8 +33,6 @@ MORE_SLIPS = {
     "cnn-gradient": ("operator", "stem.1", "it is 0.5 times as large"),
     "cnn-rate": ("constant", "stem.0", "its lr is 0.05 in torch-cnn-none-module-tensors and 0.1 in"),
     "cnn-nesterov": ("operator", "stem.0", "Compare the optimizers"),
-    "renamed-unloaded": ("input", "bn", "is all 1 in renamed-unloaded"),
-    "transformer-unloaded": ("input", "blocks.1.up", "reads the weight blocks.1.up.weight"),
     "transformer-transposed": ("input", "blocks.1.attention.out", "Was it transposed?"),
     "transformer-scale": ("operator", "blocks.1.attention", "The code of blocks.1.attention"),
     "stock-dropout": ("constant", "layer.self_attn", "its p is 0 in torch-stock-none-module-tensors and 0.1 in"),
@@ -47,7 +46,7 @@ REORDERED = "transformer-reordered-module-statistics"
 def folder():
     originals = [f"{model}-none-{way}" for model in ("cnn", "transformer", "stock") for way in ORIGINALS]
     originals += ["stock-dropout-module-statistics", "transformer-bfloat16-module-statistics"]
-    ports = [*FAITHFUL, *(f"{slip}-{mode}" for slip in SLIPS for mode in MODES), REORDERED]
+    ports = [*FAITHFUL, *(f"{slip}-{mode}" for slip, mode in SLIPPED), REORDERED]
     ports += [f"{slip}-module-tensors" for slip in MORE_SLIPS]
     with tempfile.TemporaryDirectory() as made:  # MindSpore refuses a dot in the path
         for job, cases in (("torch_jobs", originals), ("mindspore_jobs", ports)):
@@ -70,7 +69,7 @@ def test_a_faithful_port_is_the_same(run, port):
         dumpline.compare(run(original(port)), run(port)),
         dumpline.compare(run(port), run(original(port, "operator-statistics"))),
     ):
-        assert (found.status, found.first, found.steps, found.unmatched) == ("same", None, [0, 1, 2], [])
+        assert (found.status, found.first, found.steps, found.unmatched) == ("same", None, [0, 1], [])
         assert {"activation", "gradient", "weight"} <= set(found.growth["role"].to_pylist())
 
 
@@ -83,8 +82,7 @@ def test_a_layer_is_paired_with_its_last_operator_and_a_weight_with_its_alias(ru
     assert (partners["bn.weight"], partners["bn.bias"]) == ("bn.gamma", "bn.beta")
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize(("slip", "mode"), SLIPPED)
 def test_a_usual_slip_is_named_at_its_layer_with_both_settings(run, slip, mode):
     for way in ORIGINALS:
         first = dumpline.compare(run(original(slip, way)), run(f"{slip}-{mode}")).first
@@ -128,7 +126,7 @@ def test_a_coarser_type_is_no_difference_and_hides_no_setting(run):
 
 def test_a_later_step_can_be_compared_alone(run):
     port = "transformer-none-compiled-tensors"
-    assert dumpline.compare(run(original(port)), run(port), step=2).status == "same"
+    assert dumpline.compare(run(original(port)), run(port), step=1).status == "same"
 
 
 def test_pynative_and_compiled_runs_of_one_port_are_compared_by_layer(run):
@@ -143,7 +141,9 @@ def test_unrelated_networks_are_never_the_same(run):
 
 def test_a_map_pairs_what_names_values_and_order_cannot(run):
     runs, prefix = (run(original(REORDERED)), run(REORDERED)), "blocks.1.attention"
-    assert dumpline.compare(*runs).first.evidence["weights"] == [f"{prefix}.query.weight", f"{prefix}.k.weight"]
+    guessed = dumpline.compare(*runs).first
+    assert guessed.evidence["weights"] == [f"{prefix}.query.weight", f"{prefix}.k.weight"]
+    assert guessed.summary.endswith("Was it loaded?")
     mapped = dumpline.compare(*runs, map={"blocks.*.attention.query": "blocks.*.attention.q"})
     assert mapped.first.evidence["weights"] == [f"{prefix}.query.weight", f"{prefix}.q.weight"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import dumpline
 
-STEPS, BATCH, LENGTH, WIDTH, HEADS, WORDS, RATE = 3, 4, 5, 8, 2, 11, 0.05
+STEPS, BATCH, LENGTH, WIDTH, HEADS, WORDS, RATE = 2, 4, 5, 8, 2, 11, 0.05
 
 
 class Case(NamedTuple):

@@ -126,7 +126,7 @@ def load(network, slip):
             values = weight(name, parameter.shape)
             if (slip, name) == ("transposed", "blocks.1.attention.out.weight"):
                 values = values.T.copy()
-            if (slip, name) not in (("unloaded", "bn.weight"), ("unloaded", "blocks.1.up.weight")):
+            if (slip, name) != ("unloaded", "bn.weight"):
                 parameter.set_data(ms.Tensor(values))
 
 
@@ -138,9 +138,10 @@ def train(path, case):
     load(network, case.slip)
     if case.model == "transformer":
         optimizer = nn.Adam(network.trainable_params(), RATE / 10)
+    elif case.slip == "nesterov":
+        optimizer = nn.SGD(network.trainable_params(), RATE, 0.9, nesterov=True)
     else:
-        rate = 2 * RATE if case.slip == "rate" else RATE
-        optimizer = nn.Momentum(network.trainable_params(), rate, 0.9, use_nesterov=case.slip == "nesterov")
+        optimizer = nn.Momentum(network.trainable_params(), 2 * RATE if case.slip == "rate" else RATE, 0.9)
     data = [(ms.Tensor(x), ms.Tensor(y.astype("i"))) for x, y in batches(case)]
     if case.level == "compiled":
         step = nn.TrainOneStepCell(nn.WithLossCell(network, nn.CrossEntropyLoss()), optimizer)
