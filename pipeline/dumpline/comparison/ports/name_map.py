@@ -81,7 +81,7 @@ def _read(path: str) -> Iterator[Entry]:
         events = list(yaml.parse(data, _LOADER))
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = f"{_EXAMPLE}, and quote a name that begins with *"
+        hint = f"{_EXAMPLE}, with plain spaces and no ``` lines. Quote a name that begins with *"
         raise BadArgument(f"{path}{line}: the map is not YAML or JSON: {error.problem}. {hint}.") from None
     except yaml.reader.ReaderError as error:
         raise BadArgument(f"{path}: the map is not UTF-8 text: {error.reason} at byte {error.position}.") from None

@@ -143,6 +143,8 @@ class Training:
     def _room(self, weight: Weight, other: Weight, pair: Pair) -> float:
         """The error that the gradients' own rounding can leave in the updated weight."""
         judge, gradient = self._matcher.judge, self._gradients.get(weight)
+        if gradient and gradient.agreement == "different":
+            return 0.0
         if gradient and self._is_rounding_error(gradient) and gradient.error > GROSS:
             return math.inf
         number = 0 if self._trainers[0].change(weight) else 1
