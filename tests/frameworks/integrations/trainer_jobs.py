@@ -29,7 +29,7 @@ class Gate(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.register_buffer("shift", torch.ones(()), persistent=False)
+        self.shift = torch.ones(())
 
     def forward(self, x):
         return x * torch.log(x * x + self.shift)  # the logarithm
