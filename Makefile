@@ -7,7 +7,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Most modules of a framework or a tool are never loaded, so none is compiled ahead.
 INSTALL_TOOLS := $(INSTALL) --no-compile
 # A part of MindSpore 2.10 is built for NumPy 1. Under NumPy 2, the first `tensor + 1.0` in PyNative mode raises.
-FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 'numpy<2'
+FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 'numpy<2' \
+	transformers==5.27.1 accelerate==1.16.0 peft==0.22.0 trl==1.21.0 lightning==2.6.6
 
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html
@@ -43,7 +44,7 @@ web: $(INTERFACE)
 
 bench: $(VENV)/installed-dev
 	scripts/install-servers
-	$(INSTALL_TOOLS) $(FRAMEWORKS) transformers peft accelerate scikit-learn
+	$(INSTALL_TOOLS) $(FRAMEWORKS) scikit-learn
 	$(BIN)/python -m benchmarks $(ARGS)
 
 proto: $(VENV)/installed-dev

@@ -50,7 +50,9 @@ def test_a_healthy_job_is_unchanged_and_has_its_curves(jobs, name, way):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_fault_gets_its_step_and_line(jobs, name):
-    assert jobs.fault(name, "light+fault") == ("non_finite", 0, STRUCK, "the logarithm")
+    """Lightning compiles `training_step` itself, so the recorder sees no call of the model, and has only the loss."""
+    line = "" if name == "compiled" else "the logarithm"
+    assert jobs.fault(name, "light+fault") == ("non_finite", 0, STRUCK, line)
 
 
 def test_steps_are_the_logger_s_which_is_told_of_the_fault(jobs):

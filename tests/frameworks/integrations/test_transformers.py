@@ -54,7 +54,7 @@ def test_a_resumed_job_is_a_second_attempt_from_its_checkpoint(jobs):
 
 
 def test_dpo_s_reference_model_is_recorded(jobs):
-    assert jobs.run("dpo", "light").tensors(step=1, match="reference.lm_head/").num_rows
+    assert jobs.run("dpo", "light").tensors(step=1, match="reference.model.norm/").num_rows
 
 
 def test_findings_reach_tensorboard(jobs):

@@ -50,6 +50,8 @@ class Reduced:
 def _real_elements(tensor: Tensor) -> Tensor | None:
     """A sparse gradient has an entry for each use of an element, and those add up."""
     plain = local(tensor.detach().coalesce() if tensor.is_sparse else tensor)
+    if plain is not None and not plain.untyped_storage().nbytes():  # FSDP has freed it, and a read would crash
+        return None
     return torch.view_as_real(plain.resolve_conj()) if plain is not None and plain.is_complex() else plain
 
 

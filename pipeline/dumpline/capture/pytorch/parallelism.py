@@ -65,6 +65,13 @@ def declarations_of(wrapper: Any) -> Iterator[tuple[Tensor, Declaration]]:
         yield from ((parameter, declaration) for parameter in (handle.flat_param, *(handle.flat_param._params or ())))
 
 
+def shards_behind(modules: Iterable[Module]) -> dict[int, Any]:
+    """Return FSDP's shards by the ids of their gathered copies, which a module may still hold after an evaluation."""
+    states = (module._get_fsdp_state() for module in modules if hasattr(type(module), "_get_fsdp_state"))
+    managed = (one for state in states for group in state._fsdp_param_groups for one in group.fsdp_params)
+    return {id(one._unsharded_param): one.sharded_param for one in managed if hasattr(one, "_unsharded_param")}
+
+
 def ddp_parameters(wrapper: Any) -> list[Tensor]:
     return [*wrapper._module_parameters, *wrapper._delay_all_reduce_params]
 

@@ -76,9 +76,11 @@ class Inventory:
     def refresh(self) -> None:
         """Takes in the parameters that have been added or replaced. No module may be running."""
         self._strangers.clear()
+        shards = {} if self.weights else parallelism.shards_behind(entry.module for entry in self.root.walk())
         for entry in self.root.walk():
             slots = self._slots.setdefault(entry, {})
-            for name, parameter in entry.module._parameters.items():
+            for name, held in entry.module._parameters.items():
+                parameter = shards.get(id(held), held)
                 if not isinstance(parameter, Parameter) or (id(parameter) in self._by_id and name in slots):
                     continue
                 if (old := slots.get(name)) and not old.sharded and old.entry is entry:
