@@ -17,7 +17,7 @@ from dumpline.errors import (
 )
 
 if TYPE_CHECKING:
-    from dumpline.api.analysis import analyze
+    from dumpline.api.analysis import Analysis, analyze, analyze_all
     from dumpline.api.checking import check
     from dumpline.api.comparing import Comparison, compare
     from dumpline.api.housekeeping import delete, verify
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "Analysis",
     "BadArgument",
     "CannotReplay",
     "Comparison",
@@ -60,6 +61,7 @@ __all__ = [
     "ValuesUnavailable",
     "Verdict",
     "analyze",
+    "analyze_all",
     "check",
     "compare",
     "delete",
@@ -76,7 +78,7 @@ __all__ = [
 
 # Loaded on first use, so that a training job pays only for what it calls.
 _HOMES = {
-    "api.analysis": ("analyze",),
+    "api.analysis": ("Analysis", "analyze", "analyze_all"),
     "api.checking": ("check",),
     "api.comparing": ("Comparison", "compare"),
     "api.pushing": ("Delivery", "finish", "push"),

@@ -21,6 +21,14 @@ class DumpNotFound(DumplineError):
     """A path holds no dump, or more than one."""
 
 
+class NoDump(DumpNotFound):
+    """A folder was read, and holds nothing that could be a dump."""
+
+
+class SeveralDumps(DumpNotFound):
+    """A folder holds the dumps of several jobs."""
+
+
 class DumpChanged(DumplineError):
     """A dump's files changed in the middle of a scan."""
 

@@ -15,6 +15,7 @@ from dumpline.formats.places import MAX_RANK
 from dumpline.formats.recorded.scan import origins_of
 from dumpline.model.jobs import Job
 from dumpline.model.spans import size_of
+from dumpline.model.tags import GivenTags, checked_tags
 from dumpline.results import inbox
 from dumpline.results.latest import announced
 from dumpline.results.layout import Keys
@@ -50,16 +51,17 @@ def push(
     ranks: int | None = None,
     upload: bool | None = None,
     more: bool = False,
+    tags: GivenTags | None = None,
 ) -> Delivery:
     """Enqueues what is new in the dump at `path` for the cluster's workers. Many hosts can push into one run.
 
     `ranks` is how many the whole job has. `upload` copies the files to the store; by default that is done unless
     every worker may read them in place. `more` says that these ranks will write further steps.
-    `watchpoints` is as for `check`.
+    `watchpoints` is as for `check`, and `tags` as for `analyze`.
     """
     url, others, source = broker_url(broker), all_ranks(ranks), open_source(os.fspath(path))
     wanted, location = read_watchpoints(watchpoints), source.resolve(os.fspath(path))
-    dump, opened = find_dump(source, location), open_for_writing(store)
+    given, dump, opened = checked_tags(tags), find_dump(source, location), open_for_writing(store)
     origins = origins_of(dump)  # an earlier attempt may have had more ranks
     if (
         others
@@ -71,7 +73,7 @@ def push(
         entry = pushed_run(opened, Claim(location, origins), run)
         change_watchpoints(opened.blobs, Keys(entry.id), wanted)
         upload = engine.cannot_read(location) if upload is None else upload
-        producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload)
+        producer = Producer(opened.blobs, entry, source, location, engine.enqueue, upload, given)
         producer.add(dump.scan(), dump.expected_ranks(), others, ended=not more)
     return delivery_of(run, producer.sender.sent)
 

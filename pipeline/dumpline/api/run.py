@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 from dumpline.api.stores import Location, open_for_writing, open_store
 from dumpline.errors import BadArgument, DumplineError
 from dumpline.housekeeping.deleting import delete_run
+from dumpline.model.tags import values_of
 from dumpline.model.verdict import Verdict
 from dumpline.query.verdicts import RunSummary, list_runs, verdict_of
 from dumpline.results.layout import Keys
@@ -54,6 +55,11 @@ class Run:
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self._store, self._entry, self._attempt)
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """By key. They belong to the whole run."""
+        return self._read(lambda snapshot: values_of(snapshot.manifest.tags))
 
     def attempt(self, number: int | None) -> "Run":
         """The steps of one start of the job, abandoned or not, and its verdict as that start left it.

@@ -71,7 +71,9 @@ class Link:
         path: str,
         wanted: Watchlist,
         job: RunningJob | None = None,
+        tags: dict[str, str] | None = None,
     ) -> None:
+        self.tags = tags or {}
         self.name, self._store, self._broker, self._wanted, self.job = run, store, broker, wanted, job
         self.stack = contextlib.ExitStack()
         self.id, self.began, self._accepted = os.urandom(6).hex(), time.time_ns(), False

@@ -130,7 +130,7 @@ class Scans:
 
     def _new_producer(self) -> Producer:
         link = self._link
-        producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self.upload)
+        producer = Producer(link.store.blobs, link.run, link.source, link.path, self._enqueue, self.upload, link.tags)
         producer.sender.sent, producer.watcher = self.sent, link.id
         return producer
 

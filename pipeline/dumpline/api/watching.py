@@ -16,6 +16,7 @@ from dumpline.api.watch_scans import Scans
 from dumpline.engine.pool import LocalPool
 from dumpline.errors import BadArgument, DumpChanged, DumpNotFound, Unavailable
 from dumpline.model.jobs import Job
+from dumpline.model.tags import GivenTags, checked_tags
 from dumpline.submit.gate import SETTLE_SECONDS
 from dumpline.submit.notices import Notices
 from dumpline.submit.sending import Sent
@@ -39,6 +40,7 @@ def watch(
     idle: float | None = None,
     until: Callable[[], bool] | None = None,
     max_backlog: int = MAX_BACKLOG,
+    tags: GivenTags | None = None,
 ) -> Delivery:
     """Pushes each step of the dump at `path` as it becomes whole. With no broker, it measures them itself.
 
@@ -48,7 +50,7 @@ def watch(
     """
     if max_backlog < 1 or not (idle is None or idle > 0):
         raise BadArgument("The backlog and the idle time must be above 0.")
-    link = Link(run, store, broker, os.fspath(path), read_watchpoints(watchpoints))
+    link = Link(run, store, broker, os.fspath(path), read_watchpoints(watchpoints), tags=checked_tags(tags))
     return delivery_of(run, follow(link, all_ranks(ranks), upload, idle, until or (lambda: False), max_backlog))
 
 

@@ -47,6 +47,9 @@ class Job(Protocol):
     @property
     def blocks(self) -> list[str]: ...
 
+    def tags(self) -> dict[str, object]:
+        """What the model and the optimizers say of themselves, with the framework's version."""
+
     def paused(self) -> AbstractContextManager[object]:
         """The framework's operators are not recorded in this block."""
 

@@ -17,6 +17,7 @@ from dumpline import kernel
 from dumpline.capture.call_stacks import NOWHERE, CallStacks
 from dumpline.capture.folder import RankFolder
 from dumpline.capture.job import Job, JobOptions
+from dumpline.capture.known_tags import tags_of
 from dumpline.capture.light_output import LightOutput
 from dumpline.capture.origins import origin_of
 from dumpline.capture.output import Output
@@ -33,6 +34,7 @@ from dumpline.errors import BadArgument
 from dumpline.formats.places import MAX_RANK
 from dumpline.formats.recorded import layout
 from dumpline.kernel.arrays import chunks_of
+from dumpline.model.tags import GivenTags, checked_tags
 from dumpline.model.tensors import NEG_INF, Role
 from dumpline.model.verdict import CUT_SHORT
 
@@ -78,6 +80,7 @@ class Recorder:
         store: str | os.PathLike[str] | None = None,
         broker: str | None = None,
         patience: float | None = None,
+        tags: GivenTags | None = None,
     ) -> None:
         self._config = DumpConfig.preset("statistics") if config is None else as_config(config)
         self._choice = Choice(self._config)
@@ -92,7 +95,7 @@ class Recorder:
         self._step, self._call_stacks = int(first_step), CallStacks()
         self._job: Job | None = None
         self._pulse, floor = Pulse(self._step, has_peers=ranks > 1), _patience_of(patience)
-        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen)
+        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, chosen, tags=checked_tags(tags))
         if model is not None or optimizer is not None:
             self._job = self._job_of(model, optimizer, chosen, evidence_bytes, rerun, _probe_of(probe))
             self._call_stacks, status.framework = self._job.call_stacks, self._job.framework
@@ -139,6 +142,7 @@ class Recorder:
             self._state = "started"
             status, resumes = self._folder.status, bool(self._job and self._job.optimizers.has_state)
             status.origin = origin_of(str(self._root), status.rank, self._declared_ranks, self._step, resumes=resumes)
+            status.tags = tags_of(status, self._job.tags if self._job else None)
             self._output.open()
             self._watchdog.start()
             if not self._choice.selects_rank(self._folder.status.rank):

@@ -35,7 +35,6 @@ from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 from dumpline.processes import take_process
 
-COULD_NOT_RUN = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
@@ -94,7 +93,7 @@ def _guarded(command: Callable[P, None]) -> Callable[P, None]:
             if isinstance(error, BrokenPipeError):
                 raise typer.Exit(PIPE_CLOSED) from None
             _explain(error)
-            raise typer.Exit(COULD_NOT_RUN) from None
+            raise typer.Exit(verdicts.COULD_NOT_RUN) from None
 
     return guarded
 

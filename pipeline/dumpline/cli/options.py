@@ -27,6 +27,9 @@ Upload = Annotated[
 Watchpoints = Annotated[
     str | None, typer.Option(metavar="FILE", help="Watchpoints to check: a YAML or JSON file, or the word recommended.")
 ]
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Describe the run. Repeat it for more.")
+]
 Concurrency = Annotated[
     int | None, typer.Option(metavar="N", help="The most processes to use. [default: one for each core]")
 ]

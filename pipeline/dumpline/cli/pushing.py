@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import dumpline
-from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Upload, Watchpoints
+from dumpline.cli.options import Broker, DumpPath, Json, RunName, Store, Tags, Upload, Watchpoints
 from dumpline.cli.output import say, say_json
 from dumpline.cli.verdicts import say_status
 from dumpline.errors import DumplineError
 from dumpline.model.phrases import counted
+from dumpline.model.tags import parse_tags
 
 if TYPE_CHECKING:
     from dumpline.api.pushing import Delivery
@@ -25,6 +26,7 @@ Ranks = Annotated[
 def push(
     path: DumpPath,
     run: Into,
+    tags: Tags = None,
     watchpoints: Watchpoints = None,
     ranks: Ranks = None,
     upload: Upload = None,
@@ -35,7 +37,7 @@ def push(
 ) -> None:
     """Enqueue what is new in a dump for the workers."""
     delivery = dumpline.push(
-        path, run=run, watchpoints=watchpoints, store=store, broker=broker, ranks=ranks, upload=upload, more=more
+        path, run=run, watchpoints=watchpoints, store=store, broker=broker, ranks=ranks, upload=upload, more=more, tags=parse_tags(tags or ())
     )
     _answer(delivery, as_json)
 
@@ -43,6 +45,7 @@ def push(
 def watch(
     path: DumpPath,
     run: Into,
+    tags: Tags = None,
     watchpoints: Watchpoints = None,
     ranks: Ranks = None,
     upload: Upload = None,
@@ -72,6 +75,7 @@ def watch(
         upload=upload,
         idle=idle,
         max_backlog=max_backlog,
+        tags=parse_tags(tags or ()),
     )
     _answer(delivery, as_json)
     if not as_json:

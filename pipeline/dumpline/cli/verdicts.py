@@ -8,16 +8,19 @@ import typer
 
 import dumpline
 from dumpline.cli import statistics
-from dumpline.cli.options import Attempt, Broker, Concurrency, DumpPath, Json, RunName, Store, Upload, Watchpoints
+from dumpline.cli.options import Attempt, Broker, Concurrency, Json, RunName, Store, Tags, Upload, Watchpoints
 from dumpline.cli.output import say, say_gaps, say_json, say_table
+from dumpline.cli.sweeps import outcome_of, say_outcomes
 from dumpline.model.kinds import STALLS
 from dumpline.model.phrases import counted
 from dumpline.model.spans import describe, to_spans
+from dumpline.model.tags import parse_tags
 
 if TYPE_CHECKING:
     from dumpline.model.verdict import Finding, Verdict
 
 EXIT_STATUS = {"healthy": 0, "fault": 1, "incomplete": 3}
+COULD_NOT_RUN = 2
 MAX_INPUTS = 8
 _COLORS = {"healthy": "green", "fault": "red", "incomplete": "yellow", "warning": "yellow"}
 
@@ -31,9 +34,13 @@ FailOnOption = Annotated[FailOn, typer.Option(help="The least severe finding tha
 
 
 def analyze(
-    path: DumpPath,
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH", help="A dump, a folder of dumps, one rank, one step, or saved graphs."),
+    ],
     run: Annotated[str | None, typer.Option(metavar="NAME", help="The run's name. [default: the folder's]")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Begin the run anew, and drop all that it had.")] = False,
+    tags: Tags = None,
     watchpoints: Watchpoints = None,
     config: Annotated[str | None, typer.Option(metavar="FILE", help="Read only what this dump config selects.")] = None,
     fail_on: FailOnOption = FailOn.FAULT,
@@ -43,12 +50,12 @@ def analyze(
     concurrency: Concurrency = None,
     as_json: Json = False,
 ) -> None:
-    """Read a dump and say where it first went wrong.
+    """Read a dump and say where it first went wrong. Several dumps give several runs, and a table.
 
     Exits with 0 if there is no fault, 1 on a fault, 2 if it could not run, and 3 if the data is incomplete.
     """
-    analyzed = dumpline.analyze(
-        path,
+    analyses = dumpline.analyze_all(
+        paths,
         run=run,
         watchpoints=watchpoints,
         config=config,
@@ -58,8 +65,17 @@ def analyze(
         concurrency=concurrency,
         progress=True,
         replace=replace,
+        tags=parse_tags(tags or ()),
     )
-    answer(analyzed.verdict, as_json, fail_on)
+    if len(paths) == len(analyses) == 1:
+        if error := analyses[0].error:
+            raise error
+        assert analyses[0].run
+        answer(analyses[0].run.verdict, as_json, fail_on)
+    outcomes = list(map(outcome_of, analyses))
+    say_outcomes(outcomes, as_json)
+    statuses = (COULD_NOT_RUN if outcome.error else _exit_status(outcome.verdict, fail_on) for outcome in outcomes)
+    raise typer.Exit(min(statuses, key=lambda status: (not status, status)))
 
 
 def diagnose(
@@ -81,8 +97,11 @@ def answer(verdict: "Verdict", as_json: bool, fail_on: FailOn = FailOn.FAULT) ->
         say_json(verdict)
     else:
         _say_verdict(verdict)
-    failed = fail_on is FailOn.WARNING and verdict.warnings
-    raise typer.Exit(EXIT_STATUS["fault" if failed else verdict.status])
+    raise typer.Exit(_exit_status(verdict, fail_on))
+
+
+def _exit_status(verdict: "Verdict", fail_on: FailOn) -> int:
+    return EXIT_STATUS["fault" if fail_on is FailOn.WARNING and verdict.warnings else verdict.status]
 
 
 def say_status(verdict: "Verdict", suffix: str = "") -> None:

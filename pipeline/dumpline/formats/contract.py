@@ -108,6 +108,7 @@ class FoundRank:
     blocks: list[str] = field(default_factory=list)
     """The names of the groups of blocks whose norms its light steps have."""
     halt: Halt | None = None
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Dump(Protocol):

@@ -4,7 +4,7 @@ import posixpath
 from collections import deque
 
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import DumpNotFound
+from dumpline.errors import DumpNotFound, NoDump, SeveralDumps
 from dumpline.formats.ascend.folders import holds_models, refuse_old_binaries, runtime_folder
 from dumpline.formats.contract import Dump, Memo
 from dumpline.formats.failures import is_litter, problem_of
@@ -15,13 +15,15 @@ from dumpline.formats.mindspore.launches import Folder
 from dumpline.formats.mindspore.locate import RankFolder, loose_folder, rank_around, rank_at
 from dumpline.formats.mindspore.scan import MindSporeDump
 from dumpline.formats.msprobe.documents import DUMP
+from dumpline.formats.msprobe.locate import find_folders
 from dumpline.formats.msprobe.scan import find_msprobe
 from dumpline.formats.passes.beside import with_stages
 from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
 from dumpline.formats.passes.stages import why_skipped
 from dumpline.formats.places import check_rank, several
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
-from dumpline.formats.recorded.scan import find_recording, refuse_one_file
+from dumpline.formats.plain.siblings import placed_folders, separate_dumps
+from dumpline.formats.recorded.scan import find_recording, recording_folders, refuse_one_file
 from dumpline.model.verdict import Problem
 
 MAX_DEPTH = 24
@@ -34,8 +36,11 @@ _LOOKED_FOR = (
 )
 
 
-def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
-    """`path` is resolved. It may be a dump's root, a folder above it, one rank, one step or one file."""
+def find_dump(source: Source, path: str, memo: Memo | None = None, *, of_one_format: bool = False) -> Dump:
+    """`path` is resolved. It may be a dump's root, a folder above it, one rank, one step or one file.
+
+    Of dumps in several formats it takes the richest, unless `of_one_format` makes it raise SeveralDumps.
+    """
     memo = memo or Memo()
     if source.is_file(path):
         return (
@@ -51,6 +56,8 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
         raise DumpNotFound(f"{path} {problem_of(path, error).reason}") from None
 
     ranks, listings = _walk(source, memo, path)
+    if of_one_format and _has_several_formats(source, path, ranks, listings):
+        raise SeveralDumps(f"{path} holds dumps of several formats. Name one of them")
     if dump := _tensors(source, memo, path, ranks, listings):
         if memo.watching:  # each of its scans would read every stage again
             return dump
@@ -62,7 +69,22 @@ def find_dump(source: Source, path: str, memo: Memo | None = None) -> Dump:
         return flight
     unread = [problem for each in listings.values() for problem in each.unusable]
     detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
-    raise DumpNotFound(f"{path} holds no {_LOOKED_FOR}{detail}")
+    raise (DumpNotFound if unread else NoDump)(f"{path} holds no {_LOOKED_FOR}{detail}")
+
+
+def inner_folders(listing: Listing) -> list[str]:
+    """The names of those that may hold a dump."""
+    return sorted(name for name in listing.folders if not is_litter(name) and name not in _NEVER_DUMPS)
+
+
+def _has_several_formats(source: Source, path: str, ranks: list[RankFolder], listings: dict[str, Listing]) -> bool:
+    """A job keeps its checkpoints beside its dump, so only arrays in ranks or steps of their own count as another."""
+    probed = [folder.path for folder in find_folders(source, listings)]
+    formats = [recording_folders(source, listings), probed, [rank.path for rank in ranks if not rank.loose]]
+    if (count := sum(map(bool, formats))) != 1:
+        return count > 1
+    taken = {folder[len(path) :].strip("/").partition("/")[0] for folders in formats for folder in folders}
+    return bool(placed_folders(path, listings, (".npy", ".npz")) - taken)
 
 
 def _tensors(
@@ -72,12 +94,14 @@ def _tensors(
         return recording
     if probed := find_msprobe(source, memo, path, listings):
         if whole := [each.path for each in ranks if not each.loose]:
-            raise DumpNotFound(f"{path} holds an msprobe dump and a MindSpore dump, {whole[0]}. Name one of them")
+            raise SeveralDumps(f"{path} holds an msprobe dump and a MindSpore dump, {whole[0]}. Name one of them")
         return probed
     if ranks:
         return MindSporeDump(source, memo, path, _one_job(path, ranks), listings)
     names = (name for each in listings.values() for name, _, _ in each.files)
     if any(name.lower().endswith(SUFFIXES) and name[0] != "." for name in names):
+        if siblings := separate_dumps(path, listings):
+            raise several(path, siblings)
         return PlainDump(path, listings)
     return None
 
@@ -112,8 +136,7 @@ def _walk(source: Source, memo: Memo, root: str) -> tuple[list[RankFolder], dict
             listings[path] = Listing(unusable=[Problem(path, f"was not read: the limit is {MAX_DEPTH} folders deep")])
         elif not any(name == "pyvenv.cfg" for name, _, _ in listing.files):
             listings[path] = listing
-            inside = sorted(name for name in listing.folders if not is_litter(name) and name not in _NEVER_DUMPS)
-            waiting.extend((f"{path.rstrip('/')}/{name}", depth + 1) for name in inside)
+            waiting.extend((f"{path.rstrip('/')}/{name}", depth + 1) for name in inner_folders(listing))
     if ranks:  # a rank that is unreadable, or empty so far, looks like any other folder
         parents = {posixpath.dirname(each.path) for each in ranks}
         for path in listings:

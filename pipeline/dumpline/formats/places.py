@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from dumpline.errors import DumpNotFound
+from dumpline.errors import DumpNotFound, SeveralDumps
 from dumpline.model.names import listed
 
 MAX_RANK = 65_535
@@ -44,10 +44,15 @@ def place_of(names: Iterable[str], *, bare_steps: bool = True) -> Place:
     return Place(rank, epoch if step is None else step, tuple(rest), epoch)
 
 
+def is_only_place(name: str) -> bool:
+    """True for a name such as `rank_3` or `step_20`, which says nothing else."""
+    return bool(name) and not place_of([name], bare_steps=False).rest
+
+
 def check_rank(path: str, rank: int) -> None:
     if rank > MAX_RANK:
         raise DumpNotFound(f"{path} has rank {rank:,}; the limit is {MAX_RANK:,}")
 
 
-def several(path: str, folders: Collection[str], what: str = "dumps") -> DumpNotFound:
-    return DumpNotFound(listed(f"{path} holds {len(folders)} {what}. Name one of them:", sorted(folders)))
+def several(path: str, folders: Collection[str], what: str = "dumps") -> SeveralDumps:
+    return SeveralDumps(listed(f"{path} holds {len(folders)} {what}. Name one of them:", sorted(folders)))

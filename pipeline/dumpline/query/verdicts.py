@@ -1,12 +1,13 @@
 """A run's verdict and its line in the list of runs. Neither reads a page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from dumpline.blobs.contract import Blobs
 from dumpline.errors import RunNotFound, StoreError
 from dumpline.model.phrases import describe_status
 from dumpline.model.spans import to_numbers, united
+from dumpline.model.tags import values_of
 from dumpline.model.verdict import AttemptSummary, Problem, Status, Verdict
 from dumpline.results import inbox
 from dumpline.results.layout import Keys
@@ -36,6 +37,7 @@ class RunSummary:
     error: str | None = None
     last_seen: str | None = None
     """When the job last gave a sign of life."""
+    tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def status_text(self) -> str:
@@ -53,16 +55,17 @@ def list_runs(store: Store) -> list[RunSummary]:
 
 
 def summary_of(store: Store, entry: RunEntry, attempt: int | None = None) -> RunSummary:
-    error, updated, heard = None, entry.created, 0.0
+    error, updated, heard, tags = None, entry.created, 0.0, {}
     try:
         verdict, manifest = _read(store, entry, attempt)
-        updated, heard = manifest.updated, manifest.heard
+        updated, heard, tags = manifest.updated, manifest.heard, values_of(manifest.tags)
     except (RunNotFound, StoreError) as failure:
         verdict, error = Verdict(entry.name, "incomplete", False, [], [], 0, [], [], []), str(failure)
     steps, when, seen = verdict.steps, _time(updated), _time(heard) if heard else None
     reach = (verdict.ranks, len(steps), min(steps, default=None), max(steps, default=None), verdict.tensors)
     status, faults, warnings = verdict.status, verdict.faults, verdict.warnings
-    return RunSummary(entry.name, status, faults, warnings, verdict.finished, *reach, entry.source, when, error, seen)
+    rest = entry.source, when, error, seen, tags
+    return RunSummary(entry.name, status, faults, warnings, verdict.finished, *reach, *rest)
 
 
 def _time(seconds: float) -> str:

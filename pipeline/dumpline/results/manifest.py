@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dumpline.model.spans import NEVER, Spans, united
+from dumpline.model.tags import Tag
 from dumpline.model.verdict import Finding, Problem, Unchecked
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Counts
@@ -188,6 +189,7 @@ class Manifest:
     """The last few stalls that the findings have had, and have no more."""
     heard: float = 0.0
     """When the job last gave a sign of life."""
+    tags: dict[str, Tag] = field(default_factory=dict)
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)
     """Objects and folders that this revision no longer names. Its writer deletes them, and so does the next."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dumpline.model.spans import Spans
+from dumpline.model.tags import Tag
 from dumpline.model.totals import Totals
 from dumpline.results.attempts import Attempt
 from dumpline.results.checks import Linked, Watched
@@ -62,6 +63,7 @@ class Announcement:
     recheck: list[str] = field(default_factory=list)
     """Groups of watchpoints whose checks are to be made again, where a file was missing or a job was given up."""
     ignore: IgnoreList | None = None
+    tags: dict[str, Tag] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dumpline.blobs.packs import pruned_key
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
+from dumpline.model.tags import merged_tags
 from dumpline.results.attempts import Attempt, in_order
 from dumpline.results.checks import Check, Linked
 from dumpline.results.descriptors import read_batch
@@ -35,6 +36,7 @@ class Revision:
         )
         self.has_new_steps = any(note.steps for note in notes.announcements)
         self.may_change_tiles = bool(notes.announcements) or not all(note.diagnosis for note in notes.outcomes)
+        self.tags = merged_tags(snapshot.manifest.tags, *(note.tags for note in notes.announcements))
         old = snapshot.catalog
         self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))
         self.refs = {ref.attempt.name: ref for ref in self.diagnosed.attempts}

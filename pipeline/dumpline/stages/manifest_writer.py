@@ -54,6 +54,7 @@ class ManifestWriter:
             heard=self._heard(latest.name),
             catalog=old.catalog if catalog == self._snapshot.catalog else self._index.write("catalog", catalog),
             pages=history,
+            tags=revision.tags,
             attempts=refs if revision.attempts else [],
             watchers=self._watchers(latest),
             finished=self._quorum(latest).finished,

@@ -7,6 +7,7 @@ from dumpline.blobs.contract import Blobs
 from dumpline.errors import MissingObject
 from dumpline.formats.contract import FoundStep
 from dumpline.model.spans import Spans, holds, united
+from dumpline.model.tags import Tag, merged_tags
 from dumpline.results.attempts import Attempt, in_order, lineage
 from dumpline.results.descriptors import Descriptor, read_descriptor
 from dumpline.results.latest import announced, latest
@@ -23,6 +24,7 @@ class Holdings:
     def __init__(self, blobs: Blobs, keys: Keys) -> None:
         self._blobs, self._keys = blobs, keys
         self.catalog = Catalog()
+        self.tags: dict[str, Tag] = {}
         self.attempts: list[Attempt] = []
         """In order."""
         self._rosters: dict[str, Roster] = {}
@@ -59,6 +61,7 @@ class Holdings:
         if not all(version.measured for entry in entries for version in entry.versions):  # their results may be waiting
             revision, rosters, entries = latest(self._blobs, self._keys, read)
         self.catalog, self.is_fresh = revision.catalog, True
+        self.tags = merged_tags(self.tags, revision.tags)
         self.add_attempts(revision.attempts)
         for name, stored in rosters.items():
             own = self.roster(name)

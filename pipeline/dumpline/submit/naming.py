@@ -34,6 +34,18 @@ class Claim:
     path: str
     origins: Sequence[Origin] = ()
     """Those of its ranks' starts, oldest first, if it has a record of them."""
+    long_name: str = ""
+    """What tells it from the other dumps of its sweep, if one of them has a folder of the same name."""
+
+
+def distinct_names(paths: Sequence[str]) -> list[str]:
+    """For each path whose folder has a namesake, the names of the folders that differ. For the others, nothing."""
+    namesakes: dict[str, list[list[str]]] = {}
+    for names in (path.rstrip("/").split("/") for path in paths):
+        namesakes.setdefault(names[-1], []).append(names)
+    shared = {name: len(os.path.commonprefix(group)) for name, group in namesakes.items() if len(group) > 1}
+    split = (path.rstrip("/").split("/") for path in paths)
+    return ["-".join(filter(None, names[shared.get(names[-1], len(names)) :])) for names in split]
 
 
 def analyzed_run(store: Store, claim: Claim, name: str | None) -> RunEntry:
@@ -46,6 +58,8 @@ def analyzed_run(store: Store, claim: Claim, name: str | None) -> RunEntry:
 
     if name is None:
         base = fit_name(claim.path.rstrip("/").rpartition("/")[2])
+        if claim.long_name and not _found(store, base, holds_dump):
+            base = fit_name(claim.long_name)
         return _found(store, base, holds_dump) or _founded(store, base, claim, claim.path, holds_dump, shared=False)
     if not holds_dump(entry := _join(store, name, claim, shared=False)):
         advice = "Choose another name, or give --replace."

@@ -1,7 +1,7 @@
 """Adding a dump to a run: only what is new, changed or unfinished becomes a job, and nothing ever leaves the run."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from dumpline.blobs.contract import Blobs
@@ -26,6 +26,7 @@ from dumpline.submit.reach import Reach
 from dumpline.submit.rewriting import find_restart, is_below, is_recompiled
 from dumpline.submit.sending import Sender
 from dumpline.submit.sightings import Sighting, renumbered, sight
+from dumpline.submit.tagging import Tagging
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class _Scan:
 class Producer:
     """After `Unavailable`, offering the same things again carries on from where it stopped."""
 
-    def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool) -> None:
+    def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool, tags: Mapping[str, str] | None = None) -> None:
         keys, self._run, self._source, self._path = Keys(run.id), run, source, path
         self._outbox = Outbox(blobs, keys, enqueue)
         self._outbox.jobs.append(Job(run.id, "commit"))  # an earlier producer may have stopped short of this
@@ -52,7 +53,7 @@ class Producer:
         self._starts: list[tuple[FoundRank, str]] = []
         """Those of this scan that have light steps, each with its attempt."""
         self._reach = Reach(self.holdings, self.is_settled)
-        self._notices = Notices()
+        self._notices, self._tagging = Notices(), Tagging(self.holdings, tags or {})
         self.watcher = ""
         """The id of the watcher that it serves, if any."""
 
@@ -71,6 +72,7 @@ class Producer:
         for found in ranks:
             if not holdings.knows(found.rank):  # the ranks below a host's first are other hosts'
                 holdings.recall({found.rank, *(each for each in expected if each > found.rank)})
+            self._tagging.see(found)
             before = previous.get(found.rank) and holdings.attempt(previous[found.rank].name)
             if found.lost_status and (held := holdings.rank_at(found.rank, found.location)):
                 found, attempt = with_status_of(held, found), holdings.attempt(held.attempt)
@@ -92,6 +94,7 @@ class Producer:
                 unsure.append((found, sightings))
         if unsure:
             self._offer_together(unsure, scan)
+        self._outbox.notes += self._tagging.notes()
         self._send_all()
 
     def add_recent(self, ranks: Iterable[FoundRank]) -> bool:

@@ -25,6 +25,7 @@ from dumpline.capture.mindspore.cell_tree import CellEntry, CellTree, argument_n
 from dumpline.capture.mindspore.operators import Dispatch
 from dumpline.capture.mindspore.optimizers import Optimizers
 from dumpline.capture.mindspore.recording import Recording
+from dumpline.capture.mindspore.tags import job_tags
 from dumpline.capture.mindspore.tensors import tensors_in
 from dumpline.capture.patches import Patch
 from dumpline.capture.step_record import StepRecord, StepTooLarge
@@ -68,6 +69,9 @@ class Job:
             yield
         finally:
             self._pauses -= 1
+
+    def tags(self) -> dict[str, object]:
+        return job_tags(self._tree.root.cell, self.optimizers.optimizers)
 
     def attach(self) -> set[bool | None]:
         wrapped = {"new_graph": self._begin_graph, "end_graph": self._end_graph, "grad": self._backward}

@@ -27,6 +27,7 @@ from dumpline.capture.pytorch.parallelism import is_distributed
 from dumpline.capture.pytorch.patches import Patch
 from dumpline.capture.pytorch.recording import TORCH, Recording
 from dumpline.capture.pytorch.step import Step
+from dumpline.capture.pytorch.tags import job_tags
 from dumpline.capture.pytorch.weights import Weight
 from dumpline.capture.step_record import StepRecord
 from dumpline.capture.value_files import ValueFiles
@@ -63,6 +64,9 @@ class Job:
     @property
     def blocks(self) -> list[str]:
         return self._recording.groups.names
+
+    def tags(self) -> dict[str, object]:
+        return job_tags(self._root.module, self.optimizers.optimizers)
 
     def attach(self) -> set[bool | None]:
         """Returns the marks that the modules have."""

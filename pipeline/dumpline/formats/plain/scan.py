@@ -52,6 +52,13 @@ class PlainDump:
         for (rank, epoch, step), entries in self._found.items():
             self._steps.setdefault(rank, {}).setdefault(step + offsets[epoch], []).extend(entries)
 
+    @property
+    def is_flat(self) -> bool:
+        """True if no name gives a rank or a step, as in a folder of data."""
+        files = (entry[1] for entries in self._found.values() for entry in entries)
+        named = {posixpath.dirname(path) if path.lower().endswith(".npy") else path for path in files}
+        return all(place_of(path[len(self._root) :].split("/"))[:2] == (None, None) for path in named)
+
     def expected_ranks(self) -> list[int]:
         return sorted(self._steps) if self._inside_rank else list(range(max(self._steps, default=0) + 1))
 

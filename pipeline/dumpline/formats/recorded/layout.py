@@ -91,6 +91,7 @@ class Status:
     """The first step at which a non-finite value did harm."""
     blocks: list[str] = field(default_factory=list)
     """The names of the groups of blocks whose norms a light step has."""
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from dumpline.blobs.source import Listing, Source
-from dumpline.errors import DumpChanged, DumpNotFound
+from dumpline.errors import DumpChanged, DumpNotFound, SeveralDumps
 from dumpline.formats.contract import Dump, FoundGraph, FoundRank, FoundStep, FoundWindow, Memo
 from dumpline.formats.failures import is_litter, problem_of, unopened_archives, without_litter
 from dumpline.formats.graph_files import find_graph
@@ -23,6 +23,7 @@ from dumpline.model.codec import decode, digest
 from dumpline.model.names import listed
 from dumpline.model.origins import Origin
 from dumpline.model.spans import NEVER, Spans, describe, to_numbers, to_spans, united, without
+from dumpline.model.tags import fitting_tags
 from dumpline.model.totals import Totals
 from dumpline.model.verdict import NOT_CLOSED, Problem
 
@@ -37,6 +38,12 @@ _File = tuple[str, int, int]
 
 def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Listing]) -> Dump | None:
     """`path` may be above the ranks' folders, one of them, or a folder of steps in one."""
+    folders = recording_folders(source, listings)
+    return _Recording(source, memo, path, listings, folders) if folders else None
+
+
+def recording_folders(source: Source, listings: dict[str, Listing]) -> list[str]:
+    """One for each start of each rank."""
     folders = {folder for folder, listing in listings.items() if _has_status(source, folder, listing)}
     folders |= {
         posixpath.dirname(folder)
@@ -45,7 +52,7 @@ def find_recording(source: Source, memo: Memo, path: str, listings: dict[str, Li
         and posixpath.dirname(folder) not in folders
         and any(_OWN_STEP.fullmatch(name) or _IN_RANK.fullmatch(f"{folder}/{name}") for name, _, _ in listing.files)
     }
-    return _Recording(source, memo, path, listings, sorted(folders)) if folders else None
+    return sorted(folders)
 
 
 def origins_of(dump: Dump) -> list[Origin]:
@@ -108,7 +115,7 @@ class _Recording:
                 homes = sorted({_place(each)[0] for each in folders})
                 jobs = sorted(set(map(posixpath.dirname, homes)))
                 title = f"{root} holds rank {rank} of more than one recording. Name one of them:"
-                raise DumpNotFound(listed(title, jobs if len(jobs) > 1 else homes))
+                raise SeveralDumps(listed(title, jobs if len(jobs) > 1 else homes))
             self._ranks.setdefault(rank, []).append((folder, status))
 
     def origins(self) -> list[Origin]:
@@ -145,6 +152,7 @@ class _Recording:
                         found = replace(found, lost_status=status)
                 elif folder in self._listings:
                     found.blocks.extend(status.blocks)
+                    found.tags.update(fitting_tags(status.tags))
                     _account(found, status, self._memo.is_partial)
                 yield found
 

@@ -73,6 +73,7 @@ class Run(Shape):
     """Why its results cannot be read."""
     last_seen: str | None
     """When the job last gave a sign of life, in ISO 8601."""
+    tags: dict[str, str]
     progress: Progress
     first_finding: Headline | None
     silence: str | None
