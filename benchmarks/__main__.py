@@ -18,6 +18,7 @@ NAMES = (
     "growth",
     "watchpoints",
     "queries",
+    "sweeps",
     "serving",
     "recorder",
     "device",

@@ -97,7 +97,9 @@ def analyze_all(
     with progress_bar(progress) as report:
         dumps = _dumps_in([paths] if isinstance(paths, str | os.PathLike) else paths)
         if run is not None and len(dumps) > 1:
-            raise BadArgument(f"There are {len(dumps):,} dumps, so no one name can serve. Each is named for its folder.")
+            raise BadArgument(
+                f"There are {len(dumps):,} dumps, so no one name can serve. Each is named for its folder."
+            )
         analyses = [Analysis(found.path) for _, found in dumps]
         for analysis, (_, found) in zip(analyses, dumps, strict=True):
             analysis.error = found.dump if isinstance(found.dump, Exception) else None
@@ -128,7 +130,7 @@ def analyze_all(
 def _dumps_in(paths: Iterable[Location]) -> Sequence[tuple[Source | None, Found]]:
     """A dump that several of the paths lead to comes once."""
     dumps: dict[str, tuple[Source | None, Found]] = {}
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(given) for given in paths):
         with _noting_failure(failed := Analysis(path)):
             source = open_source(path)
             dumps |= {found.path: (source, found) for found in find_dumps(source, source.resolve(path))}

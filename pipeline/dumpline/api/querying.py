@@ -16,7 +16,7 @@ T = TypeVar("T")
 def sql(
     query: str, *, runs: str | Collection[str] | None = None, store: Location | None = None, attempt: int | None = None
 ) -> "pa.Table":
-    """A DuckDB query's result. It sees the tables `runs`, `tensors`, `hits`, `findings` and `nodes`.
+    """A DuckDB query's result. It sees the tables `runs`, `steps`, `tensors`, `hits`, `findings` and `nodes`.
 
     They hold the given runs, or all: each run's history or, with `attempt`, that attempt of each run that has one.
     """

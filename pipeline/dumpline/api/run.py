@@ -103,6 +103,7 @@ class Run:
     ) -> "pa.Table":
         """The rows of one node or several, each named in full or by any part that fits no other. Raises NodeNotFound.
 
+        `loss` means the run's loss, unless a node has that name.
         With `scope`, a name stands for all below it. `rollup` gives one row for all ranks of a step. `points` is the
         most rows for a tensor on a rank; spikes and non-finite steps are kept.
         """
@@ -229,10 +230,17 @@ class Run:
         return self._html(whole_page=True)
 
     def export(self, file: "Location | BinaryIO", *, table: str = "tensors", format: str | None = None) -> int:
-        """Writes `tensors`, `hits`, `findings` or `nodes` to a path or a binary file, and returns the number of rows.
+        """Writes `tensors`, `steps`, `hits`, `findings` or `nodes` to a path or a binary file. Returns the row count.
 
-        `format` is `parquet`, `csv` or `jsonl`; by default the path's ending, else `csv`.
+        `format` is `parquet`, `csv` or `jsonl`; by default the path's ending, else `csv`. With `tensorboard` it writes
+        curves, norms, histograms and findings into the folder `file`, and returns the number of values.
         """
+        if format and format.strip().lower() == "tensorboard":
+            if table != "tensors":
+                raise BadArgument("An export for TensorBoard has the whole run, so it takes no table.")
+            from dumpline.query.tensorboard import export_events
+
+            return export_events(self._store.blobs, Keys(self._entry.id), file, self._attempt)
         from dumpline.query.export import export_table
 
         return export_table(self._store.blobs, Keys(self._entry.id), table, format, file, self._attempt)

@@ -31,7 +31,7 @@ def sql(
     store: Store = None,
     as_json: Json = False,
 ) -> None:
-    """Query the tables runs, tensors, hits, findings and nodes."""
+    """Query the tables runs, steps, tensors, hits, findings and nodes."""
     from dumpline.api.querying import query_with  # pyarrow is slow to import
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query
@@ -88,18 +88,26 @@ def _cell(value: object) -> object:
 
 def export(
     run: RunName,
-    table: Annotated[str, typer.Option(metavar="NAME", help="tensors, hits, findings or nodes.")] = "tensors",
+    table: Annotated[str, typer.Option(metavar="NAME", help="tensors, steps, hits, findings or nodes.")] = "tensors",
     format: Annotated[
-        str | None, typer.Option(metavar="NAME", help="parquet, csv or jsonl. [default: the file's ending, else csv]")
+        str | None,
+        typer.Option(metavar="NAME", help="parquet, csv, jsonl or tensorboard. [default: the file's ending, else csv]"),
     ] = None,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="FILE", help="[default: standard output]", show_default=False)
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="For TensorBoard, a folder. [default: standard output]",
+            show_default=False,
+        ),
     ] = "-",
     attempt: Attempt = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
-    """Write one table of a run as Parquet, CSV or JSON Lines."""
+    """Write one table of a run as Parquet, CSV or JSON Lines, or the run for TensorBoard."""
     if output == "-" and as_json:
         raise BadArgument("--json reports on a file, so it needs -o FILE. For the rows as JSON, give --format jsonl.")
     if output == "-" and sys.stdout.isatty():

@@ -54,6 +54,8 @@ def history(
             _say_series(rows)
     if hidden := len(listed[SHOWN_SERIES:]):
         say(f"\n{counted(hidden, 'more tensor')}: use --rank, --rollup or --json.")
+    if nodes == ["loss"] and not scope:
+        say("\ndumpline curves gives the whole loss of every step.")
 
 
 def _say_series(rows: list[Row]) -> None:

@@ -37,7 +37,15 @@ def push(
 ) -> None:
     """Enqueue what is new in a dump for the workers."""
     delivery = dumpline.push(
-        path, run=run, watchpoints=watchpoints, store=store, broker=broker, ranks=ranks, upload=upload, more=more, tags=parse_tags(tags or ())
+        path,
+        run=run,
+        watchpoints=watchpoints,
+        store=store,
+        broker=broker,
+        ranks=ranks,
+        upload=upload,
+        more=more,
+        tags=parse_tags(tags or ()),
     )
     _answer(delivery, as_json)
 

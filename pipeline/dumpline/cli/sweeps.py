@@ -42,7 +42,10 @@ def say_outcomes(outcomes: list[Outcome], as_json: bool) -> None:
             say(f"Error: {error}" if path in error else f"Error: {path}: {error}", err=True)
     if as_json:
         say_json(
-            [asdict(verdict) | {"run": verdict.run or None, "path": path, "error": error} for path, verdict, error in outcomes]
+            [
+                asdict(verdict) | {"run": verdict.run or None, "path": path, "error": error}
+                for path, verdict, error in outcomes
+            ]
         )
         return
     say_table(("run", "status", "steps", "rank", "step", "first finding"), map(_cells, outcomes))

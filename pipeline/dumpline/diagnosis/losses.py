@@ -12,7 +12,7 @@ def loss_row(rows: Rows) -> int | None:
 
     Where the dump doesn't say, it is a loss operator's number, or else the forward pass's last mean or sum.
     """
-    stated, computed, reduced = rows.per_layout(_candidates)
+    stated, computed, reduced = rows.per_layout(candidates)
     is_number = (rows.numbers("count") == 1) & ~np.isnan(rows.numbers("max"))
     for positions in (stated, computed):
         if len(found := positions[is_number[positions]]):
@@ -20,7 +20,8 @@ def loss_row(rows: Rows) -> int | None:
     return int(found[-1]) if len(found := reduced[is_number[reduced]]) else None
 
 
-def _candidates(rows: Rows) -> tuple[Positions, Positions, Positions]:
+def candidates(rows: Rows) -> tuple[Positions, Positions, Positions]:
+    """The outputs that the dump states to be a loss, those of loss operators, and the forward pass's reductions."""
     outputs = rows.activations[rows.equals("side", "output")[rows.activations]]
     stated = rows.where(lambda facts: facts.loss or facts.named_loss)
     computed = rows.where(lambda facts: facts.operator.name.endswith("loss") or "crossentropy" in facts.operator.name)

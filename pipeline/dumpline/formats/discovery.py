@@ -20,7 +20,7 @@ from dumpline.formats.msprobe.scan import find_msprobe
 from dumpline.formats.passes.beside import with_stages
 from dumpline.formats.passes.scan import GraphFile, find_passes, graph_format
 from dumpline.formats.passes.stages import why_skipped
-from dumpline.formats.places import check_rank, several
+from dumpline.formats.places import check_rank, is_only_place, several
 from dumpline.formats.plain.scan import SUFFIXES, PlainDump
 from dumpline.formats.plain.siblings import placed_folders, separate_dumps
 from dumpline.formats.recorded.scan import find_recording, recording_folders, refuse_one_file
@@ -69,7 +69,10 @@ def find_dump(source: Source, path: str, memo: Memo | None = None, *, of_one_for
         return flight
     unread = [problem for each in listings.values() for problem in each.unusable]
     detail = f". {unread[0].path} {unread[0].reason}" if unread else ""
-    raise (DumpNotFound if unread else NoDump)(f"{path} holds no {_LOOKED_FOR}{detail}")
+    # A job that died at its start leaves the folders of ranks or steps, and no file.
+    has_places = any(is_only_place(name) for listing in listings.values() for name in listing.folders)
+    is_empty_dump = has_places and not any(listing.files for listing in listings.values())
+    raise (DumpNotFound if unread or is_empty_dump else NoDump)(f"{path} holds no {_LOOKED_FOR}{detail}")
 
 
 def inner_folders(listing: Listing) -> list[str]:

@@ -1,5 +1,6 @@
 """The dumps in a folder that may hold several."""
 
+import contextlib
 import logging
 from typing import NamedTuple
 
@@ -33,6 +34,13 @@ def _search(source: Source, path: str, passed: list[str], above: frozenset[str])
             return [Found(path, find_dump(source, path, of_one_format=True))]
         except SeveralDumps:
             return _inside(source, path, passed, above | {path}) or [Found(path, find_dump(source, path))]
+        except DumpNotFound as error:  # one dump that is refused may have hidden that there are several
+            if isinstance(error, NoDump) or source.is_file(path):
+                raise
+            with contextlib.suppress(OSError):
+                if len(found := _inside(source, path, passed, above | {path})) > 1:
+                    return found
+            raise
     except (DumpNotFound, OSError) as error:
         return [Found(path, error)]
 
@@ -53,7 +61,7 @@ def _inside(source: Source, path: str, passed: list[str], above: frozenset[str])
 
 def _is_part_of_job(source: Source, path: str, name: str) -> bool:
     """A sweep over LoRA's rank may have a `rank_8`, which then has ranks of its own."""
-    if not is_only_place(name):
+    if not is_only_place(name) or name.lower().startswith(("checkpoint", "ckpt", "epoch")):
         return False
     inner = source.list(f"{path}/{name}").folders
     return place_of([name]).rank is None or all(place_of([folder]).rank is None for folder in inner)

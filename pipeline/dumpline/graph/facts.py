@@ -73,6 +73,8 @@ class Facts:
     placement: Placement = Placement()
     weight: str = ""
     """For a gradient or an update, the name of its weight."""
+    weight_gradients: bool = False
+    """True if its outputs are the gradients of a module's own weights, as one backward pass made them."""
     final_gradient: bool = False
     """True for a weight's gradient as the optimizer gets it, which may be unscaled and clipped."""
 

@@ -55,7 +55,7 @@ def parse_tags(words: Iterable[str]) -> dict[str, str]:
 
 def fitting_tags(found: GivenTags) -> dict[str, str]:
     """Return those that are within the limits. It serves where a tag that nobody typed must not cause an error."""
-    tags = {}
+    tags: dict[str, str] = {}
     for key, value in found.items():
         try:
             tags |= checked_tags({key: value})
@@ -77,9 +77,13 @@ def values_of(tags: Mapping[str, Tag]) -> dict[str, str]:
 
 
 def _key(key: object) -> str:
-    if isinstance(key, str) and 0 < len(key) <= MAX_KEY and key == key.strip() and not _UNFIT.search(key):
-        if "=" not in key:
-            return key
+    if (
+        isinstance(key, str)
+        and 0 < len(key) <= MAX_KEY
+        and key == key.strip()
+        and not ("=" in key or _UNFIT.search(key))
+    ):
+        return key
     raise BadArgument(
         f"{key!r:.80} cannot be a tag's key. Use 1 to {MAX_KEY} characters, with no equals sign, no control "
         "character and no space at either end."

@@ -33,8 +33,10 @@ def export_table(blobs: Blobs, keys: Keys, table: str, format: str | None, targe
     """Returns the number of rows."""
     table = _chosen("table", table, list(SCHEMAS))
     suffix = Path(target).suffix[1:] if isinstance(target, str | os.PathLike) else ""
-    format, count = _chosen("format", format or suffix or "csv", list(_WRITERS)), 0
-    groups = _grouped(_in_order(blobs, keys, table, attempt), GROUP_ROWS if format == "parquet" else TEXT_ROWS)
+    format, count = _chosen("format", format or suffix or "csv", list(_WRITERS), ", or tensorboard"), 0
+    groups = _grouped(
+        in_order(blobs, keys, table, Request(SCHEMAS[table]), attempt), GROUP_ROWS if format == "parquet" else TEXT_ROWS
+    )
     opened = whole_file(target) if isinstance(target, str | os.PathLike) else contextlib.nullcontext(target)
     with opened as file, _WRITERS[format](file, SCHEMAS[table]) as write:
         for rows in groups:
@@ -43,15 +45,15 @@ def export_table(blobs: Blobs, keys: Keys, table: str, format: str | None, targe
     return count
 
 
-def _chosen(what: str, given: str, choices: list[str]) -> str:
+def _chosen(what: str, given: str, choices: list[str], more: str = "") -> str:
     if (name := given.strip().lower()) not in choices:
-        raise BadArgument(f"There is no {what} {given!r}. Choose from: {', '.join(choices)}.")
+        raise BadArgument(f"There is no {what} {given!r}. Choose from: {', '.join(choices)}{more}.")
     return name
 
 
-def _in_order(blobs: Blobs, keys: Keys, table: str, attempt: int | None) -> Iterator[pa.Table]:
+def in_order(blobs: Blobs, keys: Keys, table: str, request: Request, attempt: int | None) -> Iterator[pa.Table]:
     """What is written cannot be taken back. So if the run drops an object, its new revision gives the rest."""
-    request, snapshot = Request(SCHEMAS[table]), hold(blobs, keys, attempt)
+    snapshot = hold(blobs, keys, attempt)
     reached: tuple[int | str, ...] = ()
     tries = Tries(blobs, "export a run that keeps changing")
     while True:

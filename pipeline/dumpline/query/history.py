@@ -1,5 +1,6 @@
 """Nodes' tensors over a run's steps."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -16,6 +17,8 @@ from dumpline.query.thinning import thinned
 from dumpline.results.snapshot import Snapshot
 
 MAX_NODES = 1_000
+LOSS = "loss"
+MAX_SEARCHED, MAX_LOSS_STEPS = 65_536, 64
 
 
 def history_of(
@@ -39,7 +42,7 @@ def history_of(
     names = lanes.names(() if scope else wanted)
     if not names.num_rows and rank is not None and (ranks := snapshot.ranks):
         raise NodeNotFound(f"Rank {rank} has no tensors. The run has {describe('rank', to_spans(ranks))}.")
-    keys = _keys(names, wanted, scope)
+    keys = _keys(snapshot, names, wanted, scope)
     table = in_order(gathered("rows", lanes.rows(keys)))
     if not table.num_rows:  # a tile still has the names of its stale cells
         raise NodeNotFound(f"No node matches {wanted[0]!r}.")
@@ -50,8 +53,8 @@ def _rollup(snapshot: Snapshot, lanes: Lanes, wanted: list[str], scope: bool) ->
     """A run with one block of ranks stores none, since the block's own tiles are read as quickly."""
     stored = Lanes(snapshot, "rollup")
     if not stored.stored:
-        return rollups.rollup_of(lanes.rows(_keys(lanes.names(), wanted, scope)))
-    keys = _keys((lanes if stored.loose else stored).names(), wanted, scope)
+        return rollups.rollup_of(lanes.rows(_keys(snapshot, lanes.names(), wanted, scope)))
+    keys = _keys(snapshot, (lanes if stored.loose else stored).names(), wanted, scope)
 
     def tables() -> Iterator[pa.Table]:
         yield from stored.tiled(keys)
@@ -61,7 +64,7 @@ def _rollup(snapshot: Snapshot, lanes: Lanes, wanted: list[str], scope: bool) ->
     return rollups.in_order(gathered("rollup", tables()))
 
 
-def _keys(names: pa.Table, wanted: list[str], scope: bool) -> pa.Array:
+def _keys(snapshot: Snapshot, names: pa.Table, wanted: list[str], scope: bool) -> pa.Array:
     if scope:
         found = [names.filter(within(names["node"], each))["key"] for each in wanted]
         if missed := [name for name, keys in zip(wanted, found, strict=True) if not len(keys)]:
@@ -71,8 +74,17 @@ def _keys(names: pa.Table, wanted: list[str], scope: bool) -> pa.Array:
     keys = dict(zip(*(names[name].to_pylist()[::-1] for name in ("node", "key")), strict=True))
     keys = dict(reversed(keys.items()))
 
-    def key_of(name: str) -> str:
+    def keys_of(name: str) -> set[str]:
+        is_loss = name.strip().lower() == LOSS and not any(node.rpartition("/")[2] == name for node in keys)
+        if is_loss and (losses := _loss_keys(snapshot).intersection(names["key"].to_pylist())):
+            return losses
         fitting = {keys[each] for each in choose(name, keys)}
-        return str(fitting.pop() if len(fitting) == 1 else keys[choose_one(name, keys)])
+        return fitting if len(fitting) == 1 else {keys[choose_one(name, keys)]}
 
-    return pa.array(set(map(key_of, wanted)))
+    return pa.array(set[str]().union(*map(keys_of, wanted)))
+
+
+def _loss_keys(snapshot: Snapshot) -> set[str]:
+    """As the first steps have them. In a pipeline only the last ranks have a loss."""
+    points = (entry.loss_point for entry in itertools.islice(snapshot.rank_steps(), MAX_SEARCHED))
+    return {key for point in itertools.islice(filter(None, points), MAX_LOSS_STEPS) for key in point.loss_keys}

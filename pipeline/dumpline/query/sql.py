@@ -15,7 +15,7 @@ import pyarrow.dataset as ds
 
 from dumpline.errors import BadArgument, DumplineError, MissingObject, RunNotFound
 from dumpline.query.narrowing import Request
-from dumpline.query.parallel import in_parallel
+from dumpline.query.parallel import in_parallel, in_parallel_if_remote
 from dumpline.query.tables import RUNS, SCHEMAS, Piece, pieces_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.holding import Held, hold
@@ -98,7 +98,7 @@ class _Reading:
         self._snapshots: dict[str, Snapshot] = {}
         self._summaries: dict[str, pa.Table] = {}
         self._scans: list[Generator[pa.RecordBatch]] = []
-        self._lock = threading.Lock()
+        self._locks = {name: threading.Lock() for name in names}
         self.failure: tuple[str, BaseException] | None = None
         """The first, with its run. DuckDB passes on only its text."""
 
@@ -123,7 +123,8 @@ class _Reading:
 
         name = ""
         try:
-            for name in sorted(request.possible("run", self._names)):
+            names = sorted(request.possible("run", self._names))
+            for name in in_parallel_if_remote(self._store.blobs, partial(self._fetched, table), names):
                 if table == "runs":
                     yield from request.fit(name, self._summary(name)).to_batches()
                     continue
@@ -137,9 +138,18 @@ class _Reading:
             self.failure = self.failure or (name, error)
             raise
 
+    def _fetched(self, table: str, name: str) -> str:
+        """Opens the run ahead of the scan, so that a server's answers for many runs are awaited together."""
+        with contextlib.suppress(DumplineError):  # the scan meets it again, and knows its run
+            if table == "runs":
+                self._summary(name)
+            else:
+                self._open(name)
+        return name
+
     def _summary(self, name: str) -> pa.Table:
         """The run's row of `runs`. It needs no snapshot, so a damaged run is listed with its error."""
-        with self._lock:
+        with self._locks[name]:
             if name not in self._summaries:
                 entry = self._store.find(name)
                 try:
@@ -151,7 +161,7 @@ class _Reading:
 
     def _open(self, name: str) -> Snapshot:
         """A run that is still changing replaces its tiles faster than a scan could read them, so segments serve it."""
-        with self._lock:
+        with self._locks[name]:
             if name not in self._snapshots:
                 blobs, keys = self._store.blobs, Keys(self._store.find(name).id)
                 snapshot = Snapshot(blobs, keys)

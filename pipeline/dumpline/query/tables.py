@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dumpline.graph.stacks import user_frame
 from dumpline.model.spans import to_numbers
+from dumpline.query.curves import STEPS, page_reader
 from dumpline.query.hits import Wanted, rows_of
 from dumpline.query.lanes import Lanes, Stored
 from dumpline.query.narrowing import Request
@@ -47,6 +48,7 @@ SCHEMAS: dict[str, pa.Schema] = {
     name: schema.insert(0, pa.field("run", _TEXT))
     for name, schema in {
         "tensors": public(joined([])).schema,
+        "steps": STEPS,
         "hits": _HITS,
         "findings": _FINDINGS,
         "nodes": _NODES,
@@ -60,6 +62,7 @@ RUNS = pa.schema(
         ("ranks", pa.list_(pa.int32())),
         *((name, pa.int64()) for name in ("step_count", "first_step", "last_step", "tensors")),
         *((name, _TEXT) for name in ("source", "updated", "error", "last_seen")),
+        ("tags", pa.map_(_TEXT, _TEXT)),
     ]
 )
 """The list of runs, which only `sql` offers."""
@@ -75,7 +78,7 @@ def pieces_of(snapshot: Snapshot, table: str, request: Request, *, tiled: bool =
     """Each row that is asked for lies in exactly one. Unless `tiled`, they come in order."""
     if table == "tensors":
         return _tensors(snapshot, request, tiled)
-    return {"hits": _hits, "findings": _findings, "nodes": _nodes}[table](snapshot, request)
+    return {"steps": _steps, "hits": _hits, "findings": _findings, "nodes": _nodes}[table](snapshot, request)
 
 
 class _Places:
@@ -138,6 +141,21 @@ def _tensors(snapshot: Snapshot, request: Request, tiled: bool) -> Iterator[Piec
     for cell in wanted:
         if cell.rank in places.ranks:
             yield Piece(partial(segments, cell.entries[0]), (cell.step, cell.rank))
+
+
+def _steps(snapshot: Snapshot, request: Request) -> Iterator[Piece]:
+    refs = dict(snapshot.pages.where())
+    if request.narrows("step"):
+        steps = {number: to_numbers(ref.tally.reached[1]) for number, ref in refs.items()}
+        wanted = request.possible("step", (step for own in steps.values() for step in own))
+        refs = {number: ref for number, ref in refs.items() if not wanted.isdisjoint(steps[number])}
+    if refs:
+        # A live run keeps replacing its last page's sheet, so that is read while this revision is fresh.
+        read = page_reader(snapshot)
+        *earlier, last = refs
+        newest = read(last)
+        yield from (Piece(partial(read, number), (refs[number].first,)) for number in earlier)
+        yield Piece(lambda: newest, (refs[last].first,))
 
 
 def _hits(snapshot: Snapshot, request: Request) -> Iterator[Piece]:

@@ -10,7 +10,7 @@ from dumpline.model.codec import digest
 from dumpline.model.halts import Halt
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
-from dumpline.model.totals import Totals
+from dumpline.model.totals import Number, Totals
 from dumpline.model.verdict import CUT_SHORT, Problem
 from dumpline.results.checks import Check, Memory, Reach, Watched
 from dumpline.results.ignoring import IgnoreList
@@ -30,6 +30,23 @@ class RunEntry:
     """Whether producers add to it, each its own ranks. Otherwise `analyze` made it, of the dump at `source`."""
     origin: Origin | None = None
     """That of the rank that made it, by which the job's other ranks know the run before anything else is stored."""
+
+
+@dataclass(frozen=True, slots=True)
+class CurvePoint:
+    """What one part's tensors show of the curves. Only a recording has totals, which say more."""
+
+    loss: Number | None = None
+    loss_keys: tuple[str, ...] = ()
+    """The keys of the nodes that give it."""
+    doubt: int = 0
+    """Of a step's parts, the one with the least has the loss."""
+    lr: Number | None = None
+    grad_norm: Number | None = None
+    gradients: int = 0
+    """How many went into that."""
+    expected: int = 0
+    """How many the whole step has. It is 0 if the dump doesn't say, and -1 if they give no norm."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +72,7 @@ class Summary:
     totals: Totals | None = None
     in_batch: bool = False
     """True if its rows are in the segment of its part's batch."""
+    point: CurvePoint | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +127,11 @@ class RankStep:
     @property
     def measured(self) -> bool:
         return bool(self.parts) and all(part.summary for part in self.parts)
+
+    @property
+    def loss_point(self) -> CurvePoint | None:
+        points = [summary.point for summary in self.summaries if summary.point and summary.point.loss_keys]
+        return min(reversed(points), key=lambda point: point.doubt, default=None)
 
     @property
     def is_cut_short(self) -> bool:

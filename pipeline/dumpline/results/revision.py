@@ -134,7 +134,7 @@ class Revision:
     def _put(self, entry: RankStep) -> None:
         self._stepped(entry.attempt, entry.step)
         page = self._edit(entry.attempt, entry.step)
-        if any(summary.totals for summary in entry.summaries):
+        if any(summary.totals or summary.point for summary in entry.summaries):
             self.totalled.setdefault(entry.attempt, set()).add(entry.step)
         ranks = page.steps.setdefault(entry.step, {})
         old, ranks[entry.rank] = ranks.get(entry.rank), entry

@@ -1,8 +1,10 @@
 """Sheets: the totals of a page's light steps, a row for each rank's step, in order of step and then rank."""
 
 import json
+import math
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +13,11 @@ from dumpline.blobs.contract import Blobs
 from dumpline.model.codec import adapter_of
 from dumpline.model.observations import Observations
 from dumpline.model.spans import Spans
-from dumpline.model.totals import Totals
+from dumpline.model.totals import Number, Totals
 from dumpline.results.coverage import from_steps
 from dumpline.results.notes import Window
 from dumpline.results.parquet import from_parquet, to_parquet
-from dumpline.results.records import Coverage, Page
+from dumpline.results.records import Coverage, Page, RankStep
 
 NUMBERS = ("loss", "grad_norm", "shard_norm", "lr", "seconds", "forward", "backward", "update", "loading", "waiting")
 _LISTS = ("losses", "gradient_norms", "weight_norms")
@@ -65,7 +67,7 @@ def read_sheet(blobs: Blobs, key: str, schema: pa.Schema = SCHEMA) -> pa.Table:
 def totals_of(page: Page, steps: Sequence[int], sheet: pa.Table) -> pa.Table:
     """The sheet's rows, with one for each rank of those of the page's other steps."""
     entries = [entry for step in steps for entry in page.steps.get(step, {}).values() if entry.parts]
-    totals = [next((summary.totals for summary in entry.summaries if summary.totals), None) for entry in entries]
+    totals = [next((own.totals for own in entry.summaries if own.totals), None) or _shown(entry) for entry in entries]
     columns = {"rank": [entry.rank for entry in entries], "step": [entry.step for entry in entries]}
     return joined([sheet.select(TOTALS.names), pa.table({**columns, **_numbers(totals)}, schema=TOTALS)])
 
@@ -84,6 +86,24 @@ def _table_of(ranks: Sequence[int], steps: Sequence[int], totals: Sequence[Total
     return pa.table({"rank": ranks, "step": steps, **_numbers(totals), **lists, "observations": observed}, schema=OWN)
 
 
-def _numbers(totals: Sequence[Totals | None]) -> dict[str, list[float | None]]:
+class _Shown(NamedTuple):
+    loss: Number | None
+    grad_norm: float | None
+    lr: Number | None
+
+
+def _shown(entry: RankStep) -> _Shown | None:
+    """A large step's gradients lie in several parts, and a norm of only some of them would mislead."""
+    points, loss = [summary.point for summary in entry.summaries if summary.point], entry.loss_point
+    if not (points and entry.measured):
+        return None
+    norms = [float(point.grad_norm) for point in points if point.grad_norm is not None]
+    is_whole = norms and {point.expected for point in points} <= {0, sum(point.gradients for point in points)}
+    norm = math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
+    rate = next((point.lr for point in points if point.lr is not None), None)
+    return _Shown(loss.loss if loss else None, norm if is_whole else None, rate)
+
+
+def _numbers(totals: Sequence[Totals | _Shown | None]) -> dict[str, list[float | None]]:
     spelt = {name: [getattr(own, name, None) for own in totals] for name in NUMBERS}
     return {name: [None if number is None else float(number) for number in spelt[name]] for name in NUMBERS}

@@ -16,6 +16,7 @@ from dumpline.server.guard import API, Guard
 from dumpline.server.metrics import Metered
 from dumpline.server.routes import (
     comparison,
+    curves,
     events,
     graphs,
     passes,
@@ -31,7 +32,7 @@ from dumpline.server.settings import Settings
 THREADS = 8
 """Queries that run at once, which bounds their memory. Others wait."""
 
-_ROUTES = (service, status, runs, events, graphs, tensors, values, watchpoints, comparison, passes)
+_ROUTES = (service, status, runs, events, graphs, tensors, curves, values, watchpoints, comparison, passes)
 _FAILURE = {"model": failures.Failure, "description": "An error"}
 
 

@@ -28,6 +28,7 @@ from dumpline.results.parquet import from_parquet
 from dumpline.results.records import Part, Summary
 from dumpline.results.segments import SCHEMA, BatchSegment, Row, build_segment, encode_segment, segment_of_columns
 from dumpline.stages.context import Context
+from dumpline.stages.curve_points import point_of
 from dumpline.stages.row_matching import match_rows
 from dumpline.stages.summaries import still_unread, summary_of
 from dumpline.submit.jobs import member_jobs
@@ -126,10 +127,10 @@ def _read(facts: StepFacts, job: Job, artifact: Artifact, source: Source, earlie
     table = table.combine_chunks()
     summary = replace(summary_of(table, problems, unmeasured), failed=failed)
     retry = summary.retry or len(facts.graphs) < len(artifact.graphs)
-    rules = summarize_all(Rows(table, facts)) if table.num_rows else {}
-    return _Reading(
-        table, replace(summary, caveats=caveats, retry=retry, overflows=overflows, rules=rules, totals=totals)
-    )
+    if table.num_rows:
+        measured = Rows(table, facts)
+        summary = replace(summary, rules=summarize_all(measured), point=point_of(measured, has_totals=bool(totals)))
+    return _Reading(table, replace(summary, caveats=caveats, retry=retry, overflows=overflows, totals=totals))
 
 
 def _no_less(earlier: pa.Table, table: pa.Table) -> pa.Table:

@@ -1,5 +1,6 @@
 """Which run a dump goes into. A run holds one job, however often that was started and wherever its ranks write."""
 
+import itertools
 import os
 import posixpath
 import re
@@ -40,12 +41,15 @@ class Claim:
 
 def distinct_names(paths: Sequence[str]) -> list[str]:
     """For each path whose folder has a namesake, the names of the folders that differ. For the others, nothing."""
-    namesakes: dict[str, list[list[str]]] = {}
-    for names in (path.rstrip("/").split("/") for path in paths):
-        namesakes.setdefault(names[-1], []).append(names)
-    shared = {name: len(os.path.commonprefix(group)) for name, group in namesakes.items() if len(group) > 1}
-    split = (path.rstrip("/").split("/") for path in paths)
-    return ["-".join(filter(None, names[shared.get(names[-1], len(names)) :])) for names in split]
+    namesakes: dict[str, list[str]] = {}
+    for path in paths:
+        namesakes.setdefault(posixpath.basename(path), []).append(path)
+    names: dict[str, str] = {}
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        split = [[name for name in path.split("/") if name] for path in group]
+        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, zip(*split, strict=False))))
+        names |= {path: "-".join(own[shared:]) for path, own in zip(group, split, strict=True)}
+    return [names.get(path, "") for path in paths]
 
 
 def analyzed_run(store: Store, claim: Claim, name: str | None) -> RunEntry:

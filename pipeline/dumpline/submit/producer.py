@@ -39,7 +39,16 @@ class _Scan:
 class Producer:
     """After `Unavailable`, offering the same things again carries on from where it stopped."""
 
-    def __init__(self, blobs: Blobs, run: RunEntry, source: Source, path: str, enqueue: Enqueue, upload: bool, tags: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        blobs: Blobs,
+        run: RunEntry,
+        source: Source,
+        path: str,
+        enqueue: Enqueue,
+        upload: bool,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
         keys, self._run, self._source, self._path = Keys(run.id), run, source, path
         self._outbox = Outbox(blobs, keys, enqueue)
         self._outbox.jobs.append(Job(run.id, "commit"))  # an earlier producer may have stopped short of this

@@ -56,4 +56,4 @@ def _of_module(name: str, direction: str) -> Facts:
     operator = operator.backward() if direction else operator
     if direction == WEIGHT_GRADIENTS:
         operator = replace(operator, traits=operator.traits | {"copies"})
-    return Facts("module", operator, guessed=name in _BUILTIN)
+    return Facts("module", operator, guessed=name in _BUILTIN, weight_gradients=direction == WEIGHT_GRADIENTS)

@@ -18,8 +18,8 @@ _KIND_OF_TENSOR = re.compile(
 def separate_dumps(root: str, listings: Mapping[str, Listing]) -> list[str]:
     """The outermost sibling folders that each have their own ranks or steps, if two repeat the same ones."""
     held: dict[tuple[str, ...], dict[str, set[Place]]] = {}
-    for folders, containers in _holders(root, listings, SUFFIXES):
-        for names in ([*folders, *container] for container in containers):
+    for folders, stems in _holders(root, listings, SUFFIXES):
+        for names in ([*folders, stem] for stem in stems):
             place = place_of(names)._replace(rest=())
             for depth, name in enumerate(folders):
                 if not _names_place(names[depth + 1 :]):
@@ -35,23 +35,24 @@ def separate_dumps(root: str, listings: Mapping[str, Listing]) -> list[str]:
     return []
 
 
-def placed_folders(root: str, listings: Mapping[str, Listing], suffixes: tuple[str, ...] = SUFFIXES) -> set[str]:
+def placed_folders(root: str, listings: Mapping[str, Listing], suffixes: tuple[str, ...]) -> set[str]:
     """The names of the folders in `root` that have such files in ranks or steps of their own."""
     return {
         folders[0]
-        for folders, containers in _holders(root, listings, suffixes)
-        if folders and any(_names_place([*folders[1:], *container]) for container in containers)
+        for folders, stems in _holders(root, listings, suffixes)
+        if folders and any(_names_place([*folders[1:], stem]) for stem in stems)
     }
 
 
 def _holders(
     root: str, listings: Mapping[str, Listing], suffixes: tuple[str, ...]
-) -> Iterator[tuple[list[str], set[tuple[str, ...]]]]:
-    """The names down to each folder of tensors, and its containers. The name of a `.npy` gives no rank or step."""
+) -> Iterator[tuple[list[str], set[str]]]:
+    """The names down to each folder of tensors, and its files' stems. That of a `.npy` gives no rank or step."""
     for folder, listing in listings.items():
         files = (name for name, _, _ in listing.files if name.lower().endswith(suffixes) and name[0] != ".")
-        if containers := {() if name.lower().endswith(".npy") else (name.rpartition(".")[0],) for name in files}:
-            yield [name for name in folder[len(root) :].split("/") if name], containers
+        stems = {"" if name.lower().endswith(".npy") else name.rpartition(".")[0] for name in files}
+        if stems:
+            yield [name for name in folder[len(root) :].split("/") if name], stems
 
 
 def _names_place(names: list[str]) -> bool:
