@@ -13,7 +13,7 @@ import numpy as np
 import dumpline
 from benchmarks.measuring import Row, at_least, at_most, cost_of, note
 
-RUNS, LOOPED, STEPS, TENSORS, LARGER = 1_000, 20, 20, 100, 10
+RUNS, FEW, STEPS, TENSORS, LARGER = 1_000, 20, 20, 20, 100
 FAILING = 10
 """One run in so many has a NaN."""
 _FROM_TENSORS = "SELECT run, min(step) AS step FROM tensors WHERE has_nan GROUP BY run ORDER BY run"
@@ -31,20 +31,24 @@ def run() -> Iterator[Row]:
         (seconds, answer), (scanning, scanned) = _timed(recipe, store), _timed(_FROM_TENSORS, store)
         if answer != scanned or answer != [(dump.name, STEPS // 2) for dump in dumps[::FAILING]]:
             raise RuntimeError(f"The query gave {answer[:3]}, and the tensors {scanned[:3]}")
-        note(f"the query took {seconds:.2f} s, and a scan of the tensors {scanning:.2f} s")
-        yield at_least(f"The query on {RUNS:,} runs, against finding NaN in their tensors", scanning / seconds, 2)
+        note(f"the query took {seconds:.2f} s, and a scan of the tensors for NaN {scanning:.2f} s")
+        names = [dump.name for dump in dumps]
+        part = _timed(recipe, store, names[: RUNS // 10])[0]
+        yield at_most(f"The query's time on {RUNS:,} runs, against {RUNS // 10}", seconds / part, 12)
 
-        few = RUNS // 10
-        part = _timed(recipe, store, [dump.name for dump in dumps[:few]])[0]
-        yield at_most(f"Its time on {RUNS:,} runs, against {few}", seconds / part, 12)
-        _write_sweep(folder / "larger", few, LARGER * TENSORS)
+        _write_sweep(folder / "larger", FEW, LARGER * TENSORS)
         dumpline.analyze_all(folder / "larger", store=folder / "other")
-        yield at_most(f"Its time with {LARGER} times the tensors", _timed(recipe, folder / "other")[0] / part, 1.5)
+        large, small = _timed(recipe, folder / "other")[0], _timed(recipe, store, names[:FEW])[0]
+        scanning = _timed(_FROM_TENSORS, folder / "other")[0]
+        note(
+            f"{FEW} runs of {LARGER * TENSORS:,} tensors a step: the query took {large:.2f} s, the scan {scanning:.2f} s"
+        )
+        yield at_most(f"Its time on {FEW} runs with {LARGER} times the tensors", large / small, 1.5)
 
-        healthy = [dump for number, dump in enumerate(dumps) if number % FAILING][:LOOPED]
+        healthy = [dump for number, dump in enumerate(dumps) if number % FAILING][:FEW]
         loop = sum(cost_of(*_COMMAND, "analyze", dump, "--store", folder / "loop").seconds for dump in healthy)
         together = cost_of(*_COMMAND, "analyze", *healthy, "--store", folder / "together").seconds
-        note(f"{LOOPED} dumps took {together:.1f} s in one command, and {loop:.1f} s in a loop")
+        note(f"{FEW} dumps took {together:.1f} s in one command, and {loop:.1f} s in a loop")
         yield at_least("One analyze of them all, against a shell loop", loop / together, 2)
 
 

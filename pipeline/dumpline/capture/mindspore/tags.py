@@ -5,8 +5,8 @@ from typing import Any
 import mindspore
 
 from dumpline.capture.known_tags import model_tags, optimizer_tags
-from dumpline.capture.mindspore.optimizers import settings_of
 from dumpline.capture.mindspore.tensors import as_array
+from dumpline.formats.recorded.layout import SETTINGS
 
 
 def job_tags(network: Any, optimizers: list[Any]) -> dict[str, object]:
@@ -16,16 +16,18 @@ def job_tags(network: Any, optimizers: list[Any]) -> dict[str, object]:
     return optimizer_tags(described) | model_tags(name, dtypes) | {"mindspore": mindspore.__version__}
 
 
-def _settings(optimizer: Any) -> dict[str, float]:
-    """Of a list of rates it takes the highest. A schedule's present rate says little of the run, and is left out."""
-    settings = dict(settings_of(optimizer)[0])
+def _settings(optimizer: Any) -> dict[str, object]:
+    """A schedule is not called, and so gives no rate. One that only goes through a list gives the highest."""
     if groups := getattr(optimizer, "param_groups", None):
-        rate = groups[0].get("initial_lr")
+        given = groups[0] | dict(zip(("beta1", "beta2"), groups[0].get("betas") or (), strict=False))
+        rate = given.get("initial_lr", given.get("lr"))
     else:
+        given = {key: getattr(optimizer, key, None) for key in SETTINGS}
         rate = optimizer.learning_rate[0] if optimizer.is_group_lr else optimizer.learning_rate
-        rate = getattr(rate, "learning_rate", rate)
-    if isinstance(rate, mindspore.nn.Cell):
-        settings.pop("lr", None)
-    elif rate is not None:
-        settings["lr"] = float(f"{as_array(rate).max() if isinstance(rate, mindspore.Tensor) else rate:.7g}")
-    return settings
+        if type(rate).__name__ == "_IteratorLearningRate":
+            rate = rate.learning_rate
+    return {key: _plain(rate if key == "lr" else given.get(key)) for key in SETTINGS}
+
+
+def _plain(value: object) -> object:
+    return float(f"{as_array(value).max():.7g}") if isinstance(value, mindspore.Tensor) else value
