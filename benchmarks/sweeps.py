@@ -21,17 +21,19 @@ _COMMAND = (sys.executable, "-m", "dumpline")
 
 
 def run() -> Iterator[Row]:
-    recipe = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[1] / "docs/sweeps.md").read_text(), re.DOTALL)[0]
+    page = (Path(__file__).parents[1] / "docs/sweeps.md").read_text()
+    recipe, untagged, *_ = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         dumps, store = _write_sweep(folder / "sweep", RUNS, TENSORS), folder / "store"
         began = time.perf_counter()
-        dumpline.analyze_all(folder / "sweep", store=store)
+        dumpline.analyze_all(folder / "sweep", store=store, tags={"lr": 0.01})
         note(f"{RUNS:,} dumps of {STEPS} steps and {TENSORS} tensors: analyzed in {time.perf_counter() - began:.0f} s")
         (seconds, answer), (scanning, scanned) = _timed(recipe, store), _timed(_FROM_TENSORS, store)
         if answer != scanned or answer != [(dump.name, STEPS // 2) for dump in dumps[::FAILING]]:
             raise RuntimeError(f"The query gave {answer[:3]}, and the tensors {scanned[:3]}")
         note(f"the query took {seconds:.2f} s, and a scan of the tensors for NaN {scanning:.2f} s")
+        note(f"with the rate from the table steps, it took {_timed(untagged, store)[0]:.2f} s")
         names = [dump.name for dump in dumps]
         part = _timed(recipe, store, names[: RUNS // 10])[0]
         yield at_most(f"The query's time on {RUNS:,} runs, against {RUNS // 10}", seconds / part, 12)
@@ -40,9 +42,7 @@ def run() -> Iterator[Row]:
         dumpline.analyze_all(folder / "larger", store=folder / "other")
         large, small = _timed(recipe, folder / "other")[0], _timed(recipe, store, names[:FEW])[0]
         scanning = _timed(_FROM_TENSORS, folder / "other")[0]
-        note(
-            f"{FEW} runs of {LARGER * TENSORS:,} tensors a step: the query took {large:.2f} s, the scan {scanning:.2f} s"
-        )
+        note(f"{FEW} runs of {LARGER * TENSORS:,} tensors: the query took {large:.2f} s, the scan {scanning:.2f} s")
         yield at_most(f"Its time on {FEW} runs with {LARGER} times the tensors", large / small, 1.5)
 
         healthy = [dump for number, dump in enumerate(dumps) if number % FAILING][:FEW]
@@ -69,9 +69,9 @@ def _write_sweep(root: Path, runs: int, tensors: int) -> list[Path]:
 
 
 def _timed(query: str, store: Path, runs: list[str] | None = None) -> tuple[float, list[tuple[str, int]]]:
-    """The best of three, with each row's run and step."""
+    """The best of five, with each row's run and step."""
     seconds = []
-    for _ in range(3):
+    for _ in range(5):
         began = time.perf_counter()
         rows = dumpline.sql(query, store=store, runs=runs).to_pylist()
         seconds.append(time.perf_counter() - began)

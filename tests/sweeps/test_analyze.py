@@ -146,11 +146,12 @@ def test_the_manuals_query_reads_no_tensor_row(tmp_path, monkeypatch):
             (tmp_path / "store" / key).unlink()
     with pytest.raises(dumpline.StoreError, match="segments"):
         dumpline.sql("SELECT max(l2) FROM tensors")
-    diverged, ranked = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)
+    diverged, untagged, ranked = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/sweeps.md").read_text(), re.DOTALL)
     assert strict_json(command("sql", diverged, "--json").stdout) == [
-        {"run": "lr-0.25", "step": 2, "kind": "non_finite", "lr": "0.25", "lr_at_step": 0.75},
-        {"run": "lr-0.5", "step": 1, "kind": "non_finite", "lr": "0.5", "lr_at_step": 1.0},
+        {"run": "lr-0.25", "step": 2, "kind": "non_finite", "lr": "0.25"},
+        {"run": "lr-0.5", "step": 1, "kind": "non_finite", "lr": "0.5"},
     ]
+    assert dumpline.sql(untagged).select(["step", "lr"]).to_pydict() == {"step": [2, 1], "lr": [0.75, 1.0]}
     assert dumpline.sql(ranked).to_pylist()[0] == {"run": "lr-0.125", "lr": 0.125, "loss": 1 / 3}
 
 
