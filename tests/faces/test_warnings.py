@@ -109,7 +109,7 @@ def test_http_counts_them(store):
 
 
 def test_the_sql_table_has_what_the_list_of_runs_has(store):
-    rows = dumpline.sql("SELECT * FROM runs ORDER BY run", store=store).to_pylist()
+    rows = dumpline.sql("SELECT * FROM runs ORDER BY run", store=store).to_pylist(maps_as_pydicts="strict")
     assert rows == shell.strict_json(shell.dumpline("runs", "--store", store, "--json").stdout)
     query = "SELECT run, kind FROM runs JOIN findings USING (run) WHERE status = 'healthy' AND warnings > position"
     joined = dumpline.sql(f"{query} ORDER BY kind", store=store).to_pylist()
