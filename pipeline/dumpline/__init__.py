@@ -18,7 +18,7 @@ from dumpline.errors import (
 )
 
 if TYPE_CHECKING:
-    from dumpline.api.analysis import analyze
+    from dumpline.api.analysis import Analysis, analyze, analyze_all
     from dumpline.api.checking import check
     from dumpline.api.comparing import Comparison, compare
     from dumpline.api.housekeeping import delete, verify
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 
 __all__ = [
+    "Analysis",
     "BadArgument",
     "CannotReplay",
     "Comparison",
@@ -62,6 +63,7 @@ __all__ = [
     "ValuesUnavailable",
     "Verdict",
     "analyze",
+    "analyze_all",
     "check",
     "compare",
     "delete",
@@ -78,7 +80,7 @@ __all__ = [
 
 # Loaded on first use, so that a training job pays only for what it calls.
 _HOMES = {
-    "api.analysis": ("analyze",),
+    "api.analysis": ("Analysis", "analyze", "analyze_all"),
     "api.checking": ("check",),
     "api.comparing": ("Comparison", "compare"),
     "api.pushing": ("Delivery", "finish", "push"),

@@ -67,7 +67,15 @@ class Host(logging.Handler):
         self._say(TROUBLE if isinstance(sys.exc_info()[1], Unavailable) else NEWS, record.getMessage())
 
     def _follow(self, path: str, job: RunningJob) -> None:
-        link = Link(self._target["run"], self._target["store"], self._target["broker"], path, Watchlist(), job)
+        link = Link(
+            self._target["run"],
+            self._target["store"],
+            self._target["broker"],
+            path,
+            Watchlist(),
+            job,
+            tags=self._target["tags"],
+        )
 
         def between_scans() -> bool:
             if job is self._job and job.run and self._target["max_bytes"] is not None:

@@ -32,6 +32,7 @@ from dumpline.formats.mindspore.compiled_code import has_optimizer, kernels_with
 from dumpline.formats.mindspore.metadata import GRAPHS, ORDER, SETTINGS
 from dumpline.formats.mindspore.undumped import BETWEEN_STEPS
 from dumpline.graph.facts import USE_RECORDER
+from dumpline.model.tags import GivenTags, checked_tags
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
@@ -69,6 +70,7 @@ class Dumper:
         ship: bool = True,
         max_bytes: int | None = None,
         min_free_bytes: int | None = None,
+        tags: GivenTags | None = None,
     ) -> None:
         for name, number, least in ("max_bytes", max_bytes, 1), ("min_free_bytes", min_free_bytes, 0):
             if number is not None and not (isinstance(number, int | float) and least <= number < math.inf):
@@ -77,7 +79,9 @@ class Dumper:
         self._given = as_config(given) if given else None
         self._path = _folder(path or (self._given.common_dump_settings.path if self._given else None))
         self._graphs = f"{self._path}_graphs" if save_graphs is True else save_graphs and os.path.abspath(save_graphs)
-        self._target = Target(run, os.fspath(store) if store else None, broker, ranks, max_bytes and int(max_bytes))
+        self._target = Target(
+            run, os.fspath(store) if store else None, broker, ranks, max_bytes and int(max_bytes), checked_tags(tags)
+        )
         self._min_free_bytes, self._reserve = min_free_bytes, 0
         self._schedules = os.environ.get("MS_ROLE") == "MS_SCHED"
         self._ships = ship and not self._schedules

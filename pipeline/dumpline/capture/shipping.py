@@ -35,6 +35,7 @@ class Target:
     ranks: int | None = None
     max_bytes: int | None = None
     """For a MindSpore dump, the size to which the shipper keeps each rank's folder."""
+    tags: dict[str, str] | None = None
 
 
 class Shipper:

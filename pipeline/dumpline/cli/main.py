@@ -16,6 +16,7 @@ from dumpline.cli import (
     batch,
     comparing,
     configs,
+    curves,
     graphs,
     history,
     housekeeping,
@@ -36,7 +37,6 @@ from dumpline.cli.output import say
 from dumpline.errors import DumplineError
 from dumpline.processes import take_process
 
-COULD_NOT_RUN = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
 
@@ -49,6 +49,7 @@ COMMANDS: list[Callable[..., None]] = [
     runs.runs,
     tensors.tensors,
     history.history,
+    curves.curves,
     values.value,
     replaying.replay,
     watchpoints.check,
@@ -96,7 +97,7 @@ def _guarded(command: Callable[P, None]) -> Callable[P, None]:
             if isinstance(error, BrokenPipeError):
                 raise typer.Exit(PIPE_CLOSED) from None
             _explain(error)
-            raise typer.Exit(COULD_NOT_RUN) from None
+            raise typer.Exit(verdicts.COULD_NOT_RUN) from None
 
     return guarded
 

@@ -8,6 +8,7 @@ from dumpline.blobs.packs import pruned_key
 from dumpline.errors import MissingObject
 from dumpline.model.codec import digest
 from dumpline.model.spans import to_numbers, to_spans
+from dumpline.model.tags import merged_tags
 from dumpline.results.attempts import Attempt, in_order
 from dumpline.results.checks import Check, Linked
 from dumpline.results.descriptors import read_batch
@@ -35,6 +36,7 @@ class Revision:
         )
         self.has_new_steps = any(note.steps for note in notes.announcements)
         self.may_change_tiles = bool(notes.announcements) or not all(note.diagnosis for note in notes.outcomes)
+        self.tags = merged_tags(snapshot.manifest.tags, *(note.tags for note in notes.announcements))
         old = snapshot.catalog
         self.catalog: Catalog = replace(old, graphs=dict(old.graphs), watchpoints=dict(old.watchpoints))
         self.refs = {ref.attempt.name: ref for ref in self.diagnosed.attempts}
@@ -132,7 +134,7 @@ class Revision:
     def _put(self, entry: RankStep) -> None:
         self._stepped(entry.attempt, entry.step)
         page = self._edit(entry.attempt, entry.step)
-        if any(summary.totals for summary in entry.summaries):
+        if any(summary.totals or summary.point for summary in entry.summaries):
             self.totalled.setdefault(entry.attempt, set()).add(entry.step)
         ranks = page.steps.setdefault(entry.step, {})
         old, ranks[entry.rank] = ranks.get(entry.rank), entry

@@ -1,5 +1,6 @@
 """Which run a dump goes into. A run holds one job, however often that was started and wherever its ranks write."""
 
+import itertools
 import os
 import posixpath
 import re
@@ -34,6 +35,21 @@ class Claim:
     path: str
     origins: Sequence[Origin] = ()
     """Those of its ranks' starts, oldest first, if it has a record of them."""
+    long_name: str = ""
+    """What tells it from the other dumps of its sweep, if one of them has a folder of the same name."""
+
+
+def distinct_names(paths: Sequence[str]) -> list[str]:
+    """For each path whose folder has a namesake, the names of the folders that differ. For the others, nothing."""
+    namesakes: dict[str, list[str]] = {}
+    for path in paths:
+        namesakes.setdefault(posixpath.basename(path), []).append(path)
+    names: dict[str, str] = {}
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        split = [[name for name in path.split("/") if name] for path in group]
+        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, zip(*split, strict=False))))
+        names |= {path: "-".join(own[shared:]) for path, own in zip(group, split, strict=True)}
+    return [names.get(path, "") for path in paths]
 
 
 def analyzed_run(store: Store, claim: Claim, name: str | None) -> RunEntry:
@@ -46,6 +62,8 @@ def analyzed_run(store: Store, claim: Claim, name: str | None) -> RunEntry:
 
     if name is None:
         base = fit_name(claim.path.rstrip("/").rpartition("/")[2])
+        if claim.long_name and not _found(store, base, holds_dump):
+            base = fit_name(claim.long_name)
         return _found(store, base, holds_dump) or _founded(store, base, claim, claim.path, holds_dump, shared=False)
     if not holds_dump(entry := _join(store, name, claim, shared=False)):
         advice = "Choose another name, or give --replace."
