@@ -38,7 +38,7 @@ def mindspore_job(path, name):
             super().__init__()
             self.query, self.body = nn.Dense(4, 4), nn.Dense(8, 4)
             self.loss, self.name = nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean"), name
-            self.loss = nn.CrossEntropyLoss() if name == "batch" else self.loss
+            self.loss = nn.CrossEntropyLoss() if name == "bad_batch" else self.loss
 
         def construct(self, x, labels):
             x = x + 0.1 * ops.bmm(ops.softmax(ops.bmm(self.query(x), x.swapaxes(1, 2)), -1), x)
