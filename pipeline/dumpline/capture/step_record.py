@@ -98,6 +98,17 @@ class RecordedNode:
             self.links[len(self.inputs)] = link
         self.inputs.append(value)
 
+    def connect(self, value: RecordedTensor, link: Link | None = None) -> None:
+        """Add an edge, or make one that is there certain. One that is marked takes the new mark."""
+        for slot, source in enumerate(self.inputs):
+            if source.call is value.call and source.slot == value.slot:
+                if link is None:
+                    self.links.pop(slot, None)
+                elif slot in self.links:
+                    self.links[slot] = link
+                return
+        self.read(value, link)
+
     def give(self, dtype: str, shape: tuple[int, ...]) -> RecordedTensor:
         value = RecordedTensor(self, len(self.outputs), dtype, shape)
         self.outputs.append(value)

@@ -73,6 +73,8 @@ def run(
                 say_verdict(verdict_of(model.path, model.run, places["DUMPLINE_STORE"], broker))
             except (DumplineError, OSError) as error:
                 say(f"There is no verdict: {error}\nThe recording is in {model.path}, for dumpline analyze.")
+        if recorded and status:
+            say(f"\nThe job ended with {f'status {status}' if status > 0 else signal.Signals(-status).name}.")
     if status < 0 and -status != signal.SIGKILL:
         signal.signal(-status, signal.SIG_DFL)
     if status < 0:

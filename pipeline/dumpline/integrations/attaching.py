@@ -55,10 +55,23 @@ def start(model: Any, optimizer: Any, steps: int | None, *, has_state: bool) -> 
         is_unknown = steps is None and (has_state or is_restart())
         recorder.start_of_job = StartOfJob(caveat=UNKNOWN_START * is_unknown, gives_way=True)
         recorder.start()
+        Patch(sys, "exit", partial(_exit, recorder))
         if multiprocessing.parent_process():  # a forked one ends without Python's exit handlers
-            multiprocessing.util.Finalize(None, recorder.close, exitpriority=0)
+            multiprocessing.util.Finalize(None, _close, [recorder], exitpriority=0)
     except Exception as error:
         log.warning("This job is not recorded: %s", error)
+
+
+def _exit(recorder: Any, original: Callable[..., None], status: Any = None, /) -> None:
+    """Launchers such as `mp.spawn` and Hydra catch the job's exception, print it and exit."""
+    if status and isinstance(sys.exception(), Exception):
+        _close(recorder)
+    original(status)
+
+
+def _close(recorder: Any) -> None:
+    error = sys.exception()
+    recorder.__exit__(type(error) if error else None, error, None)
 
 
 def _train(framework: str, original: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -43,7 +43,7 @@ def test_output_status_and_sitecustomize_pass_through_and_the_fault_is_logged_an
     logged, _, printed = result.stderr.partition("unchanged_job: fault")
     assert f"Fault at rank 0, step {STRUCK}" in logged and "unchanged_job.py:" in printed
     run = opened()
-    assert faults(run) == [(0, STRUCK, "Net/log-op0")]
+    assert (faults(run), run.tags["optimizer"]) == ([(0, STRUCK, "Net/log-op0")], "Adam")
     assert (run.verdict.steps, len(run.verdict.attempts), run.verdict.problems) == (list(range(STEPS)), 1, [])
 
 
@@ -80,6 +80,13 @@ def test_torchrun_s_restart_is_an_attempt_from_the_optimizer_s_count(launch, ope
     verdict = opened().verdict
     assert (result.returncode, [attempt.first_step for attempt in verdict.attempts]) == (0, [0, 3])
     assert faults(opened()) == [(1, STRUCK, "Net/log-op0")]
+
+
+def test_an_exception_that_spawn_catches_is_its_rank_s_crash(launch, opened):
+    result = launch("--", sys.executable, JOB, "spawning")
+    (found,) = opened().verdict.findings
+    assert (result.returncode, found.kind, found.rank, found.step) == (1, "crash", 1, 3)
+    assert "KeyError" in found.summary and "The job ended with status 1" in result.stderr
 
 
 def test_a_resumed_optimizer_with_no_count_makes_the_first_step_unknown(launch):

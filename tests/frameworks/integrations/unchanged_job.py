@@ -75,6 +75,21 @@ def restarting():
     train(model, optimizer, range(3, STEPS), STRUCK if rank else None)
 
 
+def raise_on_one(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    model = nn.parallel.DistributedDataParallel(Net())
+    optimizer = torch.optim.Adam(model.parameters())
+    torch.manual_seed(rank)
+    train(model, optimizer, range(3))
+    if rank:
+        raise KeyError("label")
+    train(model, optimizer)
+
+
+def spawning():
+    torch.multiprocessing.spawn(raise_on_one, [os.getcwd()], 2)
+
+
 def uncounted():
     optimizer = torch.optim.SGD((model := Net()).parameters(), 0.01, momentum=0.9)
     optimizer.state[model.last.bias]["momentum_buffer"] = torch.ones(1)

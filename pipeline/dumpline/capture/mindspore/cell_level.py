@@ -4,7 +4,7 @@ from typing import Any
 
 from dumpline.capture.evidence import is_birth
 from dumpline.capture.mindspore import private
-from dumpline.capture.mindspore.step_context import StepContext, Visit, connect
+from dumpline.capture.mindspore.step_context import StepContext, Visit
 from dumpline.capture.mindspore.tensor_tracker import Seen
 from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
@@ -67,13 +67,13 @@ class CellLevel:
     def _conclude(self, call: RecordedNode, tensors: list[Any], visit: Visit) -> list[RecordedTensor]:
         context, known = self._context, [self._known(tensor) for tensor in tensors]
         for value in filter(None, known):
-            connect(call, value)
+            call.connect(value)
         if made := [tensor for tensor, value in zip(tensors, known, strict=True) if not value]:
             self._trace(call, made, visit)
         all_seen = [context.tracker.see(tensor, wanted=call.wanted) for tensor in tensors]
         for seen in (seen for seen in all_seen if seen.kinds):
             if operator := self._operator_behind(call, seen):
-                connect(call, operator)
+                call.connect(operator)
         context.record.place(call)
         for tensor, seen in zip(tensors, all_seen, strict=True):
             value = context.tracker.remember(seen, seen.given_by(call))
@@ -118,7 +118,7 @@ class CellLevel:
                 if earlier is None or (number := private.number_of(earlier)) is None:
                     continue
                 if value := self._values.get((number, slot)):
-                    connect(call, value)
+                    call.connect(value)
                 elif number not in met:
                     met.add(number)
                     waiting.append(earlier)
@@ -126,4 +126,4 @@ class CellLevel:
             call.attributes["operators"] = tuple(names)[:MAX_OPERATORS]
         loose = visit.loose if len(visit.loose) <= MAX_LOOSE else visit.loose[:4] + visit.loose[4 - MAX_LOOSE :]
         for value in loose if is_tracked else (*visit.arguments, *loose):
-            connect(call, value, "inferred")
+            call.connect(value, "inferred")

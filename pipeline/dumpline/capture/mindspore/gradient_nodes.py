@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from dumpline.capture.call_stacks import NOWHERE
 from dumpline.capture.mindspore.backward_pass import Flow
-from dumpline.capture.mindspore.step_context import StepContext, connect, operator_label
+from dumpline.capture.mindspore.step_context import StepContext, operator_label
 from dumpline.capture.mindspore.tensor_tracker import Seen
 from dumpline.capture.step_record import RecordedNode, RecordedTensor
 
@@ -59,7 +59,7 @@ def add_cells(
                 if isinstance(target, str) or owners.get(target.number) is not forward:
                     shares.setdefault((target, output), []).append(seen.given_by(call))
                     if seen.kinds and (flow, slot) in explained:
-                        connect(call, explained[flow, slot])
+                        call.connect(explained[flow, slot])
         context.record.place(call)
     return _arrivals(shares)
 

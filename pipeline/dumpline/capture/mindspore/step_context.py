@@ -14,7 +14,7 @@ from dumpline.capture.mindspore.settings import note_settings
 from dumpline.capture.mindspore.tensor_tracker import Seen, TensorTracker
 from dumpline.capture.mindspore.tensors import as_array
 from dumpline.capture.step_record import RecordedNode, RecordedTensor, StepRecord
-from dumpline.formats.recorded.layout import Kind, Link
+from dumpline.formats.recorded.layout import Kind
 from dumpline.model.tensors import Role
 
 
@@ -113,15 +113,3 @@ class StepContext:
 def operator_label(op_type: str) -> str:
     """Operators are named in lower case, as PyTorch's are, which keeps `layer_norm` apart from its cell."""
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", op_type).lower()
-
-
-def connect(call: RecordedNode, value: RecordedTensor, link: Link | None = None) -> None:
-    """Add an edge, or make one that is there certain. A `control` edge becomes whatever is asked for."""
-    for slot, source in enumerate(call.inputs):
-        if source.call is value.call and source.slot == value.slot:
-            if link is None:
-                call.links.pop(slot, None)
-            elif slot in call.links:
-                call.links[slot] = link
-            return
-    call.read(value, link)

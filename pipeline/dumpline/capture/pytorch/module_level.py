@@ -97,11 +97,11 @@ class ModuleLevel:
         for at, tensor in enumerate(tensors):
             known = given[at]
             if known and known.call.kind == "collective" and tensor.grad_fn is not None:
-                _connect(call, known)
+                call.connect(known)
                 known = given[at] = self._value_at(tensor.grad_fn, tensor.output_nr)
             if known:
                 self._bind(tensor, known)
-                _connect(call, known)
+                call.connect(known)
         if made := [tensor for tensor, known in zip(tensors, given, strict=True) if not known]:
             self._trace(call, made, visit)
         context.record.place(call)
@@ -173,7 +173,7 @@ class ModuleLevel:
             gradients = self._weight_gradients
             in_reach += [gradients.mixture(), *gradients.received[-MAX_LOOSE:], *self._gradients.of_received]
         for value in in_reach:
-            _connect(call, value, "inferred")
+            call.connect(value, "inferred")
         if visit.entry:
             self._read_own(call, visit.entry, visit.buffers, "inferred")
         call.outputs.append(context.tracker.value(call, 0, tensor, measured=call.wanted, known=False))
@@ -250,7 +250,7 @@ class ModuleLevel:
         value = context.tracker.output(call, tensor)
         if visit.entry is None and is_birth(value, call.inputs):
             for saved in filter(has_nan_or_inf, saved_before(tensor, self._value_at)):
-                _connect(call, context.tracker.find(saved) or context.unnamed_input(call.stack, saved))
+                call.connect(context.tracker.find(saved) or context.unnamed_input(call.stack, saved))
         context.record.place(call)
         return value
 
@@ -273,10 +273,10 @@ class ModuleLevel:
         tracked = all(tensor.grad_fn is not None for tensor in tensors)
         for value in _ends(visit.loose):
             if not (tracked and "int" in value.dtype):
-                _connect(call, value, "inferred")
+                call.connect(value, "inferred")
         if not tracked:
             for value in visit.arguments:
-                _connect(call, value, "inferred")
+                call.connect(value, "inferred")
 
     def _walk(self, call: RecordedNode, tensors: list[Tensor]) -> tuple[dict[str, None], dict[str, None]]:
         """Walk back to values that are known. Return PyTorch's operators and the custom functions in between."""
@@ -302,7 +302,7 @@ class ModuleLevel:
                     continue
                 if value := self._value_at(earlier, number):
                     if call.position < 0 or value.call.position < call.position:
-                        _connect(call, value)
+                        call.connect(value)
                         borders.append((index, value))
                 elif earlier not in seen and type(earlier) is not _LEAF:
                     seen.add(earlier)
@@ -330,7 +330,7 @@ class ModuleLevel:
         """Add an edge from the labels, which PyTorch's losses save for their backward pass."""
         if (target := saved_by(node, "target")) is not None:
             context = self._context
-            _connect(call, context.tracker.find(target) or context.model_input("target", call.stack, None, target))
+            call.connect(context.tracker.find(target) or context.model_input("target", call.stack, None, target))
 
     def _bind(self, tensor: Tensor, value: RecordedTensor, *, again: bool = False) -> None:
         """Lets a walk know the value when it comes to the tensor's autograd node."""
@@ -383,15 +383,3 @@ class ModuleLevel:
 def _ends(values: list[RecordedTensor]) -> list[RecordedTensor]:
     """Return the first few and the last few, which bounds a node's inferred edges."""
     return values if len(values) <= 2 * MAX_LOOSE else values[:MAX_LOOSE] + values[-MAX_LOOSE:]
-
-
-def _connect(call: RecordedNode, value: RecordedTensor, link: Any = None) -> None:
-    """Add an edge, or make an existing one more certain."""
-    for slot, source in enumerate(call.inputs):
-        if source.call is value.call and source.slot == value.slot:
-            if link is None:
-                call.links.pop(slot, None)
-            elif slot in call.links:
-                call.links[slot] = link
-            return
-    call.read(value, link)
