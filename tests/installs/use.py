@@ -42,7 +42,7 @@ def test_every_module_imports():
         try:
             importlib.import_module(module.name)
         except ModuleNotFoundError as error:
-            assert error.name in ("torch", "mindspore", "duckdb"), module.name
+            assert error.name in ("torch", "mindspore", "duckdb", "transformers", "pytorch_lightning"), module.name
 
 
 def test_usage_errors_exit_with_2():

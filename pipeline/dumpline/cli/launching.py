@@ -18,7 +18,8 @@ from dumpline.integrations.launcher import default_name, run_command, starts_of
 from dumpline.processes import given_environment
 
 NOTHING_RECORDED = (
-    "Dumpline recorded nothing: no process of this job was seen to train a PyTorch module, or a MindSpore cell in "
+    "Dumpline recorded nothing. Unless a line above gives another reason, no process of this job was seen to "
+    "train a PyTorch module, or a MindSpore cell in "
     "PyNative mode, with an optimizer. A job that has a recorder of its own keeps that. For MindSpore's compiled "
     "steps, "
     "use dumpline.Dumper."

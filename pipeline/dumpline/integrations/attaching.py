@@ -4,8 +4,8 @@ import importlib
 import logging
 import multiprocessing.util
 import sys
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from dumpline.capture.patches import Patch
@@ -16,10 +16,14 @@ UNKNOWN_START = (
 )
 
 log = logging.getLogger("dumpline")
-_launches = Launch.of_this_process().each_model()
 _trainers: list[Any] = []
 """These are running, and their callbacks do the recording."""
 _last: tuple[int, Launch] | None = None
+
+
+@cache
+def _launches() -> Iterator[Launch]:
+    return Launch.of_this_process().each_model()
 
 
 def attach(name: str) -> None:
@@ -48,7 +52,7 @@ def start(model: Any, optimizer: Any, steps: int | None, *, has_state: bool) -> 
     from dumpline.capture.origins import StartOfJob, is_restart
     from dumpline.capture.recorder import Recorder
 
-    if not (launch := next(_launches, None)):
+    if not (launch := next(_launches(), None)):
         return
     try:
         recorder = Recorder(model, optimizer, first_step=steps or 0, **launch.options())
@@ -96,7 +100,7 @@ def _train(framework: str, original: Callable[..., Any], trainer: Any, /, *args:
 def _callback(framework: str, trainer: Any) -> Any:
     """A trainer that is run again carries on in its own run."""
     global _last
-    launch = _last[1] if _last and _last[0] == id(trainer) else next(_launches, None)
+    launch = _last[1] if _last and _last[0] == id(trainer) else next(_launches(), None)
     if not launch:
         return None
     _last = id(trainer), launch

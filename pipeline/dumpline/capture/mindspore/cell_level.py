@@ -112,7 +112,9 @@ class CellLevel:
         while waiting:
             node = waiting.pop()
             self.owners.setdefault(private.number_of(node) or 0, call)
-            if (name := node.name()).isidentifier() and name != "Contiguous":  # a compiled graph's has numbers
+            if (name := node.name()) == "CellCustomBackward":
+                call.attributes["functions"] = ("bprop",)
+            elif name.isidentifier() and name != "Contiguous":  # a compiled graph's has numbers
                 names[f"mindspore.{name}"] = None
             for earlier, slot in node.next_functions:
                 if earlier is None or (number := private.number_of(earlier)) is None:

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -141,6 +141,16 @@ class ModuleHooks:
     def remove(self) -> None:
         for entry in list(self._handles):
             self._take(entry)
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        hooked = list(self._handles)
+        self.remove()
+        try:
+            yield
+        finally:
+            for entry in hooked:
+                self._add(entry)
 
     def _add(self, entry: ModuleEntry) -> None:
         if entry in self._handles or entry not in self._chosen:

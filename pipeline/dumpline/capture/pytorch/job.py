@@ -45,6 +45,7 @@ class Job:
         self._observers = self._recording.observers
         self.framework = f"torch {torch.__version__}"
         self._while_recording: list[Any] = []
+        self._exporting: list[Patch] = []
         self._module_hooks = ModuleHooks(self._root, self._enter, self._leave)
         self._watched: set[ModuleEntry] = set()
         self._is_hooked_lightly = False
@@ -74,12 +75,15 @@ class Job:
         """Returns the marks that the modules have."""
         self.optimizers.attach()
         self._observers.attach()
+        self._exporting = [Patch(owner, name, self._export) for owner, name in private.TORCHSCRIPT]
         return {entry.mark for entry in self._root.walk()}
 
     def detach(self) -> None:
         self.begin(None, None)
         self._module_hooks.remove()
         self._observers.detach()
+        for patch in self._exporting:
+            patch.remove()
         self.optimizers.detach()
         if self._collective_hooks:
             self._collective_hooks.remove()
@@ -240,6 +244,23 @@ class Job:
         elif self._recording.light:
             self._recording.light.note_collective(collective)
 
+    def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """TorchScript would compile the hooks, and a trace would take in what the recorder computes."""
+        boundaries = self._options.boundaries
+        was_evaluating, boundaries.is_evaluating = boundaries.is_evaluating, True
+        self._listen(False)
+        try:
+            with self._module_hooks.lifted():
+                return original(*args, **kwargs)
+        finally:
+            boundaries.is_evaluating = was_evaluating
+            self._listen(True)
+
+    @property
+    def _ignores_calls(self) -> bool:
+        """A light step holds a call's tensors, which it cannot do for those of `vmap` and its kin."""
+        return self._options.boundaries.is_evaluating or bool(self._recording.light and private.are_transforms_active())
+
     def _add_wait(self, seconds: float) -> None:
         self._recording.tally.phases.add_wait(seconds)
 
@@ -249,7 +270,7 @@ class Job:
     def _enter(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording = self._recording
         self._options.pulse.ticks += 1
-        if self._options.boundaries.is_evaluating:
+        if self._ignores_calls:
             return
         if torch.is_grad_enabled() and private.current_graph_task_id() == -1:
             self.optimizers.note_training_call()
@@ -270,7 +291,7 @@ class Job:
 
     def _leave(self, entry: ModuleEntry, module: Any, *given: Any) -> None:
         recording, output = self._recording, given[3] if len(given) > 3 else None
-        if self._options.boundaries.is_evaluating:
+        if self._ignores_calls:
             return
         if recording.light and entry in self._watched and threading.get_ident() == self._loop_thread:
             self._guard(recording.light.leave, entry, module, *given)

@@ -72,3 +72,12 @@ def hide_from_compiler(*functions: Callable[..., Any]) -> None:
     skip = _dynamo_types.FrameAction.SKIP
     for function in functions:
         _native_frames.set_code_exec_strategy(function.__code__, _dynamo_types.FrameExecStrategy(skip, skip))
+
+
+are_transforms_active = torch._C._are_functorch_transforms_active
+TORCHSCRIPT = (
+    (torch.jit._recursive, "create_script_module"),
+    (torch.jit._trace, "trace_module"),
+    (torch.jit, "_get_trace_graph"),
+)
+"""A module goes through one of these to be scripted, traced or exported by tracing."""
