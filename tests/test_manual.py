@@ -50,7 +50,7 @@ def test_the_readme_lists_every_page():
 def test_flags_and_arguments_exist(page):
     text = page.read_text()
     for command, rest in re.findall(r"(?:^|[`$] ?)dumpline ((?:config )?[a-z]+)([^`#;\n]*)", text, re.MULTILINE):
-        for flag in ["", *re.findall(r" \[?(--[a-z-]+)", rest)]:
+        for flag in ["", *re.findall(r" \[?(--[a-z-]+)", rest.partition(" -- ")[0])]:
             assert f"command dumpline {command} {flag}".strip() + "\n" in SURFACE
     for owner, name, rest in re.findall(r"\b(dumpline|run|value)\.(\w+)\((.*?)\)", text):
         function = name if owner == "dumpline" else f"{owner.capitalize()}.{name}"

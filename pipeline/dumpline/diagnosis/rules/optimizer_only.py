@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from dumpline.diagnosis.rows import Rows
 from dumpline.diagnosis.rule import Rule, Step
 from dumpline.graph.dataflow import Dataflow, parameter_role
-from dumpline.graph.facts import USE_RECORDER
+from dumpline.graph.facts import USE_RECORDER, Facts
 
 MAX_TYPES = 64
 """A step with more kinds of operator holds more than an optimizer."""
@@ -86,6 +86,8 @@ def _seen(rows: Rows) -> Seen | None:
     graphs = list(rows.source.graphs.values())
     if rows.equals("role", "gradient").any() or any("gradient" in graph.roles for graph in graphs):
         return Seen(unread_weight=weight) if (weight := _unread_weight(graphs)) else None
+    if rows.where(_is_of_backward).any():  # older releases name their files with no scope, so only a type shows it
+        return None
     calls = zip(rows.table["op_type"].to_pylist(), rows.facts, strict=True)
     op_types = sorted({op_type for op_type, facts in calls if not facts.is_tensor})
     tensors = rows.where(lambda facts: facts.is_tensor)
@@ -97,6 +99,11 @@ def _seen(rows: Rows) -> Seen | None:
     has_optimizer = bool(updates.any() or (is_named and writes))
     has_parameters = bool(tensors.any() and (graphs or is_named))
     return Seen(has_optimizer, has_parameters, op_types) if len(op_types) <= MAX_TYPES else None
+
+
+def _is_of_backward(facts: Facts) -> bool:
+    name = facts.operator.name
+    return "updates" not in facts.operator.traits and (name.endswith("grad") or "backprop" in name)
 
 
 def _unread_weight(graphs: list[Dataflow]) -> str:
