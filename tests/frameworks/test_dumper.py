@@ -121,7 +121,7 @@ def test_marks_are_the_frameworks_own(marked):
 
 def test_what_cannot_work_says_why(marked):
     assert marked["in time"] == []
-    assert "PyNative" in marked["pynative"][0]
+    assert marked["pynative"] == []  # the recorder obeys them
     assert "Mark first" in marked["late"][0]
     assert "already compiled" in marked["compiled"][0]
     assert "nothing is marked" in marked["unmarked"]
