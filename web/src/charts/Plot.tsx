@@ -15,6 +15,15 @@ export interface Line {
   style: "line" | "dashed" | "dots" | "edge";
 }
 
+export interface Marker {
+  x: number;
+  label: string;
+  colour: string;
+}
+
+/** The first and last x in view. */
+export type Range = [number, number];
+
 export interface Lines {
   /** Whole numbers, ascending. */
   xs: number[];
@@ -23,7 +32,8 @@ export interface Lines {
   log: boolean;
   /** The xs to shade. */
   shaded?: number[];
-  marker?: { x: number; label: string; colour: string };
+  /** Where labels would overlap, the earlier in the list is written. */
+  marker?: Marker | Marker[];
 }
 
 interface Props {
@@ -33,38 +43,64 @@ interface Props {
   hint: string;
   describe: (at: number) => string;
   pick: (at: number) => void;
+  range?: Range;
+  /** Given a dragged range, or nothing after a double click. */
+  zoom?: (range: Range | undefined) => void;
+  height?: number;
 }
 
-const HEIGHT = 230;
+const LEAST_DRAG = 6;
 const WHOLE_STEPS = Array.from({ length: 45 }, (_, at) => ([1, 2, 5][at % 3] ?? 1) * 10 ** Math.floor(at / 3));
 
 /** Lines over steps or over execution order. */
-export function Plot({ label, data, hint, describe, pick }: Props) {
+export function Plot({ label, data, hint, describe, pick, range, zoom, height = 230 }: Props) {
   const [box, width] = useWidth();
   const theme = useTheme();
   const [pointed, setPointed] = useState<number | null>(null);
-  const picker = useRef(pick);
-  picker.current = pick;
+  const latest = useRef({ pick, zoom });
+  latest.current = { pick, zoom };
+  const [first, last] = range ?? [];
 
   useLayoutEffect(() => {
     if (!box.current || !width || !theme) return;
-    const plot = drawn(box.current, data, width, setPointed);
-    plot.over.addEventListener("click", () => {
-      if (typeof plot.cursor.idx === "number") picker.current(plot.cursor.idx);
+    const shown: Range | undefined = first === undefined || last === undefined ? undefined : [first, last];
+    const plot = drawn(box.current, data, { width, height, range: shown }, setPointed);
+    let pressedAt = 0;
+    plot.over.addEventListener("mousedown", (event) => {
+      pressedAt = event.clientX;
     });
+    plot.over.addEventListener("click", (event) => {
+      const isDrag = Math.abs(event.clientX - pressedAt) >= LEAST_DRAG;
+      if (!isDrag && event.detail < 2 && typeof plot.cursor.idx === "number") latest.current.pick(plot.cursor.idx);
+    });
+    plot.over.addEventListener("dblclick", () => latest.current.zoom?.(undefined));
+    plot.hooks.setSelect = [
+      ({ select: { left, width: dragged } }) => {
+        const [from, to] = [Math.round(plot.posToVal(left, "x")), Math.round(plot.posToVal(left + dragged, "x"))];
+        plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+        if (dragged >= LEAST_DRAG) latest.current.zoom?.([Math.max(0, from), Math.max(0, to)]);
+      },
+    ];
     return () => plot.destroy();
-  }, [box, data, width, theme]);
+  }, [box, data, width, height, theme, first, last]);
 
   const at = pointed !== null && pointed < data.xs.length ? pointed : null;
   return (
     <div class="plot">
-      <div ref={box} role="img" aria-label={label} style={{ height: `${HEIGHT}px` }} />
+      <div ref={box} role="img" aria-label={label} data-range={range?.join(" ")} style={{ height: `${height}px` }} />
       <p class={at === null ? "readout muted" : "readout"}>{at === null ? hint : describe(at)}</p>
     </div>
   );
 }
 
-function drawn(parent: HTMLElement, data: Lines, width: number, point: (at: number | null) => void): uPlot {
+interface Frame {
+  width: number;
+  height: number;
+  range?: Range;
+}
+
+function drawn(parent: HTMLElement, data: Lines, frame: Frame, point: (at: number | null) => void): uPlot {
+  const { width, height, range } = frame;
   const { xs, lines, log } = data;
   const scale = scaleOf(
     lines.flatMap((each) => each.values.map((value) => value ?? null)),
@@ -89,11 +125,11 @@ function drawn(parent: HTMLElement, data: Lines, width: number, point: (at: numb
   });
   const options: uPlot.Options = {
     width,
-    height: HEIGHT,
+    height,
     padding: [20, 14, 0, 0],
     legend: { show: false },
-    cursor: { y: false, points: { show: false } },
-    scales: { x: { time: false, range: (_, low, high) => [low - 0.5, high + 0.5] } },
+    cursor: { y: false, points: { show: false }, drag: { setScale: false, dist: LEAST_DRAG } },
+    scales: { x: { time: false, range: [(range?.[0] ?? xs[0] ?? 0) - 0.5, (range?.[1] ?? xs.at(-1) ?? 0) + 0.5] } },
     axes: [
       { ...axis, size: 26, gap: 6, incrs: WHOLE_STEPS, grid: { show: false } },
       {
@@ -132,14 +168,17 @@ function annotate(plot: uPlot, { shaded = [], marker }: Lines): void {
     pen.fillStyle = colour(name);
     for (const x of shaded.filter(inside)) pen.fillRect(Math.floor(xOf(x) - breadth / 2), top, breadth + 1, height);
   }
-  if (marker && inside(marker.x)) {
-    const x = xOf(marker.x);
-    pen.fillStyle = colour(marker.colour);
+  pen.font = `600 ${11 * ratio}px ${colour("sans")}`;
+  [pen.textAlign, pen.textBaseline] = ["center", "bottom"];
+  const written: Range[] = [];
+  for (const { x: at, label, colour: name } of [marker ?? []].flat().filter(({ x }) => inside(x))) {
+    const [x, half] = [xOf(at), pen.measureText(label).width / 2 + 4 * ratio];
+    const middle = Math.min(Math.max(x, half), pen.canvas.width - half);
+    pen.fillStyle = colour(name);
     pen.fillRect(Math.round(x - ratio / 2), area.top - 3 * ratio, ratio, area.height + 3 * ratio);
-    pen.font = `600 ${11 * ratio}px ${colour("sans")}`;
-    [pen.textAlign, pen.textBaseline] = ["center", "bottom"];
-    const half = pen.measureText(marker.label).width / 2;
-    pen.fillText(marker.label, Math.min(Math.max(x, half), pen.canvas.width - half), area.top - 5 * ratio);
+    if (written.some(([left, right]) => left < middle + half && middle - half < right)) continue;
+    written.push([middle - half, middle + half]);
+    pen.fillText(label, middle, area.top - 5 * ratio);
   }
   pen.restore();
 }
