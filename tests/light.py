@@ -20,10 +20,10 @@ def loss_of(step, rank, attempt=0):
 
 
 class LightRank:
-    def __init__(self, root, rank, ranks, attempt=0, first_step=0):
+    def __init__(self, root, rank, ranks, attempt=0, first_step=0, blocks=("Net",)):
         name, token = f"{attempt:08x}{rank:08x}", f"{attempt:016x}"
         origin = Origin(name, rank, ranks, first_step, time.time_ns(), "host", str(root), token)
-        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, "light", origin=origin, blocks=["Net"])
+        status = layout.Status(layout.SIGNATURE, layout.VERSION, rank, ranks, "light", origin=origin, blocks=[*blocks])
         self.folder, self._attempt = RankFolder(root / f"rank_{rank}", status, 1 << 30), attempt
         self.folder.open()
         self._window, self._windows = WindowFile(self.folder, 0, WINDOW_BYTES), 1
@@ -31,7 +31,7 @@ class LightRank:
     def train(self, steps, **totals):
         for step in steps:
             loss = spelt(totals.get("loss", loss_of(step, self.folder.status.rank, self._attempt)))
-            frame = encode_frame(step, Totals(2.0, **{"grad_norm": 3.0, "lr": 0.1, **totals, "loss": loss}))
+            frame = encode_frame(step, Totals(**{"seconds": 2.0, "grad_norm": 3.0, "lr": 0.1, **totals, "loss": loss}))
             if not self._window.append(step, frame):
                 self._window.seal()
                 self._window, self._windows = WindowFile(self.folder, self._windows, WINDOW_BYTES), self._windows + 1

@@ -15,6 +15,7 @@ from tests.shell import ROOT
 CONFIG = """
 [parameters]
 "path.run" = "sensors"
+"query.run" = ["sensors"]
 "query.follow" = false
 "query.attempt" = 0
 "query.other_attempt" = 0
@@ -50,7 +51,7 @@ def test_every_answer_has_a_schema_with_no_optional_field():
         for each in methods.values()
         if not all("$ref" in json.dumps(answer) for answer in each["responses"].values())
     ]
-    assert vague == ["/api/v1/metrics", "/api/v1/session", "/api/v1/watchpoint-schema"]
+    assert set(vague) == {f"/api/v1/{name}" for name in ("metrics", "session", "runs/{run}/report", "watchpoint-schema")}
 
 
 def test_the_manual_names_every_route():

@@ -175,7 +175,7 @@ def test_the_overview_marks_the_fault_and_counts_each_cells_hits(client):
         ("/runs/sensors/search?text=" + "a" * 33_000, 414, "url_too_long"),
         (f"{TYPES}/values?tensor=wide&step=0", 400, "bad_request"),
         (f"{TYPES}/values?tensor=gone&step=0", 410, "values_unavailable"),
-        ("/session", 405, "method_not_allowed"),
+        ("/runs/sensors/watchpoints/recheck", 405, "method_not_allowed"),
     ],
     ids=lambda each: str(each)[:50],
 )

@@ -28,7 +28,7 @@ def test_a_run_of_one_attempt_says_nothing_of_attempts(open_page):
 def test_an_abandoned_fault_leads_to_its_own_values(open_page, store, tmp_path):
     restarted(tmp_path / "job", store)
     page = open_page("runs")
-    expect(page.get_by_role("row", name=re.compile("^No fault, 1 warning job"))).to_contain_text("In attempt 0")
+    expect(page.get_by_role("row", name="No fault, 1 warning job")).to_contain_text("In attempt 0")
     link(page, "job").click()
     expect(status(page)).to_have_text("No fault, 1 warning")
     expect(page.get_by_role("region", name="Finding", exact=True)).to_contain_text("Attempt 0, rank 0, step 3")

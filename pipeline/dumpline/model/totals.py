@@ -30,7 +30,7 @@ class Totals:
     losses: tuple[Number, ...] = ()
     """In a step with several backward passes, those of the first few."""
     gradient_norms: tuple[Number, ...] = ()
-    """In a light step, this rank's norm for each group of blocks."""
+    """At the light level, this rank's norm for each group of blocks."""
     weight_norms: tuple[Number, ...] = ()
     """The same for the trainable weights, as any step left them."""
     observations: Observations = ()

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from dumpline.errors import BadArgument
+from dumpline.model.spans import NEVER
 from dumpline.query.parallel import in_parallel
 from dumpline.query.thinning import MIN_POINTS
 from dumpline.results import sheets
@@ -59,7 +60,7 @@ def joined_curves(snapshot: Snapshot) -> pa.Table:
     return _with_run(snapshot, sheets.joined([_with_attempt(ACROSS_RANKS.empty_table(), 0), *found], ["step"]))
 
 
-def thinned_curves(snapshot: Snapshot, points: int) -> pa.Table:
+def thinned_curves(snapshot: Snapshot, points: int, first: int = 0, last: int = NEVER) -> pa.Table:
     """A row for all ranks of a step, for at most that many steps. It reads no page.
 
     A longer run keeps its ends, and from each of several equal stretches the steps with the highest and the lowest
@@ -67,7 +68,7 @@ def thinned_curves(snapshot: Snapshot, points: int) -> pa.Table:
     """
     if points < MIN_POINTS:
         raise BadArgument(f"A curve needs at least {MIN_POINTS} points.")
-    table = joined_curves(snapshot)
+    table = sheets.between(joined_curves(snapshot), first, last)
     if table.num_rows <= points:
         return table
     stretch = np.arange(table.num_rows) * ((points - 2) // _PER_STRETCH) // table.num_rows

@@ -189,6 +189,8 @@ class Manifest:
     """The last few stalls that the findings have had, and have no more."""
     heard: float = 0.0
     """When the job last gave a sign of life."""
+    has_ended: bool = False
+    """True if every rank's recorder has closed, or its heartbeat has stopped."""
     tags: dict[str, Tag] = field(default_factory=dict)
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)

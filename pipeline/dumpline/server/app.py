@@ -20,6 +20,7 @@ from dumpline.server.routes import (
     events,
     graphs,
     passes,
+    ranks,
     runs,
     service,
     status,
@@ -32,7 +33,7 @@ from dumpline.server.settings import Settings
 THREADS = 8
 """Queries that run at once, which bounds their memory. Others wait."""
 
-_ROUTES = (service, status, runs, events, graphs, tensors, curves, values, watchpoints, comparison, passes)
+_ROUTES = (service, status, runs, events, graphs, tensors, curves, ranks, values, watchpoints, comparison, passes)
 _FAILURE = {"model": failures.Failure, "description": "An error"}
 
 

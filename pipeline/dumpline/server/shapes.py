@@ -54,6 +54,15 @@ class OfAttempt(Asked):
     """Only this attempt's own steps, abandoned or not. By default the run's history."""
 
 
+class OfSteps(OfAttempt):
+    first_step: Step | None = None
+    last_step: Step | None = None
+
+    @property
+    def steps(self) -> tuple[int | None, int | None]:
+        return self.first_step, self.last_step
+
+
 class Page(Shape, Generic[T]):
     """Part of a list."""
 

@@ -46,12 +46,14 @@ class ManifestWriter:
         ]
         graphs = {content_hash for name in self._own for content_hash in revision.roster(name).graph_hashes}
         has_news = revision.has_news or old.is_unplanned or history != old.pages
+        heard, has_ended = self._heard(latest.name)
         new = replace(
             old,
             revision=old.revision + 1,
             changed=old.revision + 1 if has_news else old.changed,
             updated=time.time(),
-            heard=self._heard(latest.name),
+            heard=heard,
+            has_ended=has_ended,
             catalog=old.catalog if catalog == self._snapshot.catalog else self._index.write("catalog", catalog),
             pages=history,
             tags=revision.tags,
@@ -66,15 +68,15 @@ class ManifestWriter:
         new = self._with_checkpoints(new)
         return self._sealed(replace(new, retired=sorted(known - new.index_keys | revision.retired)))
 
-    def _heard(self, latest: str) -> float:
-        """A job that has ended says by its own clock when. Of a running one, news is a sign of life."""
+    def _heard(self, latest: str) -> tuple[float, bool]:
+        """Also whether the job has ended, and says by its own clock when. Of a running one, news is a sign of life."""
         revision = self._revision
         if not (revision.rosters or revision.windows or revision.has_new_steps):
-            return self._old.heard
+            return self._old.heard, self._old.has_ended
         halts = [rank.halt for rank in revision.roster(latest).ranks.values()]
         if halts and all(halt and halt.has_ended and halt.time for halt in halts):
-            return max(halt.time for halt in halts if halt)
-        return time.time()
+            return max(halt.time for halt in halts if halt), True
+        return time.time(), False
 
     def _sealed(self, new: Manifest) -> Manifest:
         """Every object that it names stays named, itself or through a volume."""

@@ -45,6 +45,11 @@ export function signIn(token: string): Promise<unknown> {
   return request(urlOf("session"), { method: "POST", headers: { Authorization: `Bearer ${token}` } });
 }
 
+export async function signOut(): Promise<void> {
+  await request(urlOf("session"), { method: "DELETE" });
+  dispatchEvent(new Event(SIGNED_OUT));
+}
+
 /** The server refuses it as a conflict if the run's own watchpoint of that name is not as `expected`. */
 export function setWatchpoints(
   run: string,

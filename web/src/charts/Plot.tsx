@@ -12,7 +12,7 @@ export interface Line {
   values: (number | null | undefined)[];
   /** One of the theme's. */
   colour: string;
-  style: "line" | "dashed" | "dots" | "edge";
+  style: "line" | "thin" | "dashed" | "dots" | "edge";
 }
 
 export interface Marker {
@@ -50,6 +50,7 @@ interface Props {
 }
 
 const LEAST_DRAG = 6;
+const WIDTHS = { line: 2, thin: 1.25, dashed: 1.25, dots: 0.5, edge: 0.5 };
 const WHOLE_STEPS = Array.from({ length: 45 }, (_, at) => ([1, 2, 5][at % 3] ?? 1) * 10 ** Math.floor(at / 3));
 
 /** Lines over steps or over execution order. */
@@ -114,10 +115,10 @@ function drawn(parent: HTMLElement, data: Lines, frame: Frame, point: (at: numbe
   };
   const series = lines.map(({ style, colour: name }): uPlot.Series => {
     const [stroke, dots] = [colour(name), style === "dots"];
-    const dotted = dots || (style === "line" && xs.length < 60);
+    const dotted = dots || ((style === "line" || style === "thin") && xs.length < 60);
     return {
       stroke,
-      width: style === "line" ? 2 : style === "dashed" ? 1.25 : 0.5,
+      width: WIDTHS[style],
       dash: style === "dashed" ? [5, 4] : undefined,
       paths: dots ? () => null : undefined,
       points: { show: dotted, size: xs.length > 400 ? 4 : 6, fill: stroke, filter: dotted ? null : isolated },
@@ -151,7 +152,12 @@ function drawn(parent: HTMLElement, data: Lines, frame: Frame, point: (at: numbe
 /** A point between two gaps has no line to show it. */
 function isolated(plot: uPlot, series: number): number[] {
   const values = [...(plot.data[series] ?? [])];
-  return values.flatMap((each, at) => (each != null && values[at - 1] == null && values[at + 1] == null ? at : []));
+  const isGap = (from: number, way: number): boolean => {
+    let at = from + way;
+    while (at >= 0 && at < values.length && values[at] === undefined) at += way;
+    return values[at] == null;
+  };
+  return values.flatMap((each, at) => (each != null && isGap(at, -1) && isGap(at, 1) ? at : []));
 }
 
 function annotate(plot: uPlot, { shaded = [], marker }: Lines): void {

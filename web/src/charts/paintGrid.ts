@@ -37,7 +37,7 @@ export const TOP = 8;
 const [BOTTOM, RIGHT, LETTER] = [22, 10, 6.6];
 
 export function geometryOf(cells: Cells, width: number, largest: [number, number], height: number): Geometry {
-  const sampled = [0, cells.rows >> 1, cells.rows - 1, 1 % cells.rows];
+  const sampled = [cells.rows - 1, cells.rows >> 1, ...Array(Math.min(64, cells.rows)).keys()];
   const left = 14 + LETTER * Math.max(...sampled.map((row) => cells.rowLabel(row).length));
   const cellWidth = Math.min(largest[0], (width - left - RIGHT) / cells.columns);
   const cellHeight = Math.min(largest[1], height / cells.rows);

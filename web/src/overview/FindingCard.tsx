@@ -1,12 +1,12 @@
 import { useAnswer } from "../api/answers";
 import type { Attempt, Finding } from "../api/types";
 import { nodeLink, pageLink, tensorLink, type View } from "../shell/address";
-import { capital, worded } from "../text/words";
+import { capital } from "../text/words";
 import { Badge, toneOf } from "../ui/Badge";
 import { Facts } from "../ui/Facts";
 import { Breakable } from "../ui/Name";
 import { Source } from "../ui/Source";
-import { evidenceOf, spreadOf } from "./evidence";
+import { evidenceOf, hasNode, numbersOf, spreadOf, titleOf } from "./evidence";
 import { Operands } from "./Operands";
 
 interface Props {
@@ -21,13 +21,15 @@ export function FindingCard({ view, finding, attempts }: Props) {
   const evidence = evidenceOf(finding);
   const [headline, ...more] = finding.summary.split(". ");
   const { side, occurrence, watchpoint, growth } = evidence;
-  const found = useAnswer("runs/{run}/node", { ...view, node: evidence.operator ?? node, rank, step }).data;
-  const history = (name: string) => (
-    <a key={name} href={tensorLink(view, { node: name, rank, step })}>
+  const asked = hasNode(finding) ? { ...view, node: evidence.operator ?? node, rank, step } : null;
+  const found = useAnswer("runs/{run}/node", asked).data;
+  const history = (name: string, microBatch?: number) => (
+    <a key={name} href={tensorLink(view, { node: name, rank, step, occurrence: microBatch })}>
       <Breakable text={name} />
     </a>
   );
-  const histories = (names: string[] = []) => names.length > 0 && <span class="links">{names.map(history)}</span>;
+  const histories = (names: string[] = []) =>
+    names.length > 0 && <span class="links">{names.map((name) => history(name))}</span>;
   // Values can have begun to grow in the steps that the attempt resumed.
   const viewAt = (earlier = step): View => {
     const before = view.attempt === undefined ? [] : attempts.slice(0, view.attempt + 1);
@@ -42,7 +44,7 @@ export function FindingCard({ view, finding, attempts }: Props) {
           <strong>
             {attempts.length > 1 ? `Attempt ${evidence.attempt}, rank` : "Rank"} {rank}, step {step}
           </strong>
-          <span class="muted">{finding.kind === "non_finite" ? "NaN or Inf" : worded(finding.kind)}</span>
+          <span class="muted">{titleOf(finding)}</span>
         </div>
         <div class="actions">
           {watchpoint && (
@@ -50,10 +52,12 @@ export function FindingCard({ view, finding, attempts }: Props) {
               See its hits
             </a>
           )}
-          <a class="button" href={tensorLink(view, place)}>
-            See the tensor
-          </a>
-          {found?.definition !== null && (
+          {found && (
+            <a class="button" href={tensorLink(view, place)}>
+              See the tensor
+            </a>
+          )}
+          {found?.definition && (
             <a class="button primary" href={nodeLink(view, finding)}>
               Show in the graph
             </a>
@@ -64,7 +68,7 @@ export function FindingCard({ view, finding, attempts }: Props) {
       {more.length > 0 && <p>{more.join(". ")}</p>}
       <Facts
         facts={[
-          ["Node", <Breakable key="node" text={node} />],
+          ["Node", hasNode(finding) && <Breakable key="node" text={node} />],
           ["Occurrence", occurrence ? String(occurrence) : null],
           ["Source", source && <Source source={source} stack={found?.definition?.stack} />],
           ["What to try", evidence.advice],
@@ -79,9 +83,16 @@ export function FindingCard({ view, finding, attempts }: Props) {
           ["Weight", evidence.weight && history(evidence.weight)],
           ["Spread", capital(spreadOf(finding))],
           ["Weights", finding.kind !== "non_finite" && histories(evidence.weights)],
+          [
+            "The batch",
+            evidence.batch?.length ? (
+              <span class="links">{evidence.batch.map((name) => history(name, evidence.micro_batch))}</span>
+            ) : null,
+          ],
           ["Also", histories(evidence.also)],
         ]}
       />
+      <Facts tiles facts={numbersOf(finding)} />
       <Operands view={view} finding={finding} place={place} found={found} />
     </section>
   );

@@ -1,16 +1,24 @@
-import type { Finding } from "../api/types";
+import type { Finding, Verdict } from "../api/types";
 import { lookOf, StatusBadge } from "../runs/StatusBadge";
+import { Tags } from "../runs/Tags";
 import { pageLink } from "../shell/address";
 import { hasOnlyGraphs, type PageProps } from "../shell/page";
 import { counted } from "../text/numbers";
 import { toneOf } from "../ui/Badge";
+import { Card } from "../ui/Card";
 import { Problems } from "../ui/Problems";
 import { Chain } from "./Chain";
-import { evidenceOf, viewOf } from "./evidence";
+import { evidenceOf, isStall, viewOf } from "./evidence";
 import { FindingCard } from "./FindingCard";
 import { Findings } from "./Findings";
 import { AbandonedHeatMap, extentOf, HeatMap } from "./HeatMap";
+import { LayerMap } from "./LayerMap";
+import { RankPlaces } from "./RankPlaces";
+import { RankTimes } from "./RankTimes";
+import { RunCurves } from "./RunCurves";
 import "./overview.css";
+
+const UNZOOMED = { first_step: null, last_step: null, rank: null, measure: null };
 
 export function OverviewPage(props: PageProps) {
   const { view, verdict, address } = props;
@@ -21,9 +29,17 @@ export function OverviewPage(props: PageProps) {
   const ours = chosen?.severity === "fault";
   return (
     <div class="stack">
-      {!ours && <Status {...props} />}
+      {!ours && <Status {...props} brief={Boolean(chosen)} />}
       {chosen && (
         <FindingCard key={`${its.attempt} ${idOf(chosen)}`} view={its} finding={chosen} attempts={verdict.attempts} />
+      )}
+      {chosen && isStall(chosen) && <RankPlaces view={its} finding={chosen} />}
+      {chosen?.kind === "straggler" && <RankTimes view={its} finding={chosen} />}
+      {verdict.steps.length > 0 && (
+        <>
+          <RunCurves {...props} chosen={chosen} />
+          <LayerMap key={its.attempt} {...props} view={its} chosen={chosen} />
+        </>
       )}
       <div class={chain ? "overview" : "stack"}>
         <div class="stack">
@@ -34,12 +50,17 @@ export function OverviewPage(props: PageProps) {
               findings={verdict.findings}
               chosen={chosen}
               restarted={verdict.attempts.length > 1}
-              linkOf={(each) => address.with({ finding: idOf(each) })}
+              linkOf={(each) => address.with({ ...UNZOOMED, finding: idOf(each) })}
             />
           )}
         </div>
         {chain && <Chain view={its} finding={chosen} />}
       </div>
+      {Object.keys(props.run.tags).length > 0 && (
+        <Card title="Tags">
+          <Tags tags={Object.entries(props.run.tags)} />
+        </Card>
+      )}
       <Problems problems={verdict.problems} caveats={[...verdict.caveats, ...unchecked(verdict.unchecked)]} />
     </div>
   );
@@ -49,7 +70,7 @@ export function OverviewPage(props: PageProps) {
 const idOf = (finding: Finding) =>
   [finding.kind, finding.rank, finding.step, evidenceOf(finding).watchpoint ?? finding.node].join(":");
 
-function Status({ run, summary, view, verdict }: PageProps) {
+function Status({ run, summary, view, verdict, brief }: PageProps & { brief: boolean }) {
   const sofar = verdict.finished ? "" : " so far";
   const look = lookOf(summary);
   const subject = view.attempt === undefined ? "run" : "attempt";
@@ -61,6 +82,16 @@ function Status({ run, summary, view, verdict }: PageProps) {
     incomplete: `No fault was found${sofar}, but some data is missing`,
     fault: `This ${subject} has ${counted(summary.faults, "fault")}`,
   };
+  if (brief) {
+    return (
+      <section class={`card answer verdict ${toneOf(look)}`} aria-label="Verdict">
+        <header>
+          <h1>{titles[look]}</h1>
+          <span class="muted">{extentOf(verdict)}</span>
+        </header>
+      </section>
+    );
+  }
   return (
     <section class={`card answer ${toneOf(look)}`} aria-label="Verdict">
       <div class="actions">
@@ -83,5 +114,8 @@ function Status({ run, summary, view, verdict }: PageProps) {
   );
 }
 
-const unchecked = (rules: { rule: string; needs: string[] }[]) =>
-  rules.map(({ rule, needs }) => `The rule ${rule} was not run: it needs ${needs.join(" and ")}.`);
+function unchecked(rules: Verdict["unchecked"]): string[] {
+  const lacking = [...new Set(rules.flatMap(({ needs }) => needs))].join(" or ");
+  const names = rules.map(({ rule }) => rule).join(", ");
+  return rules.length ? [`Not checked, since the dump has no ${lacking}: ${names}.`] : [];
+}

@@ -1,8 +1,9 @@
 /** The keys of a finding's evidence that the overview shows. docs/verdicts.md describes them. */
 import type { Finding } from "../api/types";
 import type { Place, View } from "../shell/address";
-import { counted, spans } from "../text/numbers";
+import { counted, figure, spans } from "../text/numbers";
 import type { Described } from "../text/tensors";
+import { worded } from "../text/words";
 
 export interface Link extends Described {
   node: string;
@@ -32,6 +33,13 @@ export interface Evidence {
   also?: string[];
   watchpoint?: string;
   growth?: Place;
+  again_at?: number[];
+  batch?: string[];
+  micro_batch?: number;
+  blamed?: number[];
+  dead?: number[];
+  raised_on?: number[];
+  waiting?: { ranks: number[]; waits_for: number[] }[];
   spread?: {
     ranks?: number[];
     last_step?: number;
@@ -43,6 +51,23 @@ export interface Evidence {
 }
 
 export const evidenceOf = (finding: Finding): Evidence => finding.evidence;
+
+export const titleOf = ({ kind }: Finding): string => (kind === "non_finite" ? "NaN or Inf" : worded(kind));
+
+export const isStall = ({ kind }: Finding): boolean => ["hang", "crash", "dead_rank"].includes(kind);
+
+/** One that concerns the training loop as a whole has none. */
+export const hasNode = ({ node }: Finding): boolean => node !== "loop";
+
+const PLACES = new Set(["attempt", "occurrence", "slot", "other_ranks"]);
+
+/** The numbers of its evidence. The card of a NaN, a divergence, a hit or a stall has its own place for those. */
+export function numbersOf(finding: Finding): [string, string][] {
+  if (isStall(finding) || ["non_finite", "divergence", "watchpoint"].includes(finding.kind)) return [];
+  return Object.entries(finding.evidence)
+    .filter(([key, value]) => !PLACES.has(key) && [value].flat().every((item) => typeof item === "number"))
+    .map(([key, value]) => [worded(key), ([value].flat() as number[]).map((item) => figure(item)).join(", ")]);
+}
 
 /** Where its tensors are. The history lacks an abandoned step, and an attempt lacks the steps that it resumed. */
 export function viewOf(finding: Finding, view: View): View {

@@ -1,11 +1,20 @@
 import type { Run } from "../api/types";
 import { whole } from "../text/numbers";
+import { ago, useAge } from "../text/times";
 
-export function Progress({ run: { progress, finished, last_step, silence } }: { run: Run }) {
+/** After so long with no sign of life, a job is no longer called live. */
+const LIVE_SECONDS = 120;
+
+export const lastSeenOf = (run: Run): string => run.last_seen ?? run.updated;
+
+export function Progress({ run }: { run: Run }) {
+  const { progress, finished, last_step, silence } = run;
+  const age = useAge(lastSeenOf(run));
+  const step = last_step === null ? "" : `, at step ${last_step}`;
   if (silence) {
     return (
       <span class="progress" title={silence}>
-        Watcher silent{last_step !== null && `, at step ${last_step}`}
+        Watcher silent{step}
       </span>
     );
   }
@@ -18,10 +27,20 @@ export function Progress({ run: { progress, finished, last_step, silence } }: { 
     );
   }
   if (finished && !progress.busy) return <span class="progress">Finished</span>;
+  if (!finished && run.has_ended) return <span class="progress">Stopped{step}</span>;
+  if (!finished && run.is_stalled) return <span class="progress">Stalled{step}</span>;
+  if (!finished && age > LIVE_SECONDS) {
+    return (
+      <span class="progress">
+        Last seen {ago(age)}
+        {step}
+      </span>
+    );
+  }
   return (
     <span class="progress">
       <span class="pulse" />
-      {finished ? "Checking" : last_step === null ? "Waiting for steps" : `Live, at step ${last_step}`}
+      {finished ? "Checking" : last_step === null ? "Waiting for steps" : `Live${step}`}
     </span>
   );
 }

@@ -1,19 +1,21 @@
 import { useEffect, useState } from "preact/hooks";
-import { useWhole } from "../api/answers";
+import { Revision, useWhole } from "../api/answers";
 import { useEvents } from "../api/events";
 import type { Run } from "../api/types";
 import { type Address, pageLink } from "../shell/address";
 import { Frame } from "../shell/Frame";
-import { Search } from "../ui/controls";
+import { Choice, Search } from "../ui/controls";
 import { Pager, pageOf } from "../ui/Pager";
 import { Empty, Loaded } from "../ui/States";
+import { FILTERS, filterOf, listed } from "./listing";
+import { Overlay, overlaidOf } from "./Overlay";
 import { RunsTable } from "./RunsTable";
 
 /** What the stream has said of a run since the list was read. Null if it was deleted. */
 type News = Run | null;
 
 export function RunsPage({ address }: { address: Address }) {
-  const listed = useWhole("runs", {}, (page) => page);
+  const answer = useWhole("runs", {}, (page) => page);
   const [{ news }, setNews] = useState({ news: new Map<string, News>() });
   const connected = useEvents(undefined, (event) => {
     if (event.type === "run") news.set(event.run.run, event.run);
@@ -21,35 +23,51 @@ export function RunsPage({ address }: { address: Address }) {
     setNews({ news });
   });
 
-  const all = new Map<string, News>([...(listed.data?.items ?? []).map((run) => [run.run, run] as const), ...news]);
+  const all = new Map<string, News>([...(answer.data?.items ?? []).map((run) => [run.run, run] as const), ...news]);
   const rows = [...all.values()].filter((each) => each !== null);
-  const only = listed.data && !address.parts.length && rows.length === 1 ? rows[0]?.run : undefined;
+  const only = answer.data && !address.parts.length && rows.length === 1 ? rows[0]?.run : undefined;
   useEffect(() => {
     if (only !== undefined) location.replace(pageLink({ run: only }));
   }, [only]);
 
   const match = address.text("match") ?? "";
-  const shown = rows
-    .filter((run) => run.run.toLowerCase().includes(match.trim().toLowerCase()))
-    .sort((one, other) => Number(one.finished) - Number(other.finished) || newer(one, other));
+  const shown = listed(rows, address);
+  const overlaid = overlaidOf(address).flatMap((name) => all.get(name) ?? []);
   const page = pageOf(shown, address.whole("offset") ?? 0);
   return (
     <Frame title="Runs" connected={connected}>
       <div class="stack">
         <div class="heading">
           <h1>Runs</h1>
-          <Search label="Find a run" value={match} set={(text) => address.set({ match: text || null, offset: null })} />
+          <div class="tools">
+            <Choice
+              label="Show"
+              value={filterOf(address)}
+              among={Object.entries(FILTERS).map(([name, [title]]) => [name, title])}
+              set={(status) => address.set({ status: status === "all" ? null : status, offset: null })}
+            />
+            <Search
+              label="Find a run or a tag"
+              value={match}
+              set={(text) => address.set({ match: text || null, offset: null })}
+            />
+          </div>
         </div>
+        {overlaid.length > 0 && (
+          <Revision.Provider value={overlaid.map(({ progress }) => progress.revision).join()}>
+            <Overlay runs={overlaid.map(({ run }) => run)} address={address} />
+          </Revision.Provider>
+        )}
         <section class="card">
-          <Loaded from={listed}>
+          <Loaded from={answer}>
             {() =>
               shown.length ? (
                 <>
-                  <RunsTable rows={page.items} />
+                  <RunsTable rows={page.items} overlaid={overlaid.map(({ run }) => run)} address={address} />
                   <Pager page={page} go={(offset) => address.set({ offset })} />
                 </>
               ) : rows.length ? (
-                <Empty title="No run has that in its name" />
+                <Empty title="No run matches" />
               ) : (
                 <Empty title="This store has no runs yet">
                   <p>
@@ -63,9 +81,4 @@ export function RunsPage({ address }: { address: Address }) {
       </div>
     </Frame>
   );
-}
-
-/** Live runs stay in the order of their names, or they would change places at every step. */
-function newer(one: Run, other: Run): number {
-  return (one.finished && other.updated.localeCompare(one.updated)) || one.run.localeCompare(other.run);
 }

@@ -1,18 +1,22 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef } from "preact/hooks";
+import { Revision } from "../api/answers";
 import { Icon } from "../ui/Icon";
+import { SignOut } from "./SignOut";
 import { toggleTheme, useTheme } from "./theme";
 
 interface Props {
   title: string;
   bar?: ComponentChildren;
+  tools?: ComponentChildren;
   connected?: boolean;
   /** Whether the page takes the whole window, and scrolls nothing. */
   full?: boolean;
+  signedOut?: boolean;
   children: ComponentChildren;
 }
 
-export function Frame({ title, bar, connected = true, full, children }: Props) {
+export function Frame({ title, bar, tools, connected = true, full, signedOut, children }: Props) {
   const other = useTheme() === "dark" ? "light" : "dark";
   const main = useRef<HTMLElement>(null);
   useEffect(() => {
@@ -46,6 +50,12 @@ export function Frame({ title, bar, connected = true, full, children }: Props) {
           <span class="badge warning" role="status">
             Reconnecting
           </span>
+        )}
+        {tools}
+        {!signedOut && (
+          <Revision.Provider value="">
+            <SignOut />
+          </Revision.Provider>
         )}
         <button type="button" class="quiet" aria-label={`Use the ${other} theme`} onClick={toggleTheme}>
           <Icon name={other} />

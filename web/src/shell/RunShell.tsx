@@ -17,6 +17,7 @@ import { AttemptChoice } from "./AttemptChoice";
 import { type Address, type PageName, pageLink, type View } from "./address";
 import { Frame } from "./Frame";
 import { hasOnlyGraphs, type PageProps } from "./page";
+import { ReportLink } from "./ReportLink";
 
 const PAGES: Record<PageName, [string, ComponentType<PageProps>]> = {
   "": ["Overview", OverviewPage],
@@ -101,7 +102,13 @@ function Framed({ run, view, address, connected, children }: Props) {
   );
   const title = `${view.run}${narrowed ? `, attempt ${view.attempt}` : ""} · ${PAGES[page][0]}`;
   return (
-    <Frame title={title} bar={bar} connected={connected} full={page === "graph"}>
+    <Frame
+      title={title}
+      bar={bar}
+      tools={run && <ReportLink view={view} />}
+      connected={connected}
+      full={page === "graph"}
+    >
       {!run ? (
         children
       ) : narrowed && verdict.error?.code === "bad_request" ? (

@@ -14,7 +14,7 @@ export function SignIn({ done }: { done: () => void }) {
     );
   };
   return (
-    <Frame title="Sign in">
+    <Frame title="Sign in" signedOut>
       <form class="card sign-in" onSubmit={submit}>
         <h1>Sign in</h1>
         <p class="muted">

@@ -2,7 +2,7 @@ export interface Key {
   label: string;
   /** Any CSS background. */
   paint: string;
-  shape?: "line" | "ramp" | "mark";
+  shape?: "line" | "ramp" | "mark" | "tick";
 }
 
 export function Legend({ keys }: { keys: (Key | false)[] }) {

@@ -1,9 +1,15 @@
 import type { Definition } from "../api/types";
 import { Breakable } from "./Name";
 
-/** A FILE:LINE, with that line's code if the stack has it. */
-export function Source({ source, stack }: { source: string; stack?: Definition["stack"] }) {
-  const code = stack?.find((frame) => `${frame.file}:${frame.line}` === source)?.code;
+interface Props {
+  source: string;
+  code?: string;
+  stack?: Definition["stack"];
+}
+
+/** A FILE:LINE, with that line's code if it is given or the stack has it. */
+export function Source({ source, stack, code: given }: Props) {
+  const code = given ?? stack?.find((frame) => `${frame.file}:${frame.line}` === source)?.code;
   return (
     <div class="source">
       <span>

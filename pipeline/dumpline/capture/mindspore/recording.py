@@ -127,7 +127,7 @@ class Recording:
         self._history.add(record.step, {weight.name: norm for weight, norm in norms.items()})
         record.totals = replace(
             tally.totals(),
-            gradient_norms=self._by_block(tally.norms if record.is_light else {}, 4),
+            gradient_norms=self._by_block(tally.norms if self._options.level == "light" else {}, 4),
             weight_norms=self._by_block(norms, 6),
             observations=self._surprises,
         )

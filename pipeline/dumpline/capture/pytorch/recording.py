@@ -247,7 +247,7 @@ class Recording:
             is_measured = self.live and self._options.level != "light"
             norms = self.live.weight_norms() if self.live and is_measured else self._weight_norms.measure()
         self._weight_norms.end_step(self._record.step, norms)
-        gradients = self.groups.norms_of(self.tally.gradient_norms()) if self.light else ()
+        gradients = self.groups.norms_of(self.tally.gradient_norms()) if self._options.level == "light" else ()
         is_whole = len(norms) == len(self._weight_norms.trainable)
         self._record.totals = replace(
             self.tally.totals(),

@@ -1,12 +1,15 @@
 """Runs, their progress, their verdicts and their heat maps."""
 
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import Query
+from fastapi.responses import HTMLResponse
 from pydantic import Field
 
 from dumpline.errors import RunNotFound, StoreError
 from dumpline.model import verdict as verdicts
+from dumpline.model.kinds import STALLS
 from dumpline.query.overview import heat_map_of
 from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.query.progress import progress_of
@@ -18,7 +21,7 @@ from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
-from dumpline.server.shapes import OfAttempt, Page, Paged, Rank, Shape, Step, Two
+from dumpline.server.shapes import OfAttempt, OfSteps, Page, Paged, Rank, Shape, Two
 
 MAX_CELLS = 100_000
 
@@ -73,6 +76,10 @@ class Run(Shape):
     """Why its results cannot be read."""
     last_seen: str | None
     """When the job last gave a sign of life, in ISO 8601."""
+    has_ended: bool
+    """Whether every rank of the job is known to have ended or died, even if the run is not finished."""
+    is_stalled: bool
+    """Whether its latest attempt has a hang, a crash or a dead rank."""
     tags: dict[str, str]
     progress: Progress
     first_finding: Headline | None
@@ -148,13 +155,11 @@ class Overview(Shape):
     """How many cells of the whole bin have no tensors."""
 
 
-class OverviewQuery(OfAttempt):
+class OverviewQuery(OfSteps):
     cells: int = Field(10_000, ge=1, le=MAX_CELLS)
     """The most bins."""
     first_rank: Rank | None = None
     last_rank: Rank | None = None
-    first_step: Step | None = None
-    last_step: Step | None = None
 
 
 def progress_now(backend: Backend, entry: RunEntry) -> Progress:
@@ -184,7 +189,9 @@ def described(backend: Backend, entry: RunEntry, attempt: int | None = None) -> 
     silent, findings = silence_now(backend, entry, manifest), manifest.findings if manifest else []
     first = Headline.of(findings[0], abandoned=bool(findings[0].evidence.get("abandoned"))) if findings else None
     summary = summary_of(backend.store, entry, attempt)
-    return Run.of(summary, progress=progress, first_finding=first, silence=silent)
+    is_stalled = any(finding.kind in STALLS and finding.severity == "fault" for finding in findings)
+    job = {"has_ended": bool(manifest and manifest.has_ended), "is_stalled": is_stalled}
+    return Run.of(summary, progress=progress, first_finding=first, silence=silent, **job)
 
 
 def all_described(backend: Backend, names: list[str]) -> list[Run]:
@@ -214,8 +221,17 @@ def verdict(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()])
     return backend.run(run, query.attempt).verdict
 
 
+@router.get("/runs/{run}/report", response_class=HTMLResponse)
+def report(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()]) -> HTMLResponse:
+    """What `dumpline report` writes, as a download."""
+    page = backend.run(run, query.attempt).report().encode(errors="backslashreplace")
+    return HTMLResponse(
+        page, headers={"Content-Disposition": f"attachment; filename*=UTF-8''{quote(run, safe='')}.html"}
+    )
+
+
 @router.answers("/runs/{run}/overview", Overview)
 def overview(backend: Served, run: RunName, query: Annotated[OverviewQuery, Query()]) -> object:
     """A heat map by rank and step. The worst cell has the most faults, then non-finite tensors, then hits."""
-    ranks, steps = (query.first_rank, query.last_rank), (query.first_step, query.last_step)
+    ranks, steps = (query.first_rank, query.last_rank), query.steps
     return backend.read(run, query.attempt, lambda snapshot: heat_map_of(snapshot, query.cells, ranks, steps))

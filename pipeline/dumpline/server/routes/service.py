@@ -1,4 +1,4 @@
-"""The server itself: health, metrics and signing in."""
+"""The server itself: health, metrics, and signing in and out."""
 
 from typing import Literal
 
@@ -30,6 +30,23 @@ async def health() -> Health:
 async def metrics(backend: Served) -> Response:
     """For Prometheus."""
     return PlainTextResponse(generate_latest(backend.metrics.registry), media_type="text/plain; version=0.0.4")
+
+
+class Session(Shape):
+    signed_in: bool
+    """Whether the request came with a cookie that stands for the token."""
+
+
+@router.get("/session")
+async def session(backend: Served, request: Request) -> Session:
+    return Session(signed_in=bool(backend.keyholder and backend.keyholder.has_session(request)))
+
+
+@router.delete("/session", status_code=204)
+async def sign_out(backend: Served, response: Response) -> None:
+    """Has the browser drop its cookie."""
+    if backend.keyholder:
+        response.set_cookie(backend.keyholder.cookie, max_age=0, path=None, httponly=True, samesite="strict")
 
 
 @router.post("/session", status_code=204)
