@@ -114,9 +114,10 @@ def test_a_sparkline_keeps_spikes_and_non_finite_steps():
     assert (len(line), line.count("█"), line.count("!")) == (SPARK_WIDTH, 1, 1)
 
 
-def test_the_readme_shows_what_its_commands_print(tmp_path):
+def test_the_manual_shows_what_its_commands_print_for_the_example(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "examples/sensors")
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("verdicts", "queries"))
+    blocks = re.findall(r"```console\n(.*?)```", pages, re.DOTALL)
     shown = re.findall(r"^\$ dumpline (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks), re.MULTILINE)
     assert len(shown) > 1
     for arguments, output in shown:
