@@ -20,8 +20,9 @@ from tests.releases.surface import surface
 from tests.shell import CULPRIT, EXAMPLE, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+INDEX = ROOT / "docs/README.md"
 SURFACE = "".join(f"{line}\n" for line in surface())
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: "index" if page == INDEX else page.stem)
 
 
 def blocks(page, language):
@@ -41,9 +42,10 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(other), f"{target}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []
+def test_the_readme_leads_to_the_index_which_lists_every_page():
+    assert "(docs/README.md)" in PAGES[0].read_text()
+    listed = {(INDEX.parent / target).resolve() for target in re.findall(r"\]\(([^)#]+)", INDEX.read_text())}
+    assert [page.name for page in PAGES[1:] if page not in {INDEX, *listed}] == []
 
 
 @every_page
