@@ -18,7 +18,7 @@ RECORD_BEFORE = "dumpline run --run before -- python train.py"
 
 
 def run(command, folder):
-    """Returns standard output and standard error as a terminal would mix them, with the manual's name for the folder."""
+    """Returns both streams as a terminal would mix them, with the folder named as in the tutorial."""
     program, *arguments = shlex.split(command)
     words = shell.command(*arguments) if program == "dumpline" else [sys.executable, *arguments]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -35,7 +35,7 @@ def apply_diff(diff, path):
 
 
 def steady_lines(text):
-    """The lines without their plots and numbers, since rounding differs between processors and training amplifies it."""
+    """Drops plots and numbers, since rounding differs between processors and training amplifies it."""
     lines = [line for line in text.splitlines() if line and "|" not in line]
     return [" ".join(re.sub(r"\d[\d,.]*", "N", line).split()) for line in lines]
 
