@@ -20,6 +20,7 @@ NAMES = (
     "queries",
     "sweeps",
     "serving",
+    "opening_page",
     "recorder",
     "pynative",
     "device",

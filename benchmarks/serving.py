@@ -56,14 +56,13 @@ class Client:
 def run() -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder, store = Path(name), f"{name}/store"
-        with _running("serve", "--store", store, "--port", 0) as server:
-            assert server.stderr
-            port = int(server.stderr.readline().rstrip("/\n").rpartition(":")[2])
+        with running("serve", "--store", store, "--port", 0) as server:
+            port = port_of(server)
             return [*_scopes(folder, store, port), _heat_map(store, port), _load(folder, store, port)]
 
 
 @contextmanager
-def _running(*arguments: object) -> Iterator[subprocess.Popen[str]]:
+def running(*arguments: object) -> Iterator[subprocess.Popen[str]]:
     command = [str(each) for each in (DUMPLINE, *arguments)]
     with subprocess.Popen(command, env=_ENV, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -71,6 +70,11 @@ def _running(*arguments: object) -> Iterator[subprocess.Popen[str]]:
         finally:
             process.terminate()
             process.communicate()
+
+
+def port_of(server: subprocess.Popen[str]) -> int:
+    assert server.stderr
+    return int(server.stderr.readline().rstrip("/\n").rpartition(":")[2])
 
 
 def _scopes(folder: Path, store: str, port: int) -> list[Row]:
@@ -154,7 +158,7 @@ def _load(folder: Path, store: str, port: int) -> Row:
 
     for step in range(3):
         add_step(step)
-    with _running("watch", dump, "--run", "live", "--store", store) as watcher:
+    with running("watch", dump, "--run", "live", "--store", store) as watcher:
         probe = Client(port)
         while probe.get("/runs/live/values", tensor="_0-Block_GeLU", step=0, rank=1)[1] != 200:
             assert watcher.poll() is None

@@ -102,3 +102,12 @@ def test_the_fixed_job_is_clean_and_learns(outputs, folder):
     assert max(after.curves()["grad_norm"].to_pylist()) < 1 < 10 < before.curves()["grad_norm"][-1].as_py()
     for name, status in (("before", 1), ("after", 0)):
         shell.dumpline("diagnose", name, "--fail-on", "warning", status=status, cwd=folder)
+
+
+def test_a_fixed_job_that_is_run_again_is_not_told_of_the_old_warning(tmp_path):
+    script = shutil.copy(PROGRAM, tmp_path / "train.py")
+    logged, _, _ = run(RECORD_BEFORE, tmp_path).partition("before: no fault, 1 warning")
+    assert re.findall(r"Warning at rank 0, step (\d+)", logged) == ["1"]
+    apply_diff(re.search(r"```diff\n(.*?)```", TUTORIAL, re.DOTALL)[1], script)
+    printed = run(RECORD_BEFORE, tmp_path)
+    assert "before: healthy" in printed and "Warning" not in printed

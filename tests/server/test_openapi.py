@@ -51,7 +51,9 @@ def test_every_answer_has_a_schema_with_no_optional_field():
         for each in methods.values()
         if not all("$ref" in json.dumps(answer) for answer in each["responses"].values())
     ]
-    assert set(vague) == {f"/api/v1/{name}" for name in ("metrics", "session", "runs/{run}/report", "watchpoint-schema")}
+    assert set(vague) == {
+        f"/api/v1/{name}" for name in ("metrics", "session", "runs/{run}/report", "watchpoint-schema")
+    }
 
 
 def test_the_manual_names_every_route():

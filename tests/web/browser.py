@@ -39,7 +39,7 @@ def visit(browser, url, *, statuses=(), **options):
         page.on("pageerror", lambda error: complaints.append(str(error)))
         page.goto(url)
         yield page
-    assert complaints == []
+    assert complaints == [], complaints
 
 
 def settle(page):

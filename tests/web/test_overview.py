@@ -12,6 +12,9 @@ from tests.web import stories
 from tests.web.browser import settle, visit
 from tests.web.test_pages import analyze, link
 
+NO_GRAPH = {"statuses": [404]}
+"""These recordings have no detailed step, so the page asks in vain for the node of their loss."""
+
 
 def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
@@ -30,7 +33,7 @@ def drag(page, plot, start, end):
 
 def test_a_spike_opens_on_its_curves_and_the_layer_that_moved_first(open_page, store, tmp_path):
     analyze(stories.spiking(tmp_path / "job"), store)
-    page = open_page("runs/job")
+    page = open_page("runs/job", **NO_GRAPH)
     expect(region(page, "Finding")).to_contain_text("to 4.5 at step 180")
     expect(region(page, "Loss")).to_contain_text("highest 4.5 at step 180")
     expect(region(page, "Learning rate")).to_contain_text("Last 0.001")
@@ -40,8 +43,7 @@ def test_a_spike_opens_on_its_curves_and_the_layer_that_moved_first(open_page, s
 
     layers = region(page, "Layers and steps")
     layers.get_by_label("Norms of").select_option("gradients")
-    expect(layers).to_contain_text("moved first, at step 180")
-    expect(layers).to_contain_text("with those of 3 other layers")
+    expect(layers).to_contain_text("The gradients of 4 layers moved at once, at step 180")
     layers.get_by_label("Norms of").select_option("weights")
     expect(layers).to_contain_text("The weights of blocks.1 moved first, at step 178, to 2 times their norm.")
     layers.get_by_label("Map of layers and steps").focus()
@@ -50,11 +52,11 @@ def test_a_spike_opens_on_its_curves_and_the_layer_that_moved_first(open_page, s
 
 def test_a_zoom_holds_for_every_plot_and_is_in_the_address(open_page, store, tmp_path):
     analyze(stories.spiking(tmp_path / "job"), store)
-    page = open_page("runs/job")
+    page = open_page("runs/job", **NO_GRAPH)
     settle(page)
     drag(page, region(page, "Loss"), 0.1, 0.4)
     expect(link(page, "Show all steps")).to_be_visible()
-    other = open_page(page.url.partition("#/")[2])
+    other = open_page(page.url.partition("#/")[2], **NO_GRAPH)
     first, last = map(int, other.get_by_label("Learning rate over steps").get_attribute("data-range").split())
     assert abs(first - 30) <= 2 and abs(last - 120) <= 2
     expect(region(other, "Loss")).to_contain_text(f"at step {first}")
@@ -109,7 +111,7 @@ def test_a_straggler_shows_the_times_by_rank(open_page, store, tmp_path):
 def test_the_report_is_downloaded_under_the_runs_name(open_page, store, tmp_path):
     name = "größe; 100% #1"
     run = analyze(stories.spiking(tmp_path / "job", 40, 30), store, run=name)
-    page = open_page("runs")
+    page = open_page("runs", **NO_GRAPH)
     link(page, name).click()
     with page.expect_download() as download:
         link(page, "Download the report").click()

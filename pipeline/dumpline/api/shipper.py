@@ -29,7 +29,7 @@ NICENESS = 5
 
 
 class Host(logging.Handler):
-    """The ranks that have signed in at a desk. It passes Dumpline's warnings on to them all."""
+    """The ranks that have signed in at a desk. It passes Dumpline's warnings on to them."""
 
     def __init__(self, desk: Desk, orders: dict[str, Any]) -> None:
         super().__init__(logging.WARNING)
@@ -64,7 +64,13 @@ class Host(logging.Handler):
         return all(folder.has_ended for folder in self.folders())
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._say(TROUBLE if isinstance(sys.exc_info()[1], Unavailable) else NEWS, record.getMessage())
+        """A host's ranks mostly share one terminal, so news goes only to the lowest that still lives."""
+        if isinstance(sys.exc_info()[1], Unavailable):
+            self._say(TROUBLE, record.getMessage())
+        elif origin := next((folder.origin for folder in self.folders() if not folder.has_ended), None):
+            self._desk.answer(origin.id, NEWS, record.getMessage())
+        else:
+            self._say(NEWS, record.getMessage())
 
     def _follow(self, path: str, job: RunningJob) -> None:
         link = Link(

@@ -10,10 +10,10 @@ from dumpline.errors import MissingObject, Unavailable
 from dumpline.model.jobs import Job
 from dumpline.model.kinds import STALLS
 from dumpline.results.attempts import Attempt
-from dumpline.results.bulletins import Bulletin
+from dumpline.results.bulletins import Bulletin, first_warning
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import BEAT_SECONDS
-from dumpline.results.snapshot import Snapshot, consistently
+from dumpline.results.snapshot import Snapshot, consistently, read_roster
 from dumpline.submit.notices import Notices, log
 
 VERDICT_SECONDS = 5.0
@@ -30,11 +30,13 @@ class News:
         self._mark, self._marked = b"", -math.inf
         self._told_earlier = self._told_warning = self._told_fault = self.is_finished = False
         self._stall: tuple[str, int, int] | None = None
+        self._own_starts: set[str] = set()
         self.attempts: list[Attempt] = []
 
     def read(self) -> None:
         link = self._link
         blobs, keys, stale_finish = link.store.blobs, Keys(link.run.id), link.stale_finish
+        self._own_starts.update(folder.origin.id for folder in link.folders() if folder.origin)
 
         def read(snapshot: Snapshot) -> Bulletin:
             self._tell_fault(snapshot)
@@ -72,10 +74,11 @@ class News:
         return self._mark
 
     def _tell_warning(self, snapshot: Snapshot) -> None:
-        """The first is told in a job's own log, unless a fault has been."""
-        first = next((found for found in snapshot.manifest.findings if found.severity != "note"), None)
-        is_due = self._link.job and not self._told_warning
-        if is_due and first and first.severity == "warning" and not first.evidence.get("abandoned"):
+        """The first is told in a job's own log. Until its first steps come, the latest attempt is an older one."""
+        if not self._link.job or self._told_warning or not (first := first_warning(snapshot.manifest)):
+            return
+        ranks = read_roster(snapshot.blobs, snapshot.manifest.attempts[-1].roster).ranks.values()
+        if any(rank.origin and rank.origin.id in self._own_starts for rank in ranks):
             log.warning("Warning at rank %d, step %d: %s", first.rank, first.step, first.summary)
             self._told_warning = True
 

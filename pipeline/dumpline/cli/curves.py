@@ -50,7 +50,7 @@ def _say_plots(runs: list[list[Row]]) -> None:
     for name, title in TITLES.items():
         drawn = [[(row["step"], row[name]) for row in rows if row[name] is not None] for rows in runs]
         if any(drawn):
-            heading, *lines = plot(title, drawn, min(steps), max(steps))
+            heading, *lines = plot(title, drawn, min(steps), max(steps), linear=name == "lr")
             say(heading, bold=True)
             say("\n".join(lines) + "\n")
 

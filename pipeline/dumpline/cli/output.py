@@ -54,7 +54,7 @@ def say_gaps(problems: Sequence["Problem"], caveats: Sequence[str]) -> None:
         say(f"\n{counted(len(problems), 'problem')} with the data", color="yellow", bold=True)
         say_some([f"{problem.path} {problem.reason}" for problem in problems])
     for caveat in caveats:
-        say(f"\nNote: {caveat}")
+        say(f"\nCaveat: {caveat}")
 
 
 def cell_of(value: object) -> str:

@@ -15,11 +15,11 @@ Curve = Sequence[tuple[int, float]]
 """Steps and their values."""
 
 
-def plot(title: str, curves: Sequence[Curve], first: int, last: int) -> list[str]:
+def plot(title: str, curves: Sequence[Curve], first: int, last: int, *, linear: bool = False) -> list[str]:
     """The lines of one plot, from step `first` to `last`. Values that are not finite get a row above the others."""
     values = [value for curve in curves for _, value in curve if math.isfinite(value)]
     low, high = min(values, default=0.0), max(values, default=0.0)
-    is_logarithmic = low > 0 and high > LOGARITHMIC * low
+    is_logarithmic = not linear and low > 0 and high > LOGARITHMIC * low
     height = HEIGHT if high > low else int(bool(values))
 
     def scaled(value: float) -> float:

@@ -1,7 +1,7 @@
 import { useAnswer } from "../api/answers";
 import type { Finding, RankGroup } from "../api/types";
 import type { View } from "../shell/address";
-import { counted, figure, spans } from "../text/numbers";
+import { counted, figure, spans, whole } from "../text/numbers";
 import { capital } from "../text/words";
 import { Badge } from "../ui/Badge";
 import { Card } from "../ui/Card";
@@ -98,13 +98,13 @@ function Place({ halt }: { halt: Halt | null }) {
 
 function Collective({ call }: { call?: Halt["calls"][number] }) {
   if (!call) return null;
-  const size = call.count === null ? "" : ` of ${counted(call.count, call.dtype, call.dtype)}`;
+  const size = call.count === null ? "" : `${whole(call.count)} × ${call.dtype}`;
   return (
     <span class="name">
       <span>
         {call.op} {call.seq}
-        {size}
       </span>
+      <small>{size}</small>
       <small title={call.source ?? undefined}>{call.source?.split("/").at(-1)}</small>
     </span>
   );
