@@ -92,6 +92,7 @@ def _write(store: str, name: str, ranks: int, steps: int) -> None:
         at, own = np.array([*itertools.product(detailed, range(ranks)[block * BLOCK_RANKS :][:BLOCK_RANKS])]).T
         summary = {"step": at, "rank": own.astype(np.int32), "tensors": at * 0 + 450, "non_finite": at * 0}
         blobs.put(keys.tile("rows", block, tile) + tiles.SUMMARY_OBJECT, tiles.encode_table(pa.table(summary)))
+        blobs.put(keys.tile("rows", block, tile) + tiles.NAMES_OBJECT, tiles.encode_table(tiles.NAMES.empty_table()))
         lanes.append(Lane("rows", block, tile.last, [tile]))
 
     finding = Finding("spike", "warning", 0, spike, "blocks.7.weight", None, "A spike", {"attempt": 0, "weight": "w"})

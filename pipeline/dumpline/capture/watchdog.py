@@ -55,7 +55,9 @@ class Watchdog:
         """A hang that a person or a signal handler ends stays on disk, as if the job had been killed in it."""
         halt = self._written
         if isinstance(error, Exception):
-            self._last = standstill.raised(self._halt(), error)
+            last = standstill.raised(self._halt(), error)
+            has_stood = halt and halt.step == last.step and halt.source != last.source
+            self._last = replace(last, stood_at=halt.source) if halt and has_stood else last
         elif error and halt and halt.step == self._pulse.step and self._still(halt) >= halt.patience_at_end:
             self._last = replace(halt, still=self._still(halt))
         else:

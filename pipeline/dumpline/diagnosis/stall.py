@@ -11,6 +11,7 @@ STILL_SHARE = 0.5
 COMPUTING = 8
 """A rank that computes, out of the model, has this many times the patience."""
 OUTLIVED_SECONDS = 10.0
+LATE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,8 @@ class Stall:
     """With the one for the first of `ranks` in front."""
     mismatch: Mismatch | None = None
     is_certain: bool = True
+    is_late: bool = False
+    """True if those to blame did enter the call, but only after the others had timed out."""
 
 
 def stall_of(halts: Halts) -> Stall | None:
@@ -44,9 +47,26 @@ def _with_nobody_missing(halts: Halts, stuck: set[int], gone: list[int], raised:
     """No rank is ahead of another. `raised` are those that have only lost contact."""
     if dead := [rank for rank in gone if rank not in stuck]:
         return _dead(halts, dead, []) if raised else None
+    if late := _late({rank: halt for rank in raised if (halt := halts[rank]) and halt.calls}):
+        return late
     if len(stuck) == len(halts) > 1 and all(map(_is_seen_waiting, filter(None, halts.values()))):
         return Stall("hang", [], is_certain=False)
     return Stall("crash", raised) if raised else None
+
+
+def _late(lost: dict[int, Halt]) -> Stall | None:
+    """Ranks that wait together fail together. One that fails much later in the same step was not there yet."""
+    if not (first := min((halt for halt in lost.values() if halt.has_timed_out), key=_seconds, default=None)):
+        return None
+    alike = {rank: halt for rank, halt in sorted(lost.items()) if halt.step == first.step}
+    limit = first.seconds + LATE_SECONDS + (first.usual or 0.0)
+    late = [rank for rank, halt in alike.items() if halt.seconds - first.still * halt.has_timed_out > limit]
+    waits = [Wait(rank, halt.calls[-1], frozenset(late)) for rank, halt in alike.items() if rank not in late]
+    return Stall("hang", late, waits, is_late=True) if late else None
+
+
+def _seconds(halt: Halt) -> float:
+    return halt.seconds
 
 
 def _raised(halts: dict[int, Halt]) -> list[int]:

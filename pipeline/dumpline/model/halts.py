@@ -78,6 +78,8 @@ class Halt:
     source: str | None = None
     code: str = ""
     """The user's line at which the training thread stands, or raised."""
+    stood_at: str | None = None
+    """For one that has raised, another line at which it had stood still in that step."""
     stack: list[str] = field(default_factory=list)
     """Innermost first."""
     error: str = ""

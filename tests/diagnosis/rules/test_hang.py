@@ -74,3 +74,24 @@ def test_a_collective_that_all_have_entered_points_at_the_network():
 
 def test_ranks_that_are_all_slow_outside_any_collective_are_no_hang():
     assert judged(LOADING, LOADING, LOADING) == judged(LOADING) == []
+
+
+def test_a_rank_that_enters_after_the_others_timed_out_is_named_with_where_it_stood():
+    timed_out = lost(entered(9), still=8.0, has_timed_out=True)
+    for late in (
+        lost(entered(9), still=12.0, stood_at="/job/train.py:93"),
+        lost(entered(9), still=8.0, seconds=20.0, has_timed_out=True, stood_at="/job/train.py:93"),
+    ):
+        [finding] = judged(timed_out, late, timed_out)
+        assert (finding.rank, finding.source, finding.evidence["reason"]) == (1, "/job/train.py:93", "late")
+        assert finding.summary == (
+            "Hang at step 4: ranks 0 and 2 have waited 8 s in all_reduce 9 at train.py:88. "
+            "Rank 1 entered it only after the timeout, and had stood at train.py:93"
+        )
+
+
+def test_a_rank_that_was_slower_but_waited_with_the_others_is_not_late():
+    timed_out = lost(entered(9), still=8.0, has_timed_out=True)
+    for other in (lost(entered(9), still=8.3), lost(entered(9), still=8.0, seconds=11.0, has_timed_out=True)):
+        [finding] = judged(timed_out, other, timed_out)
+        assert (finding.evidence["reason"], finding.evidence["blamed"]) == ("all entered", [])

@@ -24,7 +24,7 @@ _WORK = {"computing": "is computing", "compiling": "is compiling", "saving": "is
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    reason: Literal["missing", "mismatch", "all entered"]
+    reason: Literal["missing", "late", "mismatch", "all entered"]
     blamed: list[int]
     waiting: list[Waiting]
     stack: list[str]
@@ -33,9 +33,10 @@ class Evidence:
 
 @dataclass
 class Hang(Rule[None, None, None]):
-    """Ranks wait in a collective, a send or a receive that another rank never entered, or entered with another
-    operator, size or dtype. Waits are followed across groups to a rank that waits for nobody. In a cycle, the rank that
-    is missing from the earliest collective is named. This is a fault, and it is withdrawn if the job moves again.
+    """Ranks wait in a collective, a send or a receive that another rank never entered, entered only after their
+    timeout, or entered with another operator, size or dtype. Waits are followed across groups to a rank that waits for
+    nobody. In a cycle, the rank that is missing from the earliest collective is named. This is a fault, and it is
+    withdrawn if the job moves again.
 
     **Why it matters.** Every rank's log shows the same timeout, ten minutes later, and the one that caused it often
     shows none.
@@ -47,11 +48,11 @@ class Hang(Rule[None, None, None]):
     **Try** to make every rank run the same collectives in the same order, with no condition on its rank or its data. If
     the rank is in its loader, look at its workers and its files.
 
-    **Evidence.** `reason` is `missing`, `mismatch` or `all entered`. `blamed` lists the ranks, and `stack` is the first
-    one's. Each line of `waiting` has `ranks`, the `op`, `group` and `seq` of their call, its `source`, their `seconds`,
-    and whom it `waits_for`. `certain` is false if either side could be the odd one.
-    From [flight recorder dumps](flight-recorder.md), `step` is 0, and `certain` is also false if the blamed rank has no
-    dump, or the dumps leave the wait open.
+    **Evidence.** `reason` is `missing`, `late`, `mismatch` or `all entered`. `blamed` lists the ranks, and `stack` is
+    the first one's. Each line of `waiting` has `ranks`, the `op`, `group` and `seq` of their call, its `source`, their
+    `seconds`, and whom it `waits_for`. `certain` is false if either side could be the odd one. From [flight recorder
+    dumps](flight-recorder.md), `step` is 0, and `certain` is also false if the blamed rank has no dump, or the dumps
+    leave the wait open.
     """
 
     name = "hang"
@@ -63,9 +64,11 @@ class Hang(Rule[None, None, None]):
     def judge(halts: Halts) -> list[Candidate]:
         if not (stall := stall_of(halts)) or stall.kind != "hang":
             return []
-        tell = _of_mismatch if stall.mismatch else _of_missing if stall.ranks else _of_all
+        reason: Any = (
+            "mismatch" if stall.mismatch else "late" if stall.is_late else "missing" if stall.ranks else "all entered"
+        )
+        tell = {"mismatch": _of_mismatch, "late": _of_late, "missing": _of_missing, "all entered": _of_all}[reason]
         step, source, text, waiting = tell(stall, halts)
-        reason: Any = "mismatch" if stall.mismatch else "missing" if stall.ranks else "all entered"
         halt = halts[stall.ranks[0]] if stall.ranks else None
         evidence = Evidence(reason, stall.ranks, waiting[:MAX_NAMES], halt.stack if halt else [], stall.is_certain)
         summary = f"Hang{'' if step is None else f' at step {step}'}: {text}"
@@ -92,6 +95,14 @@ def _of_missing(stall: Stall, halts: Halts) -> _Told:
     text += f". {capitalized(waits_text([waiting[0], *others], 1))}" if others else ""
     halt, is_cycle = halts[stall.ranks[0]], any(wait.rank == stall.ranks[0] for wait in stall.waits)
     return first.step, first.source if is_cycle or not (halt and halt.source) else halt.source, text, waiting
+
+
+def _of_late(stall: Stall, halts: Halts) -> _Told:
+    waiting, call, halt = waiting_of(stall, halts), stall.waits[0].call, halts[stall.ranks[0]]
+    assert halt
+    text = f"{waits_text(waiting[:1])}. {capitalized(ranks_of(stall.ranks))} entered it only after the timeout"
+    text += f", and had stood{at(halt.stood_at)}" if halt.stood_at else ""
+    return halt.step, halt.stood_at or call.source, text, waiting
 
 
 def _place(halt: Halt | None, wait: Wait | None) -> str:
