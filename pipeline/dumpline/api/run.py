@@ -139,8 +139,8 @@ class Run:
     ) -> "pa.Table":
         """Watchpoint hits by step, rank and execution order. `match` is as for `tensors`.
 
-        `group` gives a repeated hit once, with its `last_step` and `count`. `unchecked` gives, in place of hits, the
-        tensors that could not be checked, with the reason.
+        `group` gives a repeated hit once, with its `last_step`, `count` and `step_count`. `unchecked` gives, in place
+        of hits, the tensors that could not be checked, with the reason.
         """
         from dumpline.query.hits import Wanted, select_hits
 

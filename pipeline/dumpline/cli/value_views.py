@@ -9,7 +9,8 @@ from dumpline.cli.output import cell_of, say, say_json, say_table
 from dumpline.cli.statistics import tensor_of
 from dumpline.errors import BadArgument
 from dumpline.model.phrases import counted, type_of
-from dumpline.query.difference import MAX_ELEMENTS
+from dumpline.query.difference import MAX_ELEMENTS, Pair
+from dumpline.query.extremes import Element
 from dumpline.query.selection import select
 from dumpline.query.values import Value, json_number
 
@@ -24,6 +25,7 @@ _FIGURES = {
     "max_rel_diff": "largest relative difference",
     "cosine": "cosine",
 }
+_EXTREMES = {"min": "lowest", "max": "highest", "abs_min": "nearest to zero", "abs_max": "farthest from zero"}
 
 
 class View:
@@ -53,8 +55,7 @@ class View:
     def non_finite(self, limit: int) -> None:
         found = self._value.non_finite(self._index, limit=limit)
         if self._as_json:
-            first = [{"position": position, "value": json_number(value)} for position, value in found.first]
-            self._say_json(non_finite={"count": found.count, "first": first})
+            self._say_json(non_finite={"count": found.count, "first": list(map(_element, found.first))})
             return
         self._say_heading()
         say(f"Not finite: {found.count:,} of {counted(self._selection.count, 'element')}")
@@ -63,13 +64,26 @@ class View:
         if len(found.first) < found.count:
             say(f"These are the first {len(found.first):,}. For more, use --limit or --slice.", err=True)
 
+    def extremes(self) -> None:
+        extremes = self._value.extremes(self._index)
+        found = {name: getattr(extremes, name) for name in _EXTREMES}
+        if self._as_json:
+            self._say_json(extremes={name: element and _element(element) for name, element in found.items()})
+            return
+        self._say_heading()
+        if extremes.min:
+            rows = [(_EXTREMES[name], str(list(at)), _text(value)) for name, (at, value) in found.items()]
+            say_table(("element", "position", "value"), rows, indent="  ")
+        else:
+            say("No element is finite.")
+
     def difference(self, other: Value, rtol: float, atol: float, limit: int) -> None:
         found = self._value.diff(other, self._index, rtol=rtol, atol=atol, limit=limit)
         if self._as_json:
             document = {name: getattr(found, name) for name in (*_COUNTS, *_FIGURES)}
             document["largest"] = [
-                {"position": at, "value": json_number(ours), "other": json_number(theirs)}
-                for at, ours, theirs in found.largest
+                _element(pair) | {"other": json_number(pair.other), "difference": json_number(pair.difference)}
+                for pair in found.largest
             ]
             document["values"] = None if found.values is None else _nested(found.values)
             self._say_json(other=_place(other), difference=document)
@@ -82,11 +96,16 @@ class View:
         if not found.changed_count:
             return
         say(f"Beyond rtol {rtol:g} and atol {atol:g}: {found.outside_count:,}")
+        if found.non_finite_count:
+            say("Of the finite pairs:")
         for name, words in _FIGURES.items():
             figure = getattr(found, name)
             say(f"  {words:<27}  {f'{figure:.9g}' if name == 'cosine' and figure else cell_of(figure)}")
         if found.largest:
-            rows = [(str(list(at)), _text(a), _text(b), _text(a - b)) for at, a, b in found.largest]
+            rows = [
+                (str(list(pair.position)), *map(_text, (pair.value, pair.other, pair.difference)))
+                for pair in found.largest
+            ]
             say_table(("position", "value", "other", "difference"), rows, indent="  ")
         if self._index is not None and found.values is not None and found.count <= SHOWN_ELEMENTS:
             _say_array(found.values)
@@ -109,6 +128,10 @@ class View:
 
 def _place(value: Value) -> dict[str, Any]:
     return {name: getattr(value, name) for name in _PLACE}
+
+
+def _element(element: Element | Pair) -> dict[str, object]:
+    return {"position": element.position, "value": json_number(element.value)}
 
 
 def _where(value: Value) -> str:

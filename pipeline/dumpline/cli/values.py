@@ -27,6 +27,9 @@ def value(
         str | None, typer.Option("--slice", metavar="TEXT", help="Only these elements, such as '[0, 2:5, :]'.")
     ] = None,
     non_finite: Annotated[bool, typer.Option("--non-finite", help="List where it holds NaN or Inf.")] = False,
+    extremes: Annotated[
+        bool, typer.Option("--extremes", help="List where it is lowest, highest and nearest 0.")
+    ] = False,
     other_step: Annotated[int | None, _number("Subtract the same tensor at this step.")] = None,
     other_rank: Annotated[int | None, _number("Subtract the same tensor on this rank.")] = None,
     other_run: Annotated[str | None, typer.Option(metavar="RUN", help="Subtract the same tensor of this run.")] = None,
@@ -43,13 +46,15 @@ def value(
     from dumpline.cli.value_views import View  # NumPy is slow to import, and most commands don't need it
 
     diff = any(each is not None for each in (other_step, other_rank, other_run, other_attempt))
-    if non_finite + diff + (save is not None) > 1:
-        raise BadArgument("Give only one of --non-finite, --save and the --other options.")
+    if non_finite + extremes + diff + (save is not None) > 1:
+        raise BadArgument("Give only one of --non-finite, --extremes, --save and the --other options.")
     opened = dumpline.open_run(run, store=store).attempt(attempt)
     found = opened.value(tensor, step=step, rank=rank, occurrence=occurrence)
     view = View(found, index, as_json)
     if non_finite:
         view.non_finite(limit)
+    elif extremes:
+        view.extremes()
     elif diff:
         second = opened if other_run is None else dumpline.open_run(other_run, store=store)
         other = second.value(

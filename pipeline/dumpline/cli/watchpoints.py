@@ -124,10 +124,16 @@ def hits(
 
 def _steps(row: dict[str, Any]) -> str:
     if row.get("count", 1) > 1:
-        last = f"-{row['last_step']}" if row["last_step"] > row["step"] else ""
-        return f"{row['step']}{last} ({row['count']:,}x)"
+        return f"{_repeats(row['step'], row['last_step'], row['step_count'])} ({row['count']:,}x)"
     skipped = row["previous_step"] is not None and row["previous_step"] < row["step"] - 1
     return f"{row['step']}" + f" (since {row['previous_step']})" * skipped
+
+
+def _repeats(first: int, last: int, steps: int) -> str:
+    """A range stands for every step in it."""
+    if steps == last - first + 1:
+        return f"{first}-{last}" if last > first else str(first)
+    return f"{first}, {last}" if steps == 2 else f"{steps:,} steps from {first} to {last}"
 
 
 def _tensor(row: dict[str, Any]) -> tuple[str, str]:

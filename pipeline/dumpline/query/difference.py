@@ -13,6 +13,7 @@ from dumpline.kernel.change_record import Change, Tolerance
 from dumpline.kernel.change_reference import widened
 from dumpline.query.raw_values import Block
 from dumpline.query.selection import Selection
+from dumpline.query.subtraction import are_integers, subtract
 
 MAX_ELEMENTS = 100_000
 """The most that an answer lists."""
@@ -23,10 +24,14 @@ class Pair(NamedTuple):
     value: complex
     other: complex
 
+    @property
+    def difference(self) -> complex:
+        return self.value - self.other
+
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """A tensor less another, in float64 or complex128.
+    """A tensor less another, exactly if both hold integers, else in float64 or complex128.
 
     `outside_count` to `cosine` cover the pairs in which both elements are finite.
     """
@@ -52,8 +57,10 @@ def difference_of(
     def changes() -> Iterator[Change]:
         for (block, current), (_, other) in zip(ours, theirs, strict=True):
             change = change_of_arrays(current, other, [tolerance])
+            if are_integers(current, other):
+                change = _unrounded(change, current, other, tolerance)
             if selection.count <= MAX_ELEMENTS:
-                kept.append(_subtract(current, other))
+                kept.append(subtract(current, other))
             farthest = math.inf if change.finite_pairs < change.elements else change.max_abs_diff or 0.0
             if limit and change.changed_count and (len(largest) < limit or farthest > largest[-1][0]):
                 largest[:] = sorted(largest + _largest(block, current, other, limit), key=lambda each: -each[0])[:limit]
@@ -70,26 +77,45 @@ def difference_of(
         max_rel_diff=total.max_rel_diff,
         cosine=total.cosine,
         largest=tuple(pair for _, pair in largest),
-        values=np.concatenate([np.empty(0), *kept]).reshape(selection.shape)
+        values=np.concatenate(kept or [np.empty(0)]).reshape(selection.shape)
         if total.elements <= MAX_ELEMENTS
         else None,
     )
 
 
-def _subtract(current: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
-    with np.errstate(all="ignore"):
-        return np.asarray(widened(current) - widened(other))
+def _unrounded(change: Change, current: NDArray[Any], other: NDArray[Any], tolerance: Tolerance) -> Change:
+    """The kernel subtracts in float64, which cannot tell neighbouring integers apart beyond 2^53."""
+    exact = np.abs(subtract(current, other))
+    distances, sizes = exact.astype(np.float64), np.abs(widened(other))
+    with np.errstate(over="ignore"):
+        outside = distances > tolerance.atol + tolerance.rtol * sizes
+    return change._replace(
+        changed_count=int(np.count_nonzero(distances)),
+        abs_mean_diff=float(distances.mean()),
+        max_abs_diff=int(exact.max()),
+        max_rel_diff=float((distances[sizes > 0] / sizes[sizes > 0]).max()) if sizes.any() else None,
+        outside_counts=(int(np.count_nonzero(outside)),),
+    )
 
 
 def _largest(block: Selection, current: NDArray[Any], other: NDArray[Any], limit: int) -> list[tuple[float, Pair]]:
-    """The changed pairs that lie farthest apart, the earlier among equals. A non-finite one is infinitely far."""
-    x, p = widened(current), widened(other)
-    with np.errstate(all="ignore"):
-        changed = np.flatnonzero((x != p) & ~(np.isnan(x) & np.isnan(p)))
-        distances = np.nan_to_num(np.abs(x[changed] - p[changed]), nan=math.inf, posinf=math.inf)
+    """The changed pairs that lie farthest apart, the earlier among equals."""
+    changed, distances = _changed(current, other)
     floor = np.partition(distances, -limit)[-limit] if changed.size > limit else 0
     chosen = np.concatenate([np.flatnonzero(distances > floor), np.flatnonzero(distances == floor)])[:limit]
     return [
-        (float(distances[at]), Pair(block.position(int(flat)), current[flat].item(), other[flat].item()))
-        for at, flat in zip(chosen, changed[chosen], strict=True)
+        (distance, Pair(block.position(int(flat)), current[flat].item(), other[flat].item()))
+        for distance, flat in zip(distances[chosen].tolist(), changed[chosen], strict=True)
     ]
+
+
+def _changed(current: NDArray[Any], other: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Which pairs differ, and by how much. A non-finite one is infinitely far."""
+    if are_integers(current, other):
+        distances = np.abs(subtract(current, other))
+        changed = np.flatnonzero(distances)
+        return changed, distances[changed]
+    x, p = widened(current), widened(other)
+    with np.errstate(all="ignore"):
+        changed = np.flatnonzero((x != p) & ~(np.isnan(x) & np.isnan(p)))
+        return changed, np.nan_to_num(np.abs(x[changed] - p[changed]), nan=math.inf, posinf=math.inf)

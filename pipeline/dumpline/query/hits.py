@@ -188,7 +188,7 @@ def _as_in_a_file(watchpoint: Watched) -> dict[str, Any]:
 
 
 def _grouped(empty: pa.Table, tables: Iterator[pa.Table]) -> pa.Table:
-    """Each hit's first row, with its `last_step` and its `count`."""
+    """Each hit's first row, with its `last_step`, its `count`, and the `step_count` of steps that have it."""
     held, size = [_counted(empty)], 0
     for table in tables:
         held.append(_counted(table))
@@ -198,14 +198,19 @@ def _grouped(empty: pa.Table, tables: Iterator[pa.Table]) -> pa.Table:
 
 
 def _counted(table: pa.Table) -> pa.Table:
-    return table.append_column("last_step", table["step"]).append_column("count", [np.ones(table.num_rows, np.int64)])
+    """Its steps are counted when it is merged, as a tensor in a loop can be hit many times in one."""
+    ones = np.ones(table.num_rows, np.int64)
+    counted = table.append_column("last_step", table["step"]).append_column("count", [ones])
+    return counted.append_column("step_count", [np.zeros_like(ones)])
 
 
 def _merged(tables: list[pa.Table]) -> pa.Table:
     table = pa.concat_tables(tables)
     same = [*_SAME, "code" if "code" in table.column_names else "parameter"]
-    numbered = table.append_column("row", [np.arange(table.num_rows)])
-    groups = numbered.group_by(same).aggregate([("row", "min"), ("last_step", "max"), ("count", "sum")])
-    groups = groups.sort_by("row_min")
-    first = table.drop_columns(["last_step", "count"]).take(groups["row_min"])
-    return first.append_column("last_step", groups["last_step_max"]).append_column("count", groups["count_sum"])
+    uncounted = pc.if_else(pc.equal(table["step_count"], 0), table["step"], None)
+    numbered = table.append_column("row", [np.arange(table.num_rows)]).append_column("uncounted", uncounted)
+    totals = [("last_step", "max"), ("count", "sum"), ("step_count", "sum"), ("uncounted", "count_distinct")]
+    groups = numbered.group_by(same).aggregate([("row", "min"), *totals]).sort_by("row_min")
+    first = table.drop_columns(["last_step", "count", "step_count"]).take(groups["row_min"])
+    first = first.append_column("last_step", groups["last_step_max"]).append_column("count", groups["count_sum"])
+    return first.append_column("step_count", pc.add(groups["step_count_sum"], groups["uncounted_count_distinct"]))

@@ -1,9 +1,10 @@
 """A run's statistics rows, filtered and sorted."""
 
 import difflib
+import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -18,9 +19,12 @@ from dumpline.query.patterns import matching
 from dumpline.query.rows import COLUMNS, PLACE_ORDER, joined, public
 from dumpline.results import tiles
 from dumpline.results.records import RankStep
+from dumpline.results.segments import FLAGS
 from dumpline.results.snapshot import Snapshot
 
-_SORTABLE = [name for name in COLUMNS if name not in ("shape", "histogram")]
+_NON_FINITE = "non_finite_count"
+"""No column, but the sum of three."""
+_SORTABLE = [*(name for name in COLUMNS if name not in ("shape", "histogram")), _NON_FINITE]
 _FEW_NAMES = 1 / 8
 """A match of up to this share of the names is read from tiles, and a broader one from segments."""
 MAX_SORTED = 2_000_000
@@ -54,6 +58,8 @@ def select_tensors(
         return marked_by_key(snapshot, public(rows.slice(offset)), keys, wanted.rank)
     if tiled and end and ordering and ordering[0] in tiles.BOUNDED:
         rows = _top(snapshot, lanes, wanted, ordering, end).slice(offset)
+    elif end and ordering == (_NON_FINITE, "descending"):
+        rows = _first(_non_finite_and_earliest(snapshot, wanted, end), ordering, end).slice(offset)
     elif ordering:
         rows = _first(_read(snapshot, wanted, _entries(snapshot, wanted)), ordering, end).slice(offset)
     elif end is None:
@@ -89,6 +95,20 @@ def _page(snapshot: Snapshot, wanted: Filter, offset: int, limit: int) -> pa.Tab
         if not limit:
             break
     return joined(tables)
+
+
+def _non_finite_and_earliest(snapshot: Snapshot, wanted: Filter, count: int) -> Iterator[pa.Table]:
+    """The index says which segments hold NaN or Inf. All other rows tie, so only the earliest can be needed."""
+    narrowed = replace(wanted, non_finite=True)
+    yield from _read(snapshot, narrowed, _entries(snapshot, narrowed))
+    earliest = _page(snapshot, wanted, 0, count)
+    yield earliest.filter(pc.invert(tiles.non_finite(earliest)))
+
+
+def _non_finite_counts(rows: pa.Table) -> pa.ChunkedArray:
+    """Where a dump only says that there is a NaN or an Inf, that counts as one."""
+    counts = (pc.coalesce(rows[f"{flag.removeprefix('has_')}_count"], rows[flag].cast(pa.int64()), 0) for flag in FLAGS)
+    return functools.reduce(pc.add, counts)
 
 
 def _few_keys(lanes: Lanes, match: str) -> pa.Array | None:
@@ -132,7 +152,9 @@ def _first(tables: Iterable[pa.Table], ordering: Ordering | None, count: int | N
 
     def chosen(held: list[pa.Table]) -> pa.Table:
         table = joined(held)
-        return table.take(pc.sort_indices(table, [*filter(None, [ordering]), *PLACE_ORDER])[:count])
+        is_summed = ordering and ordering[0] == _NON_FINITE
+        keys = table.append_column(_NON_FINITE, _non_finite_counts(table)) if is_summed else table
+        return table.take(pc.sort_indices(keys, [*filter(None, [ordering]), *PLACE_ORDER])[:count])
 
     held, size = [], 0
     for table in tables:
@@ -150,5 +172,5 @@ def _ordering(sort: str) -> Ordering:
     if name not in _SORTABLE or way not in ("", "asc", "desc"):
         near = [each for each in _SORTABLE if name in each] or difflib.get_close_matches(name, _SORTABLE) or _SORTABLE
         raise BadArgument(f"Cannot sort by {sort!r}. Give a column ({', '.join(near)}), then :asc or :desc if needed.")
-    descending = way == "desc" or (not way and name in tiles.BOUNDED)
+    descending = way == "desc" or (not way and name in (*tiles.BOUNDED, _NON_FINITE))
     return name, "descending" if descending else "ascending"

@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +13,11 @@ from dumpline.formats.saving import save_npy
 from dumpline.kernel import Tolerance
 from dumpline.kernel.dtypes import elements
 from dumpline.query.difference import MAX_ELEMENTS, Difference, difference_of
+from dumpline.query.extremes import Element, Extremes, extremes_of
 from dumpline.query.raw_values import RawValues
 from dumpline.query.selection import Index, select
 
 LISTED = 20
-
-
-class Element(NamedTuple):
-    position: tuple[int, ...]
-    value: complex
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +76,10 @@ class Value:
             if count >= enough:
                 break
         return NonFinite(self._non_finite if whole else count, tuple(first))
+
+    def extremes(self, slice: Index = None) -> Extremes:
+        """The lowest and the highest of the selected finite elements, and those nearest to and farthest from zero."""
+        return extremes_of(self._raw.blocks(select(self.shape, slice)))
 
     def diff(
         self, other: "Value", slice: Index = None, *, rtol: float = 1e-5, atol: float = 1e-8, limit: int = LISTED

@@ -109,7 +109,7 @@ class ComparisonQuery(Paged, OfAttempt):
     """By default the other run's history."""
     step: Step | None = None
     rank: Rank | None = None
-    tolerance: float | None = Field(None, ge=0)
+    tolerance: float | None = Field(None, ge=0, allow_inf_nan=False)
     statistics: bool = False
     """Whether to read no tensor file."""
 

@@ -1,5 +1,6 @@
-"""A tensor's elements, where they are not finite, and how they differ from another's."""
+"""A tensor's elements, where they are extreme or not finite, and how they differ from another's."""
 
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,11 @@ from dumpline.server.backend import Backend, RunName, Served
 from dumpline.server.rows import Side
 from dumpline.server.shapes import MAX_LIMIT, AttemptNumber, Float, Name, OfAttempt, Rank, Shape, Step, Text, Two
 
-Number = bool | int | Float | Two[Float]
+MAX_SAFE_INTEGER = 2**53 - 1
+
+Digits = Annotated[str, Field(pattern=r"^-?[0-9]+$")]
+"""An integer that a double would round. It is sent only to those who ask, with `quote_integers`."""
+Number = bool | int | Float | Two[Float] | Digits
 """A complex one is its real and its imaginary part."""
 
 router = Router()
@@ -62,8 +67,19 @@ class NonFinite(Sliced):
     """In C order."""
 
 
+class Extremes(Sliced):
+    """Of the finite elements, the earliest among equals. They are null if there is none."""
+
+    min: Element | None
+    max: Element | None
+    abs_min: Element | None
+    """The nearest to zero."""
+    abs_max: Element | None
+
+
 class ElementPair(Element):
     other: Number
+    difference: Number
 
 
 class Difference(Sliced):
@@ -75,12 +91,12 @@ class Difference(Sliced):
     non_finite_count: int
     outside_count: int
     abs_mean_diff: Float | None
-    max_abs_diff: Float | None
+    max_abs_diff: int | Float | Digits | None
     max_rel_diff: Float | None
     cosine: Float | None
     largest: list[ElementPair]
     values: list[Number] | None
-    """Flat, in C order. Null for over 100,000."""
+    """Flat, in C order. Null for over 100,000, or with `values=false`."""
 
 
 class ValuesQuery(OfAttempt):
@@ -92,6 +108,19 @@ class ValuesQuery(OfAttempt):
     occurrence: Rank | None = None
     slice: Text | None = None
     """As in NumPy: [0, 2:5, ::4]."""
+    quote_integers: bool = False
+    """Whether to give an integer of 2^53 or more in size as a string, since JavaScript would round the number."""
+
+    def number(self, value: complex) -> object:
+        is_large = isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER
+        return str(value) if is_large and self.quote_integers else json_number(value)
+
+    def element(self, position: tuple[int, ...], value: complex) -> dict[str, object]:
+        return {"position": position, "value": self.number(value)}
+
+    def flat(self, elements: NDArray[Any]) -> list[object]:
+        with np.errstate(invalid="ignore"):
+            return list(map(self.number, elements.ravel().tolist()))
 
 
 class ListingQuery(ValuesQuery):
@@ -105,8 +134,10 @@ class DifferenceQuery(ListingQuery):
     """By default the same as `attempt` or, with `other_run`, that run's history."""
     other_step: Step | None = None
     other_rank: Rank | None = None
-    rtol: float = Field(1e-5, ge=0)
-    atol: float = Field(1e-8, ge=0)
+    rtol: float = Field(1e-5, ge=0, allow_inf_nan=False)
+    atol: float = Field(1e-8, ge=0, allow_inf_nan=False)
+    values: bool = True
+    """Whether to give each element's difference."""
 
 
 @router.answers("/runs/{run}/values", Values)
@@ -118,7 +149,7 @@ def values(backend: Served, run: RunName, query: Annotated[ValuesQuery, Query()]
             f"That is {count:,} elements of the shape {list(value.shape)}, and the limit is {MAX_ELEMENTS:,}. "
             "Give a smaller slice."
         )
-    return _sliced(value, query) | {"values": _flat(value.read(query.slice))}
+    return _sliced(value, query) | {"values": query.flat(value.read(query.slice))}
 
 
 @router.answers("/runs/{run}/values/non-finite", NonFinite)
@@ -126,8 +157,15 @@ def non_finite(backend: Served, run: RunName, query: Annotated[ListingQuery, Que
     """How many elements are NaN or infinite, and where the first are."""
     value = _found(backend, run, query)
     found = value.non_finite(query.slice, limit=query.limit)
-    first = [{"position": position, "value": json_number(each)} for position, each in found.first]
-    return _sliced(value, query) | {"count": found.count, "first": first}
+    return _sliced(value, query) | {"count": found.count, "first": [query.element(*each) for each in found.first]}
+
+
+@router.answers("/runs/{run}/values/extremes", Extremes)
+def extremes(backend: Served, run: RunName, query: Annotated[ValuesQuery, Query()]) -> object:
+    """The lowest and the highest element, and those nearest to and farthest from zero."""
+    value = _found(backend, run, query)
+    found = asdict(value.extremes(query.slice))
+    return _sliced(value, query) | {name: element and query.element(*element) for name, element in found.items()}
 
 
 @router.answers("/runs/{run}/values/difference", Difference)
@@ -140,10 +178,18 @@ def difference(backend: Served, run: RunName, query: Annotated[DifferenceQuery, 
     other = second.value(value, step=step, rank=query.other_rank, attempt=query.other_attempt)
     found = value.diff(other, query.slice, rtol=query.rtol, atol=query.atol, limit=query.limit)
     largest = [
-        {"position": at, "value": json_number(ours), "other": json_number(theirs)} for at, ours, theirs in found.largest
+        query.element(pair.position, pair.value)
+        | {"other": query.number(pair.other), "difference": query.number(pair.difference)}
+        for pair in found.largest
     ]
-    elements = None if found.values is None else _flat(found.values)
-    return Difference.of(found, **_sliced(value, query), other=other, largest=largest, values=elements)
+    return Difference.of(
+        found,
+        **_sliced(value, query),
+        other=other,
+        max_abs_diff=found.max_abs_diff and query.number(found.max_abs_diff),
+        largest=largest,
+        values=query.flat(found.values) if query.values and found.values is not None else None,
+    )
 
 
 def _found(backend: Backend, run: str, query: ValuesQuery) -> Value:
@@ -154,8 +200,3 @@ def _found(backend: Backend, run: str, query: ValuesQuery) -> Value:
 def _sliced(value: Value, query: ValuesQuery) -> dict[str, object]:
     selection = select(value.shape, query.slice)
     return {"tensor": value, "slice": str(selection), "shape": selection.shape}
-
-
-def _flat(elements: NDArray[Any]) -> list[object]:
-    with np.errstate(invalid="ignore"):
-        return list(map(json_number, elements.ravel().tolist()))

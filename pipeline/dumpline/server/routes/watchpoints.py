@@ -73,6 +73,8 @@ class Repeated(Shape):
     """Null unless grouped."""
     count: int | None = None
     """Null unless grouped."""
+    step_count: int | None = None
+    """How many of the steps from `step` to `last_step` have it. Null unless grouped."""
 
 
 class Hit(Repeated, Placed):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from dumpline.diagnosis.evidence import MAX_NAMES, Statistics, statistics_of
 from dumpline.diagnosis.rules.non_finite.chain import Link
 from dumpline.diagnosis.rules.non_finite.origins import Origin
+from dumpline.diagnosis.rules.non_finite.reasons import reason_of
 from dumpline.graph.step import Call, StepGraph, Value, details_of
 from dumpline.model.tensors import STATE_ROLES
 
@@ -60,14 +61,17 @@ def evidence_of(origin: Origin, graph: StepGraph, certain: bool, why: str, other
         also=others[:MAX_NAMES] or None,
     )
     if origin.own_call:
-        return _with_call(evidence, origin.own_call, value, graph)
+        return _with_call(evidence, origin.own_call, origin, graph)
     return replace(evidence, first_reader=call.node if call else None, occurrence=value.occurrence or None)
 
 
-def _with_call(evidence: Evidence, call: Call, value: Value, graph: StepGraph) -> Evidence:
+def _with_call(evidence: Evidence, call: Call, origin: Origin, graph: StepGraph) -> Evidence:
+    value, reason = origin.value, reason_of(origin)
+    culprit, extreme = reason.culprit if reason and reason.culprit else (None, None)
     inputs = [
         _describe(given.value)
         | {"slot": given.slot, "node": None if given.value.name == call.node else given.value.name}
+        | ({"extreme": extreme} if culprit and given.value.row is culprit else {})
         for given in call.inputs
         if given.value.row or given.value.non_finite is None
     ]

@@ -9,6 +9,7 @@ from dumpline.model.phrases import counted
 from dumpline.model.rows import LARGEST, Row, cast_overflows, extreme_of
 
 Why = Literal["argument", "cast", "exponent", "overflow", "division", "domain", "empty", "epsilon"]
+Extreme = Literal["min", "max", "abs_min", "abs_max"]
 TOO_LARGE = ("cast", "exponent", "overflow")
 
 HUGE = 1e12
@@ -28,6 +29,8 @@ class Reason(NamedTuple):
     text: str
     dtype: str = ""
     """For an overflow, the type that was too narrow."""
+    culprit: tuple[Row, Extreme] | None = None
+    """The input that shows it, and in which of its elements."""
 
 
 def reason_of(origin: Origin) -> Reason | None:
@@ -37,9 +40,10 @@ def reason_of(origin: Origin) -> Reason | None:
         if isinstance(number, str) and not ("fills" in call.traits and number == "-Infinity"):
             return Reason("argument", f"its argument {label} is {number}")
     if _name(call) in _GROWING and (first := _rows(call).get(0)) and first["max"] is not None:
-        return Reason("exponent", f"its input has a maximum of {first['max']:g}")
+        extreme: Extreme = "max" if _name(call).startswith("exp") else "abs_max"
+        return Reason("exponent", f"its input has a maximum of {first['max']:g}", culprit=(first, extreme))
     if call.forward and (found := _of_domain(call.forward)):
-        return Reason(found.why, found.text.replace("its ", "its forward ", 1))
+        return found._replace(text=found.text.replace("its ", "its forward ", 1))
     return _of_domain(call) or _of_epsilon(call) or _of_size(call, origin.value, origin.certain)
 
 
@@ -73,9 +77,9 @@ def _of_domain(call: Call) -> Reason | None:
     if not first or first["max"] is None or (name == "pow" and _has_whole_exponent(call)):
         return None
     if name in _LOWEST_INPUT and first["min"] <= _LOWEST_INPUT[name]:
-        return Reason("domain", f"its input has a minimum of {first['min']:g}")
+        return Reason("domain", f"its input has a minimum of {first['min']:g}", culprit=(first, "min"))
     if name in _BOUNDED and abs(extreme_of(first)) >= 1:
-        return Reason("domain", f"its input runs from {first['min']:g} to {first['max']:g}")
+        return Reason("domain", f"its input runs from {first['min']:g} to {first['max']:g}", culprit=(first, "abs_max"))
     return None
 
 
@@ -83,9 +87,10 @@ def _of_division(call: Call) -> Reason | None:
     slot = _DIVISOR_SLOT.get(_name(call), -1)
     if not (divisor := _rows(call).get(slot)):
         return Reason("division", "its divisor is zero") if _scalars(call).get(str(slot)) == 0 else None
-    if zeros := divisor["zero_count"]:
-        return Reason("division", f"its divisor holds {counted(zeros, 'zero')}")
-    return Reason("division", "its divisor holds zero") if 0 in (divisor["min"], divisor["max"]) else None
+    if not (zeros := divisor["zero_count"]) and 0 not in (divisor["min"], divisor["max"]):
+        return None
+    text = f"its divisor holds {counted(zeros, 'zero') if zeros else 'zero'}"
+    return Reason("division", text, culprit=(divisor, "abs_min"))
 
 
 def _of_emptiness(call: Call) -> Reason | None:
@@ -107,8 +112,11 @@ def _of_epsilon(call: Call) -> Reason | None:
     if not row or not isinstance(eps, int | float) or eps > (_ZERO_IN_FLOAT16 if row["dtype"] == "float16" else 0):
         return None
     text = f"its eps of {eps:g} is zero in float16" if eps else "its eps is zero"
-    zeros = sum(value.row["zero_count"] or 0 for value in call.read if value.row and value.role == "gradient")
-    return Reason("epsilon", f"{text}, and its gradient holds {counted(zeros, 'zero')}" if zeros else text)
+    gradients = [value.row for value in call.read if value.row and value.role == "gradient" and value.row["zero_count"]]
+    if not gradients:
+        return Reason("epsilon", text)
+    zeros = counted(sum(gradient["zero_count"] for gradient in gradients), "zero")
+    return Reason("epsilon", f"{text}, and its gradient holds {zeros}", culprit=(gradients[0], "abs_min"))
 
 
 def _of_size(call: Call, output: Value, certain: bool) -> Reason | None:
@@ -117,8 +125,9 @@ def _of_size(call: Call, output: Value, certain: bool) -> Reason | None:
     largest, dtype = _largest(call), _narrowest_type(call, output.row)
     size, is_arithmetic = abs(extreme_of(largest)), "arithmetic" in call.traits
     is_cast = dtype != output.row["dtype"]
+    culprit: tuple[Row, Extreme] | None = (largest, "abs_max") if largest else None
     if size > LARGEST.get(dtype, math.inf) and (is_arithmetic or not is_cast):
-        return Reason("cast", f"its input {too_large(largest, dtype)}", dtype)
+        return Reason("cast", f"its input {too_large(largest, dtype)}", dtype, culprit)
     if not certain or not (is_arithmetic or size >= HUGE):
         return None
     overflowed = f"it {'' if is_arithmetic else 'probably '}overflowed {dtype}{' under autocast' if is_cast else ''}"
@@ -126,7 +135,7 @@ def _of_size(call: Call, output: Value, certain: bool) -> Reason | None:
         return Reason("overflow", f"{overflowed}, having reached {before:g} in the loop's last turn", dtype)
     if largest is None or not _could_overflow(call, dtype):
         return None
-    return Reason("overflow", f"{overflowed}, from finite inputs with magnitudes up to {size:g}", dtype)
+    return Reason("overflow", f"{overflowed}, from finite inputs with magnitudes up to {size:g}", dtype, culprit)
 
 
 def _narrowest_type(call: Call, output: Row) -> str:

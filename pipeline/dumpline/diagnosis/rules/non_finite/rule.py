@@ -60,7 +60,7 @@ class NonFinite(Rule[str, Suspect, list[Cause]]):
 
     name = "non_finite"
     kinds = ("non_finite",)
-    version = 3
+    version = 4
     absorbs = ("device_overflow", "crash", "divergence")
 
     faults: dict[str, Reach] = field(default_factory=dict)
