@@ -1,4 +1,4 @@
-/** Answers as hooks. They are asked again whenever the run has a new revision. */
+/** Answers as hooks. They are asked again whenever the run has a new revision, and after an outage. */
 import { createContext } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { type Answer, type Asked, type Failure, type Route, request, urlOf } from "./client";
@@ -16,11 +16,18 @@ export interface Loading<T> {
 
 const PAGE = 5_000;
 export const MAX_ITEMS = 10 * PAGE;
+const [FIRST_RETRY_MS, LONGEST_RETRY_MS] = [1_000, 5_000];
 
-/** With null, nothing is asked. */
-export function useAnswer<R extends Route>(route: R, asked: Asked<R> | null): Loading<Answer<R>> {
+/** Sent to the window when the stream of events is back, since anything may have changed in the meantime. */
+export const RECONNECTED = "dumpline-reconnected";
+
+/** True of a failure that ends with an outage. Such a question is asked again until it has an answer. */
+export const isOutage = ({ code }: Failure): boolean => code === "unreachable" || code === "unavailable";
+
+/** With null, nothing is asked. With a `version`, an answer is kept until that changes, whatever the revision. */
+export function useAnswer<R extends Route>(route: R, asked: Asked<R> | null, version?: string): Loading<Answer<R>> {
   const url = asked ? urlOf(route, asked) : null;
-  return useLoading(url, (signal) => request(url ?? "", { signal }));
+  return useLoading(url, (signal) => request(url ?? "", { signal }), version);
 }
 
 /** Follows a list through its pages, up to MAX_ITEMS. The answer is the first, with all items in that list. */
@@ -29,22 +36,29 @@ export function useWhole<R extends Route>(
   asked: Asked<R> | null,
   listOf: (answer: Answer<R>) => Page<unknown>,
 ): Loading<Answer<R>> {
-  return useLoading(asked ? urlOf(route, asked) : null, async (signal) => {
-    const ask = (offset: number) =>
-      request<Answer<R>>(urlOf(route, { ...(asked as object), offset, limit: PAGE }), { signal });
-    const first = await ask(0);
-    const list = listOf(first);
-    while (list.next_offset !== null && list.items.length < MAX_ITEMS) {
-      const more = listOf(await ask(list.next_offset));
-      Object.assign(list, { items: [...list.items, ...more.items], next_offset: more.next_offset });
-    }
-    return first;
-  });
+  return useLoading(asked ? urlOf(route, asked) : null, (signal) => requestWhole(route, asked ?? {}, listOf, signal));
 }
 
-function useLoading<T>(key: string | null, load: (signal: AbortSignal) => Promise<T>): Loading<T> {
-  const revision = useContext(Revision);
+export async function requestWhole<R extends Route>(
+  route: R,
+  asked: object,
+  listOf: (answer: Answer<R>) => Page<unknown>,
+  signal?: AbortSignal,
+): Promise<Answer<R>> {
+  const ask = (offset: number) => request<Answer<R>>(urlOf(route, { ...asked, offset, limit: PAGE }), { signal });
+  const first = await ask(0);
+  const list = listOf(first);
+  while (list.next_offset !== null && list.items.length < MAX_ITEMS) {
+    const more = listOf(await ask(list.next_offset));
+    Object.assign(list, { items: [...list.items, ...more.items], next_offset: more.next_offset });
+  }
+  return first;
+}
+
+function useLoading<T>(key: string | null, load: (signal: AbortSignal) => Promise<T>, version?: string): Loading<T> {
   const [state, setState] = useState<{ key?: string; data?: T; error?: Failure }>({});
+  const ofRun = useContext(Revision);
+  const revision = version === undefined || state.error ? ofRun : version;
   const latest = useRef({ revision, load, refresh: (_always: boolean) => {} });
   Object.assign(latest.current, { revision, load });
 
@@ -53,20 +67,28 @@ function useLoading<T>(key: string | null, load: (signal: AbortSignal) => Promis
     const stop = new AbortController();
     let asked: string | undefined;
     let busy = false;
+    let timer: number | undefined;
+    let pause = FIRST_RETRY_MS;
     // A new revision waits for the request in flight: a fast job would otherwise cancel every one.
     const refresh = async (always: boolean) => {
       if (busy || stop.signal.aborted || (!always && asked === latest.current.revision)) return;
       [busy, asked] = [true, latest.current.revision];
+      clearTimeout(timer);
       const next = await latest.current.load(stop.signal).then(
         (data) => ({ data }),
         (error: Failure) => ({ error }),
       );
       if (!stop.signal.aborted) setState({ key, ...next });
+      const down = "error" in next && isOutage(next.error);
+      if (down) timer = setTimeout(again, pause);
+      pause = down ? Math.min(2 * pause, LONGEST_RETRY_MS) : FIRST_RETRY_MS;
       busy = false;
       refresh(false);
     };
+    const again = () => refresh(true);
     latest.current.refresh = refresh;
-    refresh(true);
+    addEventListener(RECONNECTED, again, { signal: stop.signal });
+    again();
     return () => stop.abort();
   }, [key]);
   useEffect(() => {

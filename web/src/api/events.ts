@@ -1,5 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { urlOf } from "./client";
+import { RECONNECTED, requestWhole } from "./answers";
+import { type Failure, request, urlOf } from "./client";
 import type { ServerEvent } from "./types";
 
 const RECONNECT_MS = 3_000;
@@ -13,6 +14,13 @@ export function useEvents(run: string | undefined, told: (event: ServerEvent) =>
   useEffect(() => {
     let source: EventSource | undefined;
     let timer: number | undefined;
+    let lost = false;
+    const known = new Set<string>();
+    const tell = (event: ServerEvent) => {
+      if (event.type === "run") known.add(event.run.run);
+      if (event.type === "deleted") known.delete(event.run);
+      listener.current(event);
+    };
     const close = () => {
       source?.close();
       clearTimeout(timer);
@@ -22,11 +30,17 @@ export function useEvents(run: string | undefined, told: (event: ServerEvent) =>
       // A browser has six connections to a server for all its tabs, so a hidden tab gives its own back.
       if (document.hidden) return;
       source = new EventSource(urlOf("events", { run }));
-      source.onopen = () => setConnected(true);
-      source.onmessage = (message) => listener.current(JSON.parse(message.data));
+      source.onopen = async () => {
+        setConnected(true);
+        if (lost) dispatchEvent(new Event(RECONNECTED));
+        lost = false;
+        for (const name of await deletedOf([...known])) tell({ type: "deleted", run: name });
+      };
+      source.onmessage = (message) => tell(JSON.parse(message.data));
       // A browser gives up for good after a proxy's error page.
       source.onerror = () => {
         close();
+        lost = true;
         setConnected(false);
         timer = setTimeout(open, RECONNECT_MS);
       };
@@ -39,4 +53,19 @@ export function useEvents(run: string | undefined, told: (event: ServerEvent) =>
     };
   }, [run]);
   return connected;
+}
+
+/** A new stream tells of every run that there is, but not of those that went while there was no stream. */
+async function deletedOf(names: string[]): Promise<string[]> {
+  const [run, second] = names;
+  if (run === undefined) return [];
+  if (second === undefined) {
+    return request(urlOf("runs/{run}", { run })).then(
+      () => [],
+      (error: Failure) => (error.code === "run_not_found" ? names : []),
+    );
+  }
+  const listed = await requestWhole("runs", {}, (page) => page).catch(() => undefined);
+  const present = new Set(listed?.items.map((each) => each.run));
+  return listed?.next_offset === null ? names.filter((name) => !present.has(name)) : [];
 }

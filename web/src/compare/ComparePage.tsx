@@ -1,6 +1,6 @@
 import { useAnswer, useWhole } from "../api/answers";
 import { titleOf } from "../shell/AttemptChoice";
-import type { View } from "../shell/address";
+import type { Address, Parameters, View } from "../shell/address";
 import type { PageProps } from "../shell/page";
 import { Choice, Entry, Stepper } from "../ui/controls";
 import { Problems } from "../ui/Problems";
@@ -8,6 +8,10 @@ import { Empty, Loaded } from "../ui/States";
 import { Departure } from "./Departure";
 import { Growth } from "./Growth";
 import { Unmatched } from "./Unmatched";
+
+const TOLERANCE = /^\+?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
+/** These describe one comparison's rows, and mean nothing in the next. */
+const UNPLACED = { offset: null, agreeing: null, first_pair: null, last_pair: null };
 
 export function ComparePage({ view, verdict, address }: PageProps) {
   const runs = useWhole("runs", {}, (page) => page);
@@ -19,11 +23,13 @@ export function ComparePage({ view, verdict, address }: PageProps) {
   const theirs = other ? { run: other, attempt: address.whole("other_attempt") } : undefined;
   const attempts = useAnswer("runs/{run}/verdict", other ? { run: other } : null);
   const among = attempts.stale ? [] : (attempts.data?.attempts ?? []);
+  const set = (changes: Parameters) => address.set({ ...changes, ...UNPLACED });
+  const readable = !tolerance || (TOLERANCE.test(tolerance) && Number.isFinite(Number(tolerance)));
   // A run is worth comparing with itself only in another attempt, so one is chosen: the latest that was abandoned.
   const choose = (name: string) => {
     const rest = name === view.run ? verdict.attempts.filter((each) => each.attempt !== view.attempt) : [];
     const attempt = rest.findLast((each) => each.abandoned_from !== null) ?? rest.at(-1);
-    address.set({ other: name || null, other_attempt: attempt?.attempt });
+    set({ other: name || null, other_attempt: attempt?.attempt });
   };
   return (
     <div class="stack">
@@ -41,36 +47,34 @@ export function ComparePage({ view, verdict, address }: PageProps) {
               label="Its attempt"
               value={String(theirs?.attempt ?? "")}
               among={[["", "History"], ...among.map((each) => [String(each.attempt), titleOf(each)] as const)]}
-              set={(value) => address.set({ other_attempt: value || null })}
+              set={(value) => set({ other_attempt: value || null })}
             />
           )}
-          <Stepper
-            label="Rank"
-            any="all"
-            value={rank}
-            among={verdict.ranks}
-            set={(value) => address.set({ rank: value })}
-          />
-          <Stepper
-            label="Step"
-            any="all"
-            value={step}
-            among={verdict.steps}
-            set={(value) => address.set({ step: value })}
-          />
+          <Stepper label="Rank" any="all" value={rank} among={verdict.ranks} set={(value) => set({ rank: value })} />
+          <Stepper label="Step" any="all" value={step} among={verdict.steps} set={(value) => set({ step: value })} />
           <Entry
             label="Tolerance"
             hint="by dtype"
             size={9}
             value={tolerance ?? ""}
-            set={(text) => address.set({ tolerance: text || null })}
+            set={(text) => set({ tolerance: text || null })}
           />
         </div>
       </div>
-      {theirs ? (
+      {!readable ? (
+        <section class="card" role="alert">
+          <Empty title="That is not a tolerance">
+            <p class="message">
+              Give a number of 0 or more, such as 0.001 or 1e-3, in place of "{tolerance}". Leave it blank to go by each
+              tensor's type.
+            </p>
+          </Empty>
+        </section>
+      ) : theirs ? (
         <Compared
           key={JSON.stringify(theirs)}
           views={[view, theirs]}
+          address={address}
           options={{ rank, step, tolerance: tolerance ? Number(tolerance) : null }}
         />
       ) : (
@@ -92,10 +96,11 @@ export function ComparePage({ view, verdict, address }: PageProps) {
 
 interface Props {
   views: [View, View];
+  address: Address;
   options: { rank?: number; step?: number; tolerance: number | null };
 }
 
-function Compared({ views, options }: Props) {
+function Compared({ views, address, options }: Props) {
   const [ours, theirs] = views;
   const asked = { ...ours, other_run: theirs.run, other_attempt: theirs.attempt, ...options };
   const answer = useWhole("runs/{run}/comparison", asked, (found) => found.growth);
@@ -105,8 +110,8 @@ function Compared({ views, options }: Props) {
         <>
           <Departure found={found} views={views} />
           <Problems problems={found.problems} caveats={found.caveats} />
-          {found.growth.items.length > 0 && <Growth found={found} view={ours} />}
-          {found.unmatched.items.length > 0 && <Unmatched found={found} views={views} />}
+          {found.growth.items.length > 0 && <Growth found={found} view={ours} address={address} />}
+          {found.unmatched.items.length > 0 && <Unmatched key={JSON.stringify(options)} found={found} views={views} />}
         </>
       )}
     </Loaded>

@@ -1,7 +1,7 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import type { Comparison, Pair } from "../api/types";
 import { type Lines, Plot } from "../charts/Plot";
-import { tensorLink, type View } from "../shell/address";
+import { type Address, tensorLink, type View } from "../shell/address";
 import { figure, spans, whole } from "../text/numbers";
 import { slotOf } from "../text/tensors";
 import { split } from "../text/words";
@@ -12,14 +12,17 @@ import { Legend } from "../ui/Legend";
 import { Name } from "../ui/Name";
 import { Pager, pageOf } from "../ui/Pager";
 import { Table } from "../ui/Table";
+import { ZoomOut } from "../ui/ZoomOut";
 
 /** The error along the order of execution, as a plot and as rows. */
-export function Growth({ found, view }: { found: Comparison; view: View }) {
+export function Growth({ found, view, address }: { found: Comparison; view: View; address: Address }) {
   const pairs = found.growth.items;
-  const [[all, offset], setView] = useState<[boolean, number]>([found.status !== "different", 0]);
   const first = useMemo(() => firstOf(found), [found]);
   const data = useMemo(() => linesOf(pairs, first), [pairs, first]);
-  const page = pageOf(all ? pairs : pairs.filter((each) => each.agreement === "different" || each === first), offset);
+  const differing = pairs.filter((each) => each.agreement === "different" || each === first);
+  const all = !differing.length || address.flag("agreeing");
+  const page = pageOf(all ? pairs : differing, address.whole("offset") ?? 0);
+  const zoom = address.zoom("pair");
   const describe = (at: number) => {
     const pair = pairs[at];
     if (!pair) return "";
@@ -30,12 +33,21 @@ export function Growth({ found, view }: { found: Comparison; view: View }) {
   const extent = `Rank ${pairs[0]?.rank}, ${spans("step", [...new Set(pairs.map((each) => each.step))])}${cut}`;
   return (
     <>
-      <Card title="Error along the order of execution" tools={<span class="muted">{extent}</span>}>
+      <Card
+        title="Error along the order of execution"
+        tools={
+          <>
+            <ZoomOut {...zoom} />
+            <span class="muted">{extent}</span>
+          </>
+        }
+      >
         <Plot
           label="Relative error of each tensor"
           data={data}
           hint="Click a point for its tensor, or drag to zoom in."
           describe={describe}
+          {...zoom}
           pick={(at) => pairs[at] && location.assign(tensorLink(view, pairs[at]))}
         />
         <Legend
@@ -49,7 +61,15 @@ export function Growth({ found, view }: { found: Comparison; view: View }) {
       </Card>
       <Card
         title="Tensors"
-        tools={<Toggle label="Those that agree too" value={all} set={(value) => setView([value, 0])} />}
+        tools={
+          differing.length > 0 && (
+            <Toggle
+              label="Those that agree too"
+              value={all}
+              set={(value) => address.set({ agreeing: value, offset: null })}
+            />
+          )
+        }
       >
         <Table
           rows={page.items}
@@ -69,7 +89,7 @@ export function Growth({ found, view }: { found: Comparison; view: View }) {
             { title: "Mismatch", cell: (each) => <span class="bad">{each.mismatch}</span> },
           ]}
         />
-        <Pager page={page} go={(next) => setView([all, next])} />
+        <Pager page={page} go={(next) => address.set({ offset: next })} />
       </Card>
     </>
   );

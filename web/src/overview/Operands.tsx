@@ -1,5 +1,5 @@
 import type { Finding, Node } from "../api/types";
-import { nodeLink, type Place, tensorLink, type View } from "../shell/address";
+import { type Extreme, nodeLink, type Place, tensorLink, type View } from "../shell/address";
 import { type Described, slotOf } from "../text/tensors";
 import { capital, split } from "../text/words";
 import { statisticColumns } from "../ui/statistics";
@@ -20,6 +20,8 @@ interface Row extends Described {
   title: string;
   place?: Place;
   from?: string | null;
+  /** The element that the finding blames. */
+  extreme?: Extreme;
 }
 
 /** The tensors that a finding rests on, each leading to its values. */
@@ -47,7 +49,7 @@ export function Operands({ view, finding, place, found }: Props) {
       columns={[
         {
           title: "Tensor",
-          cell: (row) => (row.place ? <a href={tensorLink(view, row.place)}>{row.title}</a> : row.title),
+          cell: (row) => (row.place ? <a href={tensorLink(view, row.place, row.extreme)}>{row.title}</a> : row.title),
         },
         ...statisticColumns(["min", "max", "mean"]),
         {

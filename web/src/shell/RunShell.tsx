@@ -80,6 +80,7 @@ function Framed({ run, view, address, connected, children }: Props) {
   const tabs: PageName[] =
     run && hasOnlyGraphs(run) ? ["", "graph", "passes"] : ["", "graph", "tensors", "watchpoints", "compare"];
   const tab = page === "tensor" ? "tensors" : page;
+  const moment = { rank: address.whole("rank"), step: address.whole("step") };
   const bar = (
     <>
       <span class="run-name" title={view.run}>
@@ -90,7 +91,7 @@ function Framed({ run, view, address, connected, children }: Props) {
       {run && (
         <nav class="tabs" aria-label="Pages of this run">
           {tabs.map((each) => (
-            <a key={each} href={pageLink(view, each)} aria-current={each === tab ? "page" : undefined}>
+            <a key={each} href={pageLink(view, each, moment)} aria-current={each === tab ? "page" : undefined}>
               {PAGES[each][0]}
             </a>
           ))}

@@ -5,6 +5,15 @@ type Parameter = string | number | boolean | null | undefined;
 export type Parameters = Record<string, Parameter | Parameter[]>;
 export type PageName = "" | "graph" | "tensors" | "tensor" | "watchpoints" | "compare" | "passes";
 
+/** The elements that a link can open a tensor at. */
+export const EXTREMES = ["min", "max", "abs_min", "abs_max"] as const;
+export type Extreme = (typeof EXTREMES)[number];
+
+export interface Zoom {
+  range?: [number, number];
+  zoom: (range: [number, number] | undefined) => void;
+}
+
 export class Address {
   readonly parts: string[];
   private readonly path: string;
@@ -32,6 +41,15 @@ export class Address {
 
   choice<T extends string>(name: string, choices: readonly T[]): T | undefined {
     return choices.find((each) => each === this.text(name));
+  }
+
+  /** A plot's zoom, held as first_NOUN and last_NOUN. */
+  zoom(noun: string): Zoom {
+    const [first, last] = [this.whole(`first_${noun}`), this.whole(`last_${noun}`)];
+    return {
+      range: first !== undefined && last !== undefined && first <= last ? [first, last] : undefined,
+      zoom: (range) => this.set({ [`first_${noun}`]: range?.[0], [`last_${noun}`]: range?.[1] }),
+    };
   }
 
   /** This page with some parameters changed. An undefined one is dropped. */
@@ -78,8 +96,8 @@ export function nodeLink(view: View, { node, rank, step }: Place): string {
   return pageLink(view, "graph", { node, rank, step });
 }
 
-export function tensorLink(view: View, { node, side, slot, occurrence, rank, step }: Place): string {
-  return pageLink(view, "tensor", { node, side, slot, occurrence: occurrence || undefined, rank, step });
+export function tensorLink(view: View, { node, side, slot, occurrence, rank, step }: Place, extreme?: Extreme): string {
+  return pageLink(view, "tensor", { node, side, slot, occurrence: occurrence || undefined, rank, step, extreme });
 }
 
 export function queryOf(parameters: Parameters): string {

@@ -1,9 +1,10 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import type { Value } from "../api/types";
 import { colour, ramp, rampPaint } from "../charts/colours";
 import { Grid } from "../charts/Grid";
 import type { Cell, Cells } from "../charts/paintGrid";
-import { element, figure } from "../text/numbers";
+import { element, figure, isQuotedInteger } from "../text/numbers";
+import { Facts } from "../ui/Facts";
 import { Legend } from "../ui/Legend";
 import { Empty } from "../ui/States";
 import { type Sheet, sheetOf } from "./sheet";
@@ -12,16 +13,29 @@ const [ROWS, COLUMNS] = [10, 8];
 
 const numberOf = (value?: Value) => (Array.isArray(value) ? Math.hypot(...value.map(Number)) : Number(value));
 
+interface Props {
+  slice: string;
+  shape: number[];
+  values: Value[];
+  /** In the whole tensor, of the picked element. By default the slice's first NaN or Inf is. */
+  position?: number[];
+  pick: (position: number[]) => void;
+}
+
 /** A heat map, and a table of the part of it that is picked. */
-export function Elements({ slice, shape, values }: { slice: string; shape: number[]; values: Value[] }) {
+export function Elements({ slice, shape, values, position, pick }: Props) {
   const sheet = useMemo(() => sheetOf(slice, shape, values), [slice, shape, values]);
   const { cells, most, spoilt } = useMemo(() => painted(sheet), [sheet]);
-  const [picked, setPicked] = useState<Cell>();
+  const bounds = useMemo(() => boundsOf(values), [values]);
   if (!values.length) return <Empty title="This slice has no elements" />;
 
   const flatOf = ({ row, column }: Cell) => row * sheet.columns + column;
-  const first = Math.max(0, spoilt);
-  const centre = picked ?? { row: Math.floor(first / sheet.columns), column: first % sheet.columns };
+  const readout = (flat: number) =>
+    flat in values ? `[${sheet.position(flat).join(", ")}] = ${element(values[flat], 9)}` : "";
+  const choose = (flat: number) => flat in values && pick(sheet.position(flat));
+  const picked = (position && sheet.numberAt(position)) ?? spoilt;
+  const first = Math.max(0, picked);
+  const centre = { row: Math.floor(first / sheet.columns), column: first % sheet.columns };
   const [rows, columns] = [around(centre.row, ROWS, sheet.rows), around(centre.column, COLUMNS, sheet.columns)];
   const corner = (at: number) => ({ row: rows.at(at) ?? 0, column: columns.at(at) ?? 0 });
   const partial = rows.length < sheet.rows || columns.length < sheet.columns;
@@ -34,12 +48,8 @@ export function Elements({ slice, shape, values }: { slice: string; shape: numbe
           largest={[56, 30]}
           maxHeight={320}
           hint={partial ? "Click to move the table." : ""}
-          describe={(cell) =>
-            flatOf(cell) < values.length
-              ? `[${sheet.position(flatOf(cell)).join(", ")}] = ${element(values[flatOf(cell)], 9)}`
-              : ""
-          }
-          pick={setPicked}
+          describe={(cell) => readout(flatOf(cell))}
+          pick={(cell) => choose(flatOf(cell))}
           start={centre}
           outlined={partial ? [corner(0), corner(-1)] : undefined}
         />
@@ -51,6 +61,13 @@ export function Elements({ slice, shape, values }: { slice: string; shape: numbe
               shape: "ramp",
             },
             spoilt >= 0 && { label: "NaN or Inf", paint: "var(--ink)" },
+          ]}
+        />
+        <Facts
+          facts={[
+            ["Picked", readout(picked)],
+            ["Lowest here", bounds && element(bounds[0], 9)],
+            ["Highest here", bounds && element(bounds[1], 9)],
           ]}
         />
       </div>
@@ -73,10 +90,15 @@ export function Elements({ slice, shape, values }: { slice: string; shape: numbe
                   {sheet.rowLabel(row)}
                 </th>
                 {columns.map((column) => {
-                  const value = values[flatOf({ row, column })];
+                  const flat = flatOf({ row, column });
+                  const kind = Number.isFinite(numberOf(values[flat])) ? "number" : "number bad";
                   return (
-                    <td key={column} class={Number.isFinite(numberOf(value)) ? "number" : "number bad"}>
-                      {value !== undefined && element(value)}
+                    <td key={column} class={kind} aria-current={flat === picked || undefined}>
+                      {flat in values && (
+                        <button type="button" tabIndex={-1} onClick={() => choose(flat)}>
+                          {element(values[flat])}
+                        </button>
+                      )}
                     </td>
                   );
                 })}
@@ -92,6 +114,17 @@ export function Elements({ slice, shape, values }: { slice: string; shape: numbe
 function around(centre: number, count: number, size: number): number[] {
   const start = Math.max(0, Math.min(size - count, centre - (count >> 1)));
   return Array.from({ length: Math.min(count, size) }, (_, at) => start + at);
+}
+
+/** The lowest and the highest finite value, if there are several real ones. */
+function boundsOf(values: Value[]): [Value, Value] | undefined {
+  const finite = values.filter((value) => !Array.isArray(value) && Number.isFinite(numberOf(value)));
+  if (finite.length < 2) return undefined;
+  const exact = (value: Value) => (isQuotedInteger(value) ? BigInt(value) : numberOf(value));
+  return [
+    finite.reduce((low, value) => (exact(value) < exact(low) ? value : low)),
+    finite.reduce((high, value) => (exact(value) > exact(high) ? value : high)),
+  ];
 }
 
 function painted(sheet: Sheet) {

@@ -9,9 +9,15 @@ import { Card } from "../ui/Card";
 import { Choice, Toggle } from "../ui/controls";
 import { Legend } from "../ui/Legend";
 import { Failed } from "../ui/States";
+import { ZoomOut } from "../ui/ZoomOut";
 
 export const POINTS = 600;
 const NAMES = Object.keys(STATISTICS) as Statistic[];
+/** Of a single number, each of these is that number. */
+const SIGNED: Statistic[] = ["max", "min", "mean"];
+
+const isRealScalar = ({ count, shape, dtype }: Tensor) =>
+  (count === 1 || shape?.every((size) => size === 1)) && !dtype.startsWith("complex");
 
 interface Point {
   step: number;
@@ -22,7 +28,10 @@ interface Point {
 export function History({ view, verdict, address, series, step }: PageProps & { series: Tensor[]; step?: number }) {
   const [first] = series;
   const known = NAMES.filter((name) => series.some((row) => row[name] !== null));
-  const statistic = address.choice("statistic", NAMES) ?? known[0] ?? "max";
+  const value = series.every(isRealScalar) ? known.find((name) => SIGNED.includes(name)) : undefined;
+  const statistic = address.choice("statistic", NAMES) ?? value ?? known[0] ?? "max";
+  const titleOf = (name: Statistic) => (name === value ? "Value" : STATISTICS[name]);
+  const zoom = address.zoom("step");
   const log = address.flag("log");
   const several = first && verdict.ranks.length > 1;
   const asked = several ? { ...view, node: [first.node], points: POINTS } : null;
@@ -42,22 +51,24 @@ export function History({ view, verdict, address, series, step }: PageProps & { 
   };
   const tools = (
     <>
+      <ZoomOut {...zoom} />
       <Choice
         label="Statistic"
         value={statistic}
-        among={NAMES.map((name) => [name, STATISTICS[name]])}
-        set={(value) => address.set({ statistic: value })}
+        among={NAMES.map((name) => [name, titleOf(name)])}
+        set={(name) => address.set({ statistic: name })}
       />
-      <Toggle label="Log scale" value={log} set={(value) => address.set({ log: value })} />
+      <Toggle label="Log scale" value={log} set={(on) => address.set({ log: on })} />
     </>
   );
   return (
     <Card title="History" tools={tools}>
       <Plot
-        label={`${STATISTICS[statistic]} over steps`}
+        label={`${titleOf(statistic)} over steps`}
         data={data}
         hint={`${log ? "Absolute values. " : ""}Click to go to a step, or drag to zoom in.`}
         describe={describe}
+        {...zoom}
         pick={(at) => address.set({ step: points[at]?.step })}
       />
       {rollup.error && <Failed error={rollup.error} retry={rollup.retry} />}

@@ -3,16 +3,14 @@ import { useAnswer, useWhole } from "../api/answers";
 import type { Tensor } from "../api/types";
 import { nodeLink, pageLink } from "../shell/address";
 import { momentOf, type PageProps } from "../shell/page";
-import { figure, whole } from "../text/numbers";
-import { nonFiniteOf, STATISTICS, type Statistic, slotOf, typeOf } from "../text/tensors";
+import { slotOf } from "../text/tensors";
 import { split } from "../text/words";
 import { Choice, Stepper } from "../ui/controls";
-import { Facts } from "../ui/Facts";
-import { Hits } from "../ui/Hits";
 import { Breakable } from "../ui/Name";
 import { Empty, Loaded } from "../ui/States";
 import { Histograms } from "./Histograms";
 import { History, POINTS } from "./History";
+import { Statistics } from "./Statistics";
 import { ValuesCard } from "./ValuesCard";
 import "./tensor.css";
 
@@ -79,27 +77,14 @@ function OfNode(props: PageProps & { rows: Tensor[]; step?: number }) {
   const row = lacking ? single.data?.items.find((each) => each.node === near.node && slotOf(each) === slot) : near;
   const choose = (title: string) => {
     const { side, slot, occurrence } = slots.get(title) ?? near;
-    address.set({ side, slot, occurrence: occurrence || null, slice: null });
+    address.set({ side, slot, occurrence: occurrence || null, slice: null, cell: null, extreme: null });
   };
-  const statistics = (Object.keys(STATISTICS) as Statistic[]).map(
-    (name) => [STATISTICS[name], row && figure(row[name])] as const,
-  );
   return (
     <>
       <section class="card figures" aria-label="Statistics">
         <Choice label="Tensor" value={slot} among={[...slots.keys()].sort().map((each) => [each, each])} set={choose} />
         {row ? (
-          <Facts
-            tiles
-            facts={[
-              ["Type", typeOf(row)],
-              ["Role", row.role],
-              ...statistics,
-              ["Zeros", whole(row.zero_count)],
-              ["Non-finite", nonFiniteOf(row) && <span class="bad">{nonFiniteOf(row)}</span>],
-              ["Watchpoints", row.hits.length > 0 && <Hits view={view} tensor={row} />],
-            ]}
-          />
+          <Statistics view={view} row={row} />
         ) : (
           <span class="muted">
             {single.error?.message ?? (single.data ? `It was not dumped at step ${step}.` : "Loading")}

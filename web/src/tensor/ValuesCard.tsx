@@ -1,33 +1,40 @@
 import { useAnswer } from "../api/answers";
-import type { Difference, Tensor } from "../api/types";
+import type { Tensor } from "../api/types";
 import type { PageProps } from "../shell/page";
-import { figure, whole } from "../text/numbers";
-import { nonFiniteOf } from "../text/tensors";
+import { whole } from "../text/numbers";
 import { Card } from "../ui/Card";
 import { Entry, Stepper } from "../ui/controls";
-import { Facts } from "../ui/Facts";
 import { Empty, Failed, Loaded } from "../ui/States";
+import { Changes } from "./Changes";
 import { Elements } from "./Elements";
+import { cellOf, useSought } from "./opening";
+import { questionOf } from "./question";
 import { sliceAround } from "./sheet";
 
-/** A slice of the tensor, or of its difference from another step, rank or attempt. It opens on the first NaN or Inf. */
+const LISTED_CHANGES = 5;
+
+/** A slice of the tensor, or of its difference from another step, rank or attempt, around the element that matters. */
 export function ValuesCard({ view, verdict, address, row }: PageProps & { row: Tensor }) {
-  const { rank, step, occurrence } = row;
-  const which = { ...view, tensor: `${row.node}:${row.side}:${row.slot}`, rank, step, occurrence };
-  const [dumped, shape, typed] = [row.histogram !== null, row.shape ?? [], address.text("slice")];
-  const seeks = dumped && !typed && Boolean(nonFiniteOf(row));
-  const spoilt = useAnswer("runs/{run}/values/non-finite", seeks ? { ...which, limit: 1 } : null);
-  const slice = typed ?? sliceAround(shape, spoilt.data?.first[0]?.position);
-  const asked = dumped && !spoilt.stale && !spoilt.error ? { ...which, slice: shape.length ? slice : null } : null;
+  const [which, shape, typed] = [questionOf(view, row), row.shape ?? [], address.text("slice")];
   const other = {
     other_step: address.whole("other_step"),
     other_rank: address.whole("other_rank"),
     other_attempt: address.whole("other_attempt"),
   };
   const compares = Object.values(other).some((each) => each !== undefined);
-  const values = useAnswer("runs/{run}/values", compares ? null : asked);
-  const difference = useAnswer("runs/{run}/values/difference", compares && asked ? { ...asked, ...other } : null);
-  if (!dumped) {
+  // A running job's new steps leave these values as they are. Only a restart can replace them.
+  const version = `${row.fingerprint} ${verdict.attempts.length}`;
+  const overall = compares && which ? { ...which, ...other, limit: LISTED_CHANGES, values: false } : null;
+  const changes = useAnswer("runs/{run}/values/difference", overall, version);
+  const cell = cellOf(address, shape);
+  const sought = useSought(address, row, cell || typed || compares ? null : which, version);
+  const lead = compares && !cell && !typed ? { ...changes, data: changes.data?.largest[0]?.position } : sought;
+  const slice = typed ?? sliceAround(shape, cell ?? lead.data);
+  const asked = which && !lead.stale && !lead.error ? { ...which, slice: shape.length ? slice : null } : null;
+  const values = useAnswer("runs/{run}/values", compares ? null : asked, version);
+  const sliced = compares && asked ? { ...asked, ...other, limit: 1 } : null;
+  const difference = useAnswer("runs/{run}/values/difference", sliced, version);
+  if (!which) {
     return (
       <Card title="Values">
         <Empty title="The dump holds only statistics">
@@ -36,6 +43,7 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
       </Card>
     );
   }
+  const pick = (position: number[]) => address.set({ cell: position.join() || null });
   const against = (label: string, name: keyof typeof other, among: number[]) =>
     among.length > 1 && (
       <Stepper
@@ -43,13 +51,13 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
         any="none"
         value={other[name]}
         among={among}
-        set={(value) => address.set({ [name]: value })}
+        set={(value) => address.set({ [name]: value, cell: null })}
       />
     );
   const tools = (
     <>
       {shape.length > 0 && (
-        <Entry label="Slice" size={24} value={slice} set={(text) => address.set({ slice: text || null })} />
+        <Entry label="Slice" size={24} value={slice} set={(text) => address.set({ slice: text || null, cell: null })} />
       )}
       {against("Difference from step", "other_step", verdict.steps)}
       {against("Difference from rank", "other_rank", verdict.ranks)}
@@ -65,39 +73,40 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
       )}
     </>
   );
+  const differences = (count: number) => (
+    <Loaded from={difference}>
+      {(found) => (
+        <>
+          {found.count < count && (
+            <p class="muted">
+              Changed in the slice {found.slice}: {whole(found.changed_count)} of {whole(found.count)}
+            </p>
+          )}
+          {found.values ? (
+            <Elements {...found} values={found.values} position={cell ?? found.largest[0]?.position} pick={pick} />
+          ) : (
+            <Empty title="Too many elements to draw">Give a smaller slice.</Empty>
+          )}
+        </>
+      )}
+    </Loaded>
+  );
   return (
     <Card title={compares ? "Difference" : "Values"} tools={tools}>
-      {spoilt.error ? (
-        <Failed error={spoilt.error} retry={spoilt.retry} />
+      {sought.error ? (
+        <Failed error={sought.error} retry={sought.retry} />
       ) : compares ? (
-        <Loaded from={difference}>{(found) => <Differences found={found} attempt={other.other_attempt} />}</Loaded>
+        <Loaded from={changes}>
+          {(found) => (
+            <>
+              <Changes found={found} address={address} />
+              {differences(found.count)}
+            </>
+          )}
+        </Loaded>
       ) : (
-        <Loaded from={values}>{(found) => <Elements key={found.slice} {...found} />}</Loaded>
+        <Loaded from={values}>{(found) => <Elements {...found} position={cell ?? sought.data} pick={pick} />}</Loaded>
       )}
     </Card>
-  );
-}
-
-function Differences({ found, attempt }: { found: Difference; attempt?: number }) {
-  const rank = attempt === undefined ? "Rank" : `Attempt ${attempt}, rank`;
-  return (
-    <>
-      <Facts
-        tiles
-        facts={[
-          ["This slice, less that of", `${rank} ${found.other.rank}, step ${found.other.step}`],
-          ["Changed", `${whole(found.changed_count)} of ${whole(found.count)}`],
-          ["Mean |difference|", figure(found.abs_mean_diff)],
-          ["Largest", figure(found.max_abs_diff)],
-          ["Largest relative", figure(found.max_rel_diff)],
-          ["Cosine", figure(found.cosine, 7)],
-        ]}
-      />
-      {found.values ? (
-        <Elements key={found.slice} slice={found.slice} shape={found.shape} values={found.values} />
-      ) : (
-        <Empty title="Too many elements to draw">Give a smaller slice.</Empty>
-      )}
-    </>
   );
 }

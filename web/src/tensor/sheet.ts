@@ -9,6 +9,8 @@ export interface Sheet {
   values: Value[];
   /** In the whole tensor, of the element with this number. */
   position: (flat: number) => number[];
+  /** The number of the element at this position, if the slice has it. */
+  numberAt: (position: number[]) => number | undefined;
   rowLabel: (row: number) => string;
   columnLabel: (column: number) => string;
 }
@@ -40,6 +42,13 @@ export function sheetOf(slice: string, shape: number[], values: Value[]): Sheet 
       const inner = axes.slice(axis + 1).reduce((product, each) => product * each.size, 1);
       return start + stride * (Math.floor(flat / inner) % size);
     });
+  const numberAt = (wanted: number[]) => {
+    const flat = axes.reduce(
+      (sum, { start, stride, size }, axis) => sum * size + ((wanted[axis] ?? 0) - start) / stride,
+      0,
+    );
+    return flat in values && position(flat).join() === wanted.join() ? flat : undefined;
+  };
   const keptAt = (flat: number) => position(flat).filter((_, axis) => axes[axis]?.kept);
   const wraps = shape.length === 1 && values.length > WRAP;
   const columns = wraps ? WRAP : (shape.at(-1) ?? 1);
@@ -48,6 +57,7 @@ export function sheetOf(slice: string, shape: number[], values: Value[]): Sheet 
     columns,
     values,
     position,
+    numberAt,
     rowLabel: (row) =>
       keptAt(row * columns)
         .slice(0, wraps ? 1 : -1)

@@ -13,9 +13,12 @@ export function figure(value: Float | null | undefined, digits = 4): string {
   return number.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
 }
 
+/** The API quotes an integer that a number would round, if it is asked to. */
+export const isQuotedInteger = (value: unknown): value is string => typeof value === "string" && /^-?\d+$/.test(value);
+
 export function element(value: Value | undefined, digits?: number): string {
   if (typeof value === "boolean") return String(value);
-  if (Number.isSafeInteger(value)) return String(value);
+  if (Number.isSafeInteger(value) || isQuotedInteger(value)) return String(value);
   if (!Array.isArray(value)) return figure(value, digits);
   const imaginary = figure(value[1], digits);
   return `${figure(value[0], digits)}${/^[-+]/.test(imaginary) ? "" : "+"}${imaginary}j`;
@@ -28,6 +31,12 @@ export const counted = (count: number, noun: string, plural = `${noun}s`): strin
 
 export const span = (noun: string, first: number, last: number): string =>
   first === last ? `${noun} ${first}` : `${noun}s ${first}–${last}`;
+
+/** Some `count` of the numbers from first to last, with both of those. A range stands for every number in it. */
+export function someOf(noun: string, first: number, last: number, count: number): string {
+  if (count === last - first + 1) return span(noun, first, last);
+  return count === 2 ? spans(noun, [first, last]) : `${counted(count, noun)} from ${first} to ${last}`;
+}
 
 /** Sorted numbers, as in "ranks 0–3, 7". */
 export function spans(noun: string, numbers: readonly number[]): string {

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import type { Loading } from "../api/answers";
+import { isOutage, type Loading } from "../api/answers";
 import type { Failure } from "../api/client";
 
 const TITLES: Partial<Record<Failure["code"], string>> = {
@@ -35,6 +35,7 @@ export function Failed({ error, retry }: { error: Failure; retry: () => void }) 
     <div class="state" role="alert">
       <strong>{TITLES[error.code] ?? "Something went wrong"}</strong>
       <p class="message">{error.message}</p>
+      {isOutage(error) && <p>This page keeps trying by itself.</p>}
       {error.code === "run_not_found" && <a href="#/runs">See all runs</a>}
       {!LASTING.includes(error.code) && (
         <button type="button" onClick={retry}>

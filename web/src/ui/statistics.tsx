@@ -18,6 +18,10 @@ export function statisticColumns(
       }),
     ),
     { title: "Zeros", kind: "number", cell: (row) => whole(row.zero_count), sort: sortOf?.("zero_count") },
-    { title: "Non-finite", cell: (row) => <span class="bad">{nonFiniteOf(row)}</span>, sort: sortOf?.("nan_count") },
+    {
+      title: "Non-finite",
+      cell: (row) => <span class="bad">{nonFiniteOf(row)}</span>,
+      sort: sortOf?.("non_finite_count"),
+    },
   ];
 }

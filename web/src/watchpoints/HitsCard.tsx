@@ -2,7 +2,7 @@ import { useAnswer } from "../api/answers";
 import type { Hit, Page, Unchecked } from "../api/types";
 import { type Parameters, tensorLink } from "../shell/address";
 import type { PageProps } from "../shell/page";
-import { figure, span, whole } from "../text/numbers";
+import { figure, someOf, whole } from "../text/numbers";
 import { slotOf } from "../text/tensors";
 import { Card } from "../ui/Card";
 import { Choice, Search, Stepper, Toggle } from "../ui/controls";
@@ -31,7 +31,7 @@ export function HitsCard({ run, view, verdict, address, names }: PageProps & { n
       step,
     });
   const columns: Column<Row>[] = [
-    { title: "When", cell: (row) => span("step", row.step, row.last_step ?? row.step) },
+    { title: "When", cell: (row) => someOf("step", row.step, row.last_step ?? row.step, row.step_count ?? 1) },
     { title: "Rank", kind: "number", cell: (row) => row.rank },
     {
       title: "Node",
