@@ -38,9 +38,9 @@ class Client(httpx.Client):
 
 
 @contextlib.contextmanager
-def served(store, *static, **settings):
+def served(store, *static, port=0, **settings):
     server = Server(create_app(Settings(str(store), **settings), *static))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -1,4 +1,4 @@
-import { useMemo } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 import type { Value } from "../api/types";
 import { colour, ramp, rampPaint } from "../charts/colours";
 import { Grid } from "../charts/Grid";
@@ -20,13 +20,20 @@ interface Props {
   /** In the whole tensor, of the picked element. By default the slice's first NaN or Inf is. */
   position?: number[];
   pick: (position: number[]) => void;
+  /** Whether the page scrolls to the picked element when this first appears. */
+  reveal: boolean;
 }
 
 /** A heat map, and a table of the part of it that is picked. */
-export function Elements({ slice, shape, values, position, pick }: Props) {
+export function Elements({ slice, shape, values, position, pick, reveal }: Props) {
   const sheet = useMemo(() => sheetOf(slice, shape, values), [slice, shape, values]);
   const { cells, most, spoilt } = useMemo(() => painted(sheet), [sheet]);
   const bounds = useMemo(() => boundsOf(values), [values]);
+  const table = useRef<HTMLTableElement>(null);
+  const revealed = useRef(reveal);
+  useEffect(() => {
+    if (revealed.current) table.current?.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  }, []);
   if (!values.length) return <Empty title="This slice has no elements" />;
 
   const flatOf = ({ row, column }: Cell) => row * sheet.columns + column;
@@ -38,6 +45,7 @@ export function Elements({ slice, shape, values, position, pick }: Props) {
   const centre = { row: Math.floor(first / sheet.columns), column: first % sheet.columns };
   const [rows, columns] = [around(centre.row, ROWS, sheet.rows), around(centre.column, COLUMNS, sheet.columns)];
   const corner = (at: number) => ({ row: rows.at(at) ?? 0, column: columns.at(at) ?? 0 });
+  const finite = spoilt < 0 ? "" : "finite ";
   const partial = rows.length < sheet.rows || columns.length < sheet.columns;
   return (
     <div class="elements">
@@ -66,13 +74,13 @@ export function Elements({ slice, shape, values, position, pick }: Props) {
         <Facts
           facts={[
             ["Picked", readout(picked)],
-            ["Lowest here", bounds && element(bounds[0], 9)],
-            ["Highest here", bounds && element(bounds[1], 9)],
+            [`Lowest ${finite}in the slice`, bounds && element(bounds[0], 9)],
+            [`Highest ${finite}in the slice`, bounds && element(bounds[1], 9)],
           ]}
         />
       </div>
       <div class="scroller">
-        <table aria-label="Values">
+        <table ref={table} aria-label="Values">
           <thead>
             <tr>
               <td />

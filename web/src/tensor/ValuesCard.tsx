@@ -44,6 +44,7 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
     );
   }
   const pick = (position: number[]) => address.set({ cell: position.join() || null });
+  const reveal = Boolean(cell ?? address.text("extreme"));
   const against = (label: string, name: keyof typeof other, among: number[]) =>
     among.length > 1 && (
       <Stepper
@@ -83,7 +84,13 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
             </p>
           )}
           {found.values ? (
-            <Elements {...found} values={found.values} position={cell ?? found.largest[0]?.position} pick={pick} />
+            <Elements
+              {...found}
+              values={found.values}
+              position={cell ?? found.largest[0]?.position}
+              pick={pick}
+              reveal={reveal}
+            />
           ) : (
             <Empty title="Too many elements to draw">Give a smaller slice.</Empty>
           )}
@@ -105,7 +112,9 @@ export function ValuesCard({ view, verdict, address, row }: PageProps & { row: T
           )}
         </Loaded>
       ) : (
-        <Loaded from={values}>{(found) => <Elements {...found} position={cell ?? sought.data} pick={pick} />}</Loaded>
+        <Loaded from={values}>
+          {(found) => <Elements {...found} position={cell ?? sought.data} pick={pick} reveal={reveal} />}
+        </Loaded>
       )}
     </Card>
   );
