@@ -33,7 +33,7 @@ export interface Lines {
   /** The xs to shade. */
   shaded?: number[];
   /** Where labels would overlap, the earlier in the list is written. */
-  marker?: Marker | Marker[];
+  markers?: Marker[];
 }
 
 interface Props {
@@ -160,7 +160,7 @@ function isolated(plot: uPlot, series: number): number[] {
   return values.flatMap((each, at) => (each != null && isGap(at, -1) && isGap(at, 1) ? at : []));
 }
 
-function annotate(plot: uPlot, { shaded = [], marker }: Lines): void {
+function annotate(plot: uPlot, { shaded = [], markers = [] }: Lines): void {
   const { ctx: pen, bbox: area } = plot;
   const ratio = devicePixelRatio;
   const xOf = (x: number) => plot.valToPos(x, "x", true);
@@ -177,7 +177,7 @@ function annotate(plot: uPlot, { shaded = [], marker }: Lines): void {
   pen.font = `600 ${11 * ratio}px ${colour("sans")}`;
   [pen.textAlign, pen.textBaseline] = ["center", "bottom"];
   const written: Range[] = [];
-  for (const { x: at, label, colour: name } of [marker ?? []].flat().filter(({ x }) => inside(x))) {
+  for (const { x: at, label, colour: name } of markers.filter(({ x }) => inside(x))) {
     const [x, half] = [xOf(at), pen.measureText(label).width / 2 + 4 * ratio];
     const middle = Math.min(Math.max(x, half), pen.canvas.width - half);
     pen.fillStyle = colour(name);

@@ -115,6 +115,8 @@ function linesOf(pairs: Pair[], first?: Pair): Lines {
     ],
     log: true,
     shaded: pairs.flatMap((each, at) => (each.mismatch ? at : [])),
-    marker: first && { x: pairs.indexOf(first), label: `First divergence: ${split(first.node)[1]}`, colour: "ink" },
+    markers: first
+      ? [{ x: pairs.indexOf(first), label: `First divergence: ${split(first.node)[1]}`, colour: "ink" }]
+      : [],
   };
 }

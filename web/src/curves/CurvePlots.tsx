@@ -53,9 +53,8 @@ export function CurvePlots({ traces, markers, address, pick }: Props) {
     const xs = [...new Set(traces.flatMap((trace) => trace.rows.map((row) => row.step)))].sort((a, b) => a - b);
     const byStep = traces.map((trace) => new Map(trace.rows.map((row) => [row.step, row])));
     const rows = byStep.map((own) => xs.map((step) => own.get(step)));
-    return names.map((name) => ({ name, rows, data: { ...linesOf(name, traces, rows), xs, log, marker: markers } }));
+    return names.map((name) => ({ name, rows, data: { ...linesOf(name, traces, rows), xs, log, markers } }));
   }, [traces, markers, log]);
-  const { first_step: first, last_step: last } = stepsOf(address);
   const zoom = (range?: Range) => location.assign(address.with({ first_step: range?.[0], last_step: range?.[1] }));
   if (!plots.length) return <Empty title="These steps show no loss, gradient norm, learning rate or time" />;
   return (
@@ -79,7 +78,7 @@ export function CurvePlots({ traces, markers, address, pick }: Props) {
               return `Step ${data.xs[at]}: ${values.join("; ")}`;
             }}
             pick={(at) => pick?.(data.xs[at] ?? 0)}
-            range={first === undefined || last === undefined ? undefined : [first, last]}
+            range={address.zoom("step").range}
             zoom={zoom}
           />
         </section>

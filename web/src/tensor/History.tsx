@@ -105,6 +105,6 @@ function linesOf(points: Point[], statistic: Statistic, log: boolean, step?: num
     shaded: points
       .filter(({ own, all }) => all?.non_finite_ranks || (own && nonFiniteOf(own)))
       .map((each) => each.step),
-    marker: step === undefined ? undefined : { x: step, label: `Step ${step}`, colour: "ink" },
+    markers: step === undefined ? [] : [{ x: step, label: `Step ${step}`, colour: "ink" }],
   };
 }
