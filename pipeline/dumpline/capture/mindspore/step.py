@@ -44,8 +44,10 @@ class Step:
             self._cells.forget_autograd()
         if self.operators:
             self.operators.ran = []
+        named: set[int] = set()  # a tensor that is given under several names is known by the first
         for name, tensor in named_tensors(given):
-            if id(tensor) not in context.tree.weights:
+            if id(tensor) not in context.tree.weights and id(tensor) not in named:
+                named.add(id(tensor))
                 context.visits[0].loose.append(context.model_input(name, tensor, stack, None))
 
     def enter(self, entry: CellEntry, args: Any, kwargs: dict[str, Any], frame: FrameType | None, stack: int) -> None:

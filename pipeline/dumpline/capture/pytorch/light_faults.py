@@ -85,10 +85,8 @@ class LightFaults:
         held, entry = call.held, call.entry
         if held.arguments is None or not held.is_intact:
             return []
-        args, kwargs = held.arguments
-        given = {entry.argument_name(position): argument for position, argument in enumerate(args)} | kwargs
         inputs = []
-        for name, tensor in named_tensors(given):
+        for name, tensor in named_tensors(entry.named_arguments(*held.arguments)):
             if not tensor.requires_grad:
                 inputs.append(self._context.model_input(name, held.stack, entry.mark, tensor))
                 continue

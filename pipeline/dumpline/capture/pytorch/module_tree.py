@@ -76,9 +76,11 @@ class ModuleEntry:
     def code(self) -> CodeType | None:
         return getattr(inspect.unwrap(type(self.module).forward), "__code__", None)
 
-    def argument_name(self, position: int) -> str:
+    def named_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return a call's arguments in the order in which `forward` declares them, whatever that of the call."""
         names = self.code.co_varnames[1 : self.code.co_argcount] if self.code else ()
-        return names[position] if position < len(names) else f"arg{position}"
+        given = {names[at] if at < len(names) else f"arg{at}": argument for at, argument in enumerate(args)}
+        return given | {name: kwargs[name] for name in names if name in kwargs} | kwargs
 
     def walk(self) -> Iterator["ModuleEntry"]:
         yield self

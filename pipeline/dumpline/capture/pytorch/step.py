@@ -83,15 +83,16 @@ class Step:
         if outermost:
             self._begin_forward(entry, learns=not no_grad)
             received, context.received = context.received, []
-            given = {entry.argument_name(position): argument for position, argument in enumerate(args)} | kwargs
-            for name, tensor in named_tensors(given):
+            batch = []
+            for name, tensor in named_tensors(entry.named_arguments(args, kwargs)):
                 known = context.tracker.find(tensor)
                 made = tensor.grad_fn is not None or (known and known.call.role not in ("input", "constant"))
                 if not made and any(value.kinds > NEG_INF for value in received) and has_nan_or_inf(tensor):
                     parent.loose += received  # the loop has made it of what another rank sent
                     self.level.value_of(tensor, parent, visit.stack)
                 elif not made and not self._sources.inventory.find(tensor):
-                    context.model_input(name + visit.suffix, visit.stack, entry.mark, tensor)
+                    batch.append((name + visit.suffix, tensor))
+            context.model_inputs(batch, visit.stack, entry.mark)
             if self.held:
                 visit.held = self.held.hold(entry, args, kwargs, visit.stack, context.record.micro_batch)
         visit.buffers = self._sources.buffers(entry)

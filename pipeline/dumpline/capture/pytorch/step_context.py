@@ -120,15 +120,23 @@ class StepContext:
         return call
 
     def source(
-        self, name: str, role: Role, scope: str, stack: int, mark: bool | None, tensor: Tensor
+        self, name: str, role: Role, scope: str, stack: int, mark: bool | None, tensor: Tensor, *, known: bool = True
     ) -> RecordedTensor:
         call = self.record.source(name, role, scope, stack, mark, self.record.micro_batch)
-        call.shown = self.tracker.output(call, tensor)
+        call.shown = self.tracker.output(call, tensor, known=known)
         return call.shown
 
     def model_input(self, name: str, stack: int, mark: bool | None, tensor: Tensor) -> RecordedTensor:
-        self.tracker.locate(tensor, written=True)  # a loader may have filled the same memory again
-        value = self.source(f"Input/{name}", "input", "Input", stack, mark, tensor)
+        return self.model_inputs([(name, tensor)], stack, mark)[0]
+
+    def model_inputs(self, named: list[tuple[str, Tensor]], stack: int, mark: bool | None) -> list[RecordedTensor]:
+        """A tensor that is given under several names is read by the first. They may also be views of one batch."""
+        for _, tensor in named:
+            self.tracker.locate(tensor, written=True)  # a loader may have filled the same memory again
+        return [self._add_input(name, stack, mark, tensor) for name, tensor in named]
+
+    def _add_input(self, name: str, stack: int, mark: bool | None, tensor: Tensor) -> RecordedTensor:
+        value = self.source(f"Input/{name}", "input", "Input", stack, mark, tensor, known=not self.tracker.find(tensor))
         if self.returned:
             value.call.attributes["after"] = tuple(self.returned)
         if self.non_finite_from and value.kinds > NEG_INF:

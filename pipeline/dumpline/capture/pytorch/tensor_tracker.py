@@ -85,10 +85,11 @@ class TensorTracker:
         return location[1].values.get(location[2]) if location else None
 
     def output(
-        self, call: RecordedNode, tensor: Tensor, *, written: bool = False, measured: bool = True
+        self, call: RecordedNode, tensor: Tensor, *, written: bool = False, measured: bool = True, known: bool = True
     ) -> RecordedTensor:
-        """Add the call's next output, which the tensor is known as from now on."""
-        value = self.value(call, len(call.outputs), tensor, written=written, measured=measured and call.wanted)
+        """Add the call's next output. If `known`, the tensor is known as that from now on."""
+        measured = measured and call.wanted
+        value = self.value(call, len(call.outputs), tensor, written=written, measured=measured, known=known)
         call.outputs.append(value)
         return value
 

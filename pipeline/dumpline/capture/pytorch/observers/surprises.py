@@ -31,8 +31,7 @@ class Surprises(Observer):
 
     def call_model(self, entry: ModuleEntry, args: Any, kwargs: dict[str, Any]) -> None:
         if torch.is_grad_enabled():
-            given = {entry.argument_name(position): argument for position, argument in enumerate(args)} | kwargs
-            for name, tensor in named_tensors(given):
+            for name, tensor in named_tensors(entry.named_arguments(args, kwargs)):
                 self._hold(name, tensor)
 
     def before_backward(self, losses: list[Tensor]) -> None:
