@@ -1,6 +1,7 @@
 """The report, and a run in a notebook."""
 
 import re
+import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -10,7 +11,7 @@ import pytest
 import dumpline
 from dumpline.model.verdict import Problem
 from dumpline.query.overview import HeatMap
-from dumpline.report import charts, page
+from dumpline.report import cards, charts, page
 from dumpline.report.histories import _one_series
 from tests import shell
 from tests.server.restarts import restarted
@@ -50,7 +51,8 @@ def test_the_command_writes_the_verdict_chain_heat_map_and_histories_with_nothin
     assert chain == ["RealDiv", "MatMul", "BiasAdd", "SoftmaxCrossEntropyWithLogits", "ReduceMean"]
     cells = {each["x"]: each["class"] for tag, each in found.tags if tag == "rect" and "x" in each}
     assert cells == {"0": "clean", "1": "clean", "2": "fault", "3": "many"}
-    assert sum(each.get("class") == "plot" for _, each in found.tags) == 4
+    titles = re.findall("<figcaption><b>(.*?)</b>", html)
+    assert titles == ["Loss", "Gradient norm", "Learning rate", "The fault", "Its input 0", "Its input 1"]
     assert not [tag for tag, each in found.tags if tag in ("script", "link") or {"src", "href"} & each.keys()]
     assert "url(" not in html
 
@@ -73,15 +75,20 @@ def test_the_largest_report_is_under_two_megabytes(tmp_path, monkeypatch):
     run, text, size = dumpline.analyze(shell.EXAMPLE, store=tmp_path), '"' * 100_000, page.MAX_BINS
     first = run.verdict.findings[0]
     evidence = {name: [first.evidence[name][0] | {"node": text}] * 12 for name in ("inputs", "chain")}
+    evidence |= dict.fromkeys(("advice", "to_settle", "error", "weight"), text)
+    evidence |= {name: [text] * 99 for name in ("weights", "layers", "batch", "also", "stack")}
+    evidence["waiting"] = [{"ranks": [0], "op": text, "seq": 1, "source": text, "seconds": 1.0, "waits_for": [1]}] * 99
     finding = replace(first, node=text, source=text, summary=text, evidence=first.evidence | evidence)
     verdict = replace(
         run.verdict, findings=[finding] * 300, problems=[Problem(text, text)] * 2_000, caveats=[text] * 99
     )
     heat = HeatMap([(0, 9)] * 30, [(0, 9)] * (size // 30), *[[10**9] * size] * 5, [0] * size, [0] * size)
-    history = run._read(lambda snapshot: page.key_histories(snapshot, run.verdict))[0]
-    rows = [history.rows[2] | {"step": at, "max_high": None if at % 2 else at} for at in range(242)]
+    history = run._read(lambda snapshot: page.key_histories(snapshot, run.verdict, has_loss=True))[0]
+    points = [charts.Point(at, None if at % 2 else (0, 1, at), True) for at in range(242)]
     monkeypatch.setattr(page, "heat_map_of", lambda *_: heat)
-    monkeypatch.setattr(page, "key_histories", lambda *_: [replace(history, node=text, rows=rows)] * 8)
+    monkeypatch.setattr(page, "key_histories", lambda *_, **__: [replace(history, node=text, points=points)] * 8)
+    monkeypatch.setattr(page, "curves", lambda *_: [replace(history, points=points)] * 4)
+    monkeypatch.setattr(cards, "code_of", lambda *_: text)
     assert 500_000 < len(run._read(lambda shown: page.render(shown, verdict, whole_page=True)).encode()) < 2_000_000
 
 
@@ -89,11 +96,9 @@ def test_the_largest_report_is_under_two_megabytes(tmp_path, monkeypatch):
     "values", [[1.0], [2.0, 2.0], [1e-30, 1.0, 1e308], [-1.7e308, 1.7e308], [0.0, None, 5e-324, 1]]
 )
 def test_a_plot_stays_in_its_box_whatever_the_values(values):
-    names = ("min_low", "max_high", "mean_mean")
-    rows = [
-        {"step": at, "non_finite_ranks": each is None, **dict.fromkeys(names, each)} for at, each in enumerate(values)
-    ]
-    plot = charts.plot_of(rows)
+    plot = charts.plot_of(
+        [charts.Point(at, None if each is None else (each,) * 3, each is None) for at, each in enumerate(values)]
+    )
     points = np.array([point.split(",") for line in plot.means for point in line.split()], float)
     assert ((points >= 0) & (points <= [charts.WIDTH, charts.HEIGHT])).all()
     assert (len(plot.means), len(plot.spoilt)) == (1 + values.count(None), values.count(None))
@@ -109,3 +114,16 @@ def test_a_restarted_runs_report_names_its_attempts_and_is_not_called_healthy(tm
     own = run.attempt(0).report()
     assert "<h1>job, attempt 0 " in own and "<h1>job <" in html
     assert "Fault in attempt 0, at rank 0, step 3" in own and "Where it began" in own and 'class="badge fault"' in own
+
+
+@pytest.mark.parametrize("release", sorted(shell.ROOT.glob("tests/releases/format_*")), ids=lambda path: path.name)
+def test_what_a_release_stored_has_a_report_with_its_loss(release, tmp_path):
+    shutil.unpack_archive(release / "store.tar.xz", tmp_path, filter="data")
+    text = Page(dumpline.open_run("sensors", store=tmp_path / "store").report()).text
+    assert re.search(r"last scalar\s+Default/network-WithLossCell/_loss_fn-\w+/ReduceMean-op0", text)
+
+
+def test_a_logged_number_is_never_taken_for_the_loss(tmp_path):
+    for step in range(3):
+        np.savez(tmp_path / f"step_{step}.npz", hidden=np.ones(3), rate=np.float32(0.1))
+    assert 'class="plot"' not in dumpline.analyze(tmp_path, store=tmp_path / ".store", concurrency=1).report()

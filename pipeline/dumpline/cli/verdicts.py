@@ -2,7 +2,7 @@
 
 import shlex
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,7 +12,7 @@ from dumpline.cli.options import Attempt, Broker, Concurrency, Json, RunName, St
 from dumpline.cli.output import say, say_gaps, say_json, say_table
 from dumpline.cli.sweeps import outcome_of, say_outcomes
 from dumpline.model.kinds import STALLS
-from dumpline.model.phrases import counted
+from dumpline.model.phrases import counted, describe_spread
 from dumpline.model.spans import describe, to_spans
 from dumpline.model.tags import parse_tags
 
@@ -141,7 +141,7 @@ def _say_finding(finding: "Finding", *, has_step: bool) -> None:
     turn = f", occurrence {evidence['occurrence']}" if evidence.get("occurrence") else ""
     facts = {"node": finding.node + turn, "source": finding.source}
     if finding.severity != "note":
-        facts |= {"weight": evidence.get("weight"), "spread": _spread(evidence.get("spread"))}
+        facts |= {"weight": evidence.get("weight"), "spread": describe_spread(evidence.get("spread"))}
         facts |= {"try": evidence.get("advice"), "rerun": evidence.get("to_settle")}
         if finding.kind in STALLS and evidence.get("certain") is False:
             facts["note"] = "This is the likeliest cause, but what was recorded leaves room for another"
@@ -157,14 +157,3 @@ def _say_finding(finding: "Finding", *, has_step: bool) -> None:
             for name, each in tensors
         )
         say_table(("tensor", *statistics.HEADER, "from"), rows, indent="  ")
-
-
-def _spread(spread: dict[str, Any] | None) -> str:
-    if spread and "hits" in spread:
-        reached = counted(spread["hits"], "hit")
-    elif spread and "operators" in spread:
-        noun = "operator" if spread["operators"] else "tensor"
-        reached = f"{counted(spread[f'{noun}s'], noun)} and {counted(spread['weights'], 'weight')} in that step"
-    else:
-        return ""
-    return f"{reached}; seen on {describe('rank', to_spans(spread['ranks']))} up to step {spread['last_step']}"

@@ -1,7 +1,9 @@
-"""A run's status, and a tensor's type and non-finite values, in the words that every face uses."""
+"""A run's status, a finding's spread, and a tensor's type and non-finite values, in the words that every face uses."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from dumpline.model.spans import describe, to_spans
 
 _KINDS = (("nan", "NaN"), ("pos_inf", "+Inf"), ("neg_inf", "-Inf"))
 
@@ -16,6 +18,17 @@ def describe_status(status: str, faults: int, warnings: int) -> str:
         return status
     lead = counted(faults, "fault") if faults else "no fault" if status == "healthy" else status
     return f"{lead}, {counted(warnings, 'warning')}" if warnings else lead
+
+
+def describe_spread(spread: Mapping[str, Any] | None) -> str:
+    if spread and "hits" in spread:
+        reached = counted(spread["hits"], "hit")
+    elif spread and "operators" in spread:
+        noun = "operator" if spread["operators"] else "tensor"
+        reached = f"{counted(spread[f'{noun}s'], noun)} and {counted(spread['weights'], 'weight')} in that step"
+    else:
+        return ""
+    return f"{reached}; seen on {describe('rank', to_spans(spread['ranks']))} up to step {spread['last_step']}"
 
 
 def type_of(dtype: str | None, shape: Sequence[int] | None) -> str:
