@@ -13,6 +13,10 @@ RUN python -m venv /opt/dumpline \
     && ls /opt/dumpline/lib/*/site-packages/dumpline/server/static/index.html
 
 FROM python:3.12-slim
+# Graphviz lays out the graphs that are exported as SVG.
+RUN apt-get update && apt-get install --yes --no-install-recommends graphviz fonts-dejavu-core \
+    && rm -rf /var/lib/apt/lists/* \
+    && echo 'digraph { a -> b }' | dot -Tsvg > /dev/null
 RUN useradd --uid 10001 --user-group --create-home dumpline
 COPY --from=build /opt/dumpline /opt/dumpline
 ENV PATH=/opt/dumpline/bin:$PATH

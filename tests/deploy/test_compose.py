@@ -49,7 +49,7 @@ class Container:
 def test_the_compose_files_own_commands_and_environment_process_a_dump(tmp_path, request, monkeypatch):
     for program in ("redis-server", "redis-cli", "minio", "curl"):
         find_program(program)
-    defined = services("--env-file", "configs/compose.env")
+    defined = services("--env-file", "configs/compose.env", SERVER_HOSTS="hub.example")
     ports = {port: free_port() for port in ("6379", "8470", "9000")}
     assert defined.keys() == {"redis", "s3", "bucket", "worker", "server"}
 
@@ -81,6 +81,7 @@ def test_the_compose_files_own_commands_and_environment_process_a_dump(tmp_path,
         assert client.get("/runs").status_code == 401
         client.headers["Authorization"] = "Bearer change-me-server-token"
         assert client.get("/runs", headers={"Host": "other.example"}).status_code == 403
+        assert client.get("/runs", headers={"Host": "hub.example"}).status_code == 200
         status = client.get("/status")
         assert len(status.json()["queues"]["workers"]) == 2
         assert "change-me" not in status.text

@@ -19,6 +19,7 @@ from dumpline.model.jobs import Job
 from dumpline.results.layout import Keys
 from dumpline.server.app import bare_app
 from tests.cluster import Cluster, WorkerProcess, wait_for
+from tests.server.rig import TOKEN, served
 from tests.servers import find_program, free_port
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -77,6 +78,36 @@ def test_the_servers_manifest_probes_a_real_route_on_the_port_that_it_serves():
     assert service["selector"] == pod["metadata"]["labels"]
     for probe in ("readinessProbe", "livenessProbe"):
         assert bare_app().openapi()["paths"][container[probe]["httpGet"]["path"]]["get"]["security"] == []
+
+
+@pytest.mark.parametrize("pod", ["192.0.2.7:8470", "[2001:db8::7]:8470"])
+def test_the_probes_pass_a_list_of_hosts_that_keeps_all_data_from_them(tmp_path, pod):
+    """The kubelet puts the pod's address in the Host header."""
+    (container,) = objects("server")["Deployment"]["spec"]["template"]["spec"]["containers"]
+    with served(tmp_path / "store", token=TOKEN, hosts=frozenset({"hub.example"}), prefix="/tools") as client:
+
+        def status(path, host):
+            return client.get(
+                client.root + path, headers={"Host": host, "Authorization": f"Bearer {TOKEN}"}
+            ).status_code
+
+        for probe in ("readinessProbe", "livenessProbe"):
+            path = container[probe]["httpGet"]["path"]
+            assert client.get(client.root + path, headers={"Host": pod}).status_code == 200
+            assert status(path, "other.example") == 403
+        others = ["/", "/api/v1/health/", *bare_app().openapi()["paths"].keys() - {path}]
+        assert {status(other, pod) for other in others} == {403}
+        assert status("/api/v1/runs", "hub.example") == 200
+
+
+def test_the_images_last_stage_installs_the_package_that_has_graphviz():
+    """The image is Debian, so a Debian machine's own packages tell which one that is."""
+    owner = subprocess.check_output([find_program("dpkg-query"), "--search", "*/bin/dot"], text=True).partition(":")[0]
+    stage = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "").rpartition("\nFROM ")[2].partition("\nUSER ")[0]
+    commands = [each.strip() for line in re.findall("^RUN (.*)", stage, re.MULTILINE) for each in line.split("&&")]
+    assert any(each.startswith("apt-get install") and owner in each.split() for each in commands)
+    (check,) = [each for each in commands if "| dot " in each]
+    subprocess.run(["sh", "-c", check], check=True)
 
 
 def test_prometheus_loads_the_alerts_and_fires_one_on_a_real_workers_metrics(tmp_path, redis_url, request):

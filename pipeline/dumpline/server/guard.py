@@ -1,5 +1,6 @@
 """What every request passes first: the path prefix, the Host header, the token, and where a change comes from."""
 
+import ipaddress
 import re
 
 from fastapi import Request, Response
@@ -12,6 +13,7 @@ from dumpline.server.sessions import Keyholder
 from dumpline.server.settings import Settings
 
 API = "/api/v1"
+HEALTH = f"{API}/health"
 MAX_URL_BYTES = 32 << 10
 
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([^:]+))(?::\d*)?")
@@ -48,15 +50,25 @@ class Guard:
         if len(path) + len(request.scope["query_string"]) > MAX_URL_BYTES:
             return failure("url_too_long", f"The URL is longer than the limit of {MAX_URL_BYTES:,} bytes.")
         host = _HOST.fullmatch(request.headers.get("host", ""))
-        if not host or not self._settings.answers_to(host[1] or host[2]):
+        name = (host[1] or host[2]) if host else None
+        if not name or not (self._settings.answers_to(name) or (path == HEALTH and _is_address(name))):
             advice = "Use localhost, or add the name to DUMPLINE_ALLOWED_HOSTS where the server starts."
             return failure("forbidden", f"The server doesn't answer to the name in the Host header. {advice}")
-        private = path.startswith(API) and path != f"{API}/health"
+        private = path.startswith(API) and path != HEALTH
         if private and keyholder and not (keyholder.has_token(request) or keyholder.has_session(request)):
             return failure("unauthorized", "Send the server's token in the header Authorization: Bearer TOKEN.")
         if request.method not in ("GET", "HEAD") and _is_foreign(request):
             return failure("forbidden", "A page of another site cannot change anything here.")
         return None if path else RedirectResponse(f"{self._prefix}/")
+
+
+def _is_address(host: str) -> bool:
+    """A probe calls the server by its address, which no list can foresee. Another site can only point a name at it."""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _is_foreign(request: Request) -> bool:
