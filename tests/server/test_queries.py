@@ -97,6 +97,7 @@ def test_a_scope_has_the_statistics_of_all_outputs_below_it(client, store):
     assert boxes["Gradients"]["statistics"] == {
         "tensors": len(rows),
         "non_finite": 0,
+        "non_finite_after_update": 0,
         "hits": sum(bool(row["hits"]) for row in rows),
         "min": min(row["min"] for row in rows),
         **{name: max(row[name] for row in rows) for name in ("max", "abs_mean", "std", "l2")},

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dumpline.cli import statistics
 from dumpline.cli.output import say, say_json, say_table
+from dumpline.model.phrases import non_finite_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,8 +38,10 @@ def _document(report: "NodeReport") -> dict[str, Any]:
             "inputs": edges(found.inputs, report.inputs),
             "consumers": edges(found.consumers, report.consumers),
         }
-        for edge, origins in zip(document["inputs"], report.origins, strict=True):
-            edge["origins"] = origins
+        for edge, origins, updated in zip(document["inputs"], report.origins, report.updated, strict=True):
+            edge |= {"origins": origins, "updated": updated.to_pylist()}
+        document["as_read"] = None if report.as_read is None else report.as_read.to_pylist()
+        document["ran_at"] = report.ran_at
         document["path"] = [each.name for each in report.path]
     return document | {"rank": report.rank, "step": report.step, "tensors": report.tensors.to_pylist()}
 
@@ -71,9 +74,21 @@ def _say_tensors(report: "NodeReport") -> None:
         lines.extend((title, name, row) for row in table.to_pylist() or [None])
 
     if found:
-        for edge, table, origins in zip(found.inputs, report.inputs, report.origins, strict=True):
+        for edge, table, origins, updated in zip(
+            found.inputs, report.inputs, report.origins, report.updated, strict=True
+        ):
             add(f"input {edge.position}", edge, table, origins)
-    lines += [(statistics.tensor_of(row), "", row) for row in own if not found or row["side"] != "input"]
+            if any(map(non_finite_of, updated.to_pylist())) and not any(map(non_finite_of, table.to_pylist())):
+                add("after update", edge, updated, origins)
+    if report.as_read is None:
+        lines += [(statistics.tensor_of(row), "", row) for row in own if not found or row["side"] != "input"]
+    else:
+        lines += [
+            ("as read", "", row)
+            for row in report.as_read.to_pylist()
+            if (row["node"], row["step"]) != (report.name, report.step)
+        ]
+        lines += [("after update", "", row) for row in own]
     if found:
         for edge, table in zip(found.consumers, report.consumers, strict=True):
             add("feeds", edge, table)
@@ -91,5 +106,7 @@ def _say_tensors(report: "NodeReport") -> None:
         say_table(("edge", "node"), (line[:2] for line in lines[:SHOWN]), "  ")
     if unlisted := len(lines[SHOWN:]):
         say(f"  and {unlisted:,} more, which --json lists")
-    if not own and report.step is not None:
+    if report.ran_at is not None:
+        say(f"Its graph did not run at step {report.step}. It first ran at step {report.ran_at}.")
+    elif not own and report.step is not None:
         say(f"Rank {report.rank} has no tensors of it at step {report.step}.")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 SHOWN_CHANGES = 50
 """Of each kind."""
+SHOWN_MATCHES = 3
 
 
 def passes(
@@ -39,18 +40,18 @@ def passes(
 ) -> None:
     """List the compiler's saved stages, or show what one changed.
 
-    With --text, --type or --source, show the stages at which such operators appear and vanish.
+    With --text, --type or --source, show the stages at which such operators appear and vanish, and STAGE too.
     """
     tracing = (text, op_type, source) != (None, None, None)
-    if tracing and stage is not None:
-        raise BadArgument("--text, --type and --source look at every stage, so leave out STAGE.")
+    if tracing and against is not None:
+        raise BadArgument("--text, --type and --source look at every stage, so leave out --against.")
     if against is not None and stage is None:
         raise BadArgument("--against needs a STAGE to compare.")
     saved = dumpline.open_run(run, store=store).attempt(attempt).passes(rank=rank)
-    if stage is not None:
+    if tracing:
+        (say_json if as_json else _say_sightings)(saved.trace(text or "", type=op_type, source=source, stage=stage))
+    elif stage is not None:
         (say_json if as_json else _say_diff)(saved.diff(stage, against))
-    elif tracing:
-        (say_json if as_json else _say_sightings)(saved.trace(text or "", type=op_type, source=source))
     elif as_json:
         say_json({"stages": saved.stages, "files": _total(saved), "skipped": saved.skipped})
     else:
@@ -74,10 +75,16 @@ def _say_stages(saved: "Passes") -> None:
 
 def _say_sightings(sightings: "list[Sighting]") -> None:
     if sightings:
-        rows = ([each.event, each.before, each.after, each.stage, each.graph] for each in sightings)
-        say_table(("event", "before", "after", "stage", "graph"), rows)
+        rows = ([each.event, each.before, each.after, each.stage, each.graph, _named(each)] for each in sightings)
+        say_table(("event", "before", "after", "stage", "graph", "operators"), rows)
     else:
         say("No stage has such an operator.")
+
+
+def _named(sighting: "Sighting") -> str:
+    names = [name.rpartition("/")[2] for name in sighting.operators[:SHOWN_MATCHES]]
+    more = (sighting.after or sighting.before or 0) - len(names)
+    return ", ".join(names) + f" and {more:,} more" * bool(more)
 
 
 def _say_diff(diff: "Diff") -> None:

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 from dumpline.errors import BadArgument, NodeNotFound
 from dumpline.formats.passes.stages import SavedStage, arrange, begins_compilation, why_skipped
 from dumpline.graph.diff import Diff, diff
+from dumpline.graph.model import OPERATOR, Graph
 from dumpline.graph.pairing import subgraph_stem
 from dumpline.graph.search import Criteria, Searcher
 from dumpline.graph.view import GraphView
@@ -23,12 +24,14 @@ from dumpline.results.snapshot import Snapshot
 
 T = TypeVar("T")
 
+MAX_NAMED = 20
+
 _KERNEL_GRAPH = re.compile(r"kernel_graph_?\d+")
 
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """The last three fields are None where no file of the stage was parsed."""
+    """The last four fields are None where no file of the stage was parsed."""
 
     name: str
     files: dict[str, int]
@@ -38,18 +41,22 @@ class Stage:
     """What was being compiled: the whole network, a part of it, or a kernel graph."""
     operators: int | None = None
     subgraphs: int | None = None
+    earlier: str | None = None
+    """The last stage before it with the same graph and kind of file. None too if there is none."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
-    """A stage at which the number of matching nodes in a graph changes."""
+    """A stage at which the number of matching operators in a graph changes, or one that was asked for."""
 
     stage: str
     graph: str
-    event: Literal["appears", "vanishes", "changes"]
+    event: Literal["appears", "vanishes", "changes", "stays"]
     before: int | None
     """None at the graph's first stage."""
     after: int
+    operators: list[str]
+    """The names of the first 20 that match. Where they vanish, those of the stage before."""
 
 
 class Passes:
@@ -73,10 +80,14 @@ class Passes:
         """In the order in which the compiler ran them."""
         outlines = self._read_each(self._hashes, decode_outline)
         stages = []
+        last: dict[tuple[str, bool], str] = {}
         for name, saved in self._saved.items():
             files = dict.fromkeys(saved.files, 1), tuple(saved.files.values())
             if outline := outlines.get(name):
-                stages.append(Stage(name, *files, _lasting(outline.name), outline.operators, outline.subgraphs or 1))
+                graph = _lasting(outline.name)
+                line = graph, "ir" in saved.files
+                earlier, last[line] = None if begins_compilation(name) else last.get(line), name
+                stages.append(Stage(name, *files, graph, outline.operators, outline.subgraphs or 1, earlier))
             else:
                 stages.append(Stage(name, *files))
         return stages
@@ -84,25 +95,34 @@ class Passes:
     def diff(self, stage: str, against: str | None = None) -> Diff:
         """What a stage did. By default it is compared with the last earlier stage of the same graph."""
         after = self._find(stage)
-        before = self._earlier[after] if against is None else self._find(against)
+        earlier = next(each.earlier for each in self.stages if each.name == after)
+        before = earlier if against is None else self._find(against)
         if before is None:
             raise BadArgument(f"{after!r} is the first stage of its graph. Name another to compare it against.")
         return diff(self._open(before).flow.graph, self._open(after).flow.graph, (before, after))
 
-    def trace(self, text: str = "", *, type: str | None = None, source: str | None = None) -> list[Sighting]:
-        """Follows the nodes that a search with these criteria would find, through the stages of each graph."""
+    def trace(
+        self, text: str = "", *, type: str | None = None, source: str | None = None, stage: str | None = None
+    ) -> list[Sighting]:
+        """Follows the operators that a search with these criteria would find, through the stages of each graph.
+
+        `stage` is listed even if their number stays as it was.
+        """
         if not (text or type or source):
             raise BadArgument("Give part of an operator's name, its type or a source line to follow.")
         criteria = Criteria(text, op_type=type, source=source)
-        counts = self._read_each(self._texts, lambda *stored: len(Searcher(decode_graph(*stored)).select(criteria)))
+        asked = None if stage is None else self._find(stage)
+        matches = self._read_each(self._texts, lambda *stored: _matching(decode_graph(*stored), criteria))
         sightings = []
-        for stage in (each for each in self.stages if each.name in counts):
-            earlier = self._earlier[stage.name]
-            before, after = counts[earlier] if earlier else None, counts[stage.name]
-            if (before or 0) != after:
-                event: Literal["appears", "vanishes", "changes"]
-                event = "appears" if not before else "changes" if after else "vanishes"
-                sightings.append(Sighting(stage.name, stage.graph or "", event, before, after))
+        for each in (each for each in self.stages if each.name in matches):
+            before, former = matches[each.earlier] if each.earlier else (None, [])
+            after, names = matches[each.name]
+            if (before or 0) != after or (after and each.name == asked):
+                event: Literal["appears", "vanishes", "changes", "stays"]
+                event = (
+                    "appears" if not before else "vanishes" if not after else "stays" if before == after else "changes"
+                )
+                sightings.append(Sighting(each.name, each.graph or "", event, before, after, list(names or former)))
         return sightings
 
     def graph(self, stage: str | None = None) -> GraphView:
@@ -116,18 +136,6 @@ class Passes:
     def _texts(self) -> list[str]:
         """A .pb has neither source lines nor subgraphs, so it stands in only where no stage has an .ir."""
         return [name for name in self._hashes if "ir" in self._saved[name].files] or list(self._hashes)
-
-    @cached_property
-    def _earlier(self) -> dict[str, str | None]:
-        """For each parsed stage, the one before it with the same graph and kind of file."""
-        earlier: dict[str, str | None] = {}
-        last: dict[tuple[str, bool], str] = {}
-        for stage in self.stages:
-            if stage.graph is not None:
-                line = stage.graph, "ir" in stage.files
-                earlier[stage.name] = None if begins_compilation(stage.name) else last.get(line)
-                last[line] = stage.name
-        return earlier
 
     def _find(self, wanted: str) -> str:
         files = {posixpath.basename(path): name for name, each in self._saved.items() for path in each.files.values()}
@@ -156,6 +164,12 @@ class Passes:
         results = in_parallel_if_remote(self._blobs, lambda key: decode(self._blobs.get(key), key), distinct)
         decoded = dict(zip(distinct, results, strict=True))
         return {name: decoded[key] for name, key in keys.items()}
+
+
+def _matching(graph: Graph, criteria: Criteria) -> tuple[int, list[str]]:
+    """How many operators match, and the first names. A subgraph and its parameters are often named after one."""
+    found = [node for node in Searcher(graph).select(criteria).tolist() if graph.kinds[node] == OPERATOR]
+    return len(found), [graph.names[node] for node in found[:MAX_NAMED]]
 
 
 def _graph_file(stage: SavedStage) -> str:

@@ -16,7 +16,7 @@ from dumpline.graph.records import Entry, page_of
 from dumpline.graph.view import indexes_of
 from dumpline.query.box_statistics import BoxStatistics, figures_of, statistics_of, statistics_of_all
 from dumpline.query.cache import Cache
-from dumpline.query.graphs import graph_of
+from dumpline.query.graphs import flows_at, graph_of, graphs_run
 from dumpline.results.snapshot import Snapshot
 
 MAX_NEIGHBOURS, MAX_GROUPS = 200, 1_000
@@ -87,21 +87,24 @@ def scope_page(
 ) -> ScopePage:
     """`focus` is a node, and opens the page that has it. With `step`, the boxes have statistics.
 
-    Unless `graph` names one, it shows the graphs that ran in that step, or else all.
+    Unless `graph` names one, it shows the graphs that ran in that step, or else all. A focus that is in none of
+    those opens its own graph.
     """
     every = indexes_of(graph_of(snapshot, rank, stage))
     rank = min(snapshot.ranks) if rank is None else rank
     names = [index.name for index in every]
     if not (indexes := [index for index in every if graph in (None, index.name)]):
         raise NodeNotFound(f"Rank {rank} has no graph {graph!r}. It has {', '.join(names[:20])}.")
-    ran = {
-        name for each in ([] if step is None else snapshot.ranks_at(step)) if each.rank == rank for name in each.graphs
-    }
-    indexes = [index for index in indexes if index.name in ran] or indexes
+    ran, allowed = graphs_run(snapshot, rank, step), indexes
+    indexes = [index for index in allowed if index.name in ran] or allowed
     if focus is not None:
         if scope or offset:
             raise BadArgument("A focus chooses the scope and the offset, so give neither with it.")
-        index, node = find_node(indexes, focus)
+        try:
+            index, node = find_node(indexes, focus)
+        except NodeNotFound:
+            index, node = find_node(allowed, focus)
+            indexes = [index]
         scope = index.tree.home(node)
         opened = {each: _links(each, scope) for each in indexes if scope in each.tree.spans}
         before = sum(len(links.boxes) for links in list(opened.values())[: list(opened).index(index)])
@@ -173,5 +176,6 @@ def _figures(snapshot: Snapshot, index: GraphIndex, rank: int, step: int | None)
         return None
     entry = entries[0]
     # A page's key changes with any step or check in it, and the catalog's with the watchpoints.
-    revision = snapshot.pages[snapshot.pages.number_of(entry.step)].key, snapshot.manifest.catalog
-    return _FIGURES.get((ref(index), rank, step, revision), lambda: figures_of(snapshot, entry, index))
+    pages = (snapshot.pages[snapshot.pages.number_of(at)].key for at in (max(entry.step - 1, 0), entry.step))
+    key = ref(index), rank, step, *pages, snapshot.manifest.catalog
+    return _FIGURES.get(key, lambda: figures_of(snapshot, entry, index, flows_at(snapshot, rank, step)))

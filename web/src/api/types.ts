@@ -12,6 +12,7 @@ export type Comparison = Schemas["Comparison"];
 export type Definition = Schemas["Definition"];
 export type Difference = Schemas["Difference"];
 export type Edge = Schemas["Edge"];
+export type Entry = Schemas["Entry"];
 export type ErrorCode = Schemas["Error"]["code"];
 export type Finding = Schemas["Finding"];
 export type Float = Schemas["Float"];

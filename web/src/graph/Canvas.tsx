@@ -87,7 +87,7 @@ export function Canvas({ scope, paint, linkOf, isChosen, holdsFault, close }: Pr
               ))}
             </svg>
             {placed.map(({ box, at, place }) => {
-              const { tone, text, style } = paint(box);
+              const { tone, text, afterUpdate, style } = paint(box);
               const elsewhere = at >= scope.boxes.items.length;
               const what =
                 box.kind === "scope"
@@ -101,7 +101,7 @@ export function Canvas({ scope, paint, linkOf, isChosen, holdsFault, close }: Pr
                   href={linkOf(box)}
                   title={box.name}
                   draggable={false}
-                  class={`box ${box.kind} ${tone} ${elsewhere ? "elsewhere" : ""}`}
+                  class={`box ${box.kind} ${tone} ${afterUpdate ? "after-update" : ""} ${elsewhere ? "elsewhere" : ""}`}
                   aria-current={at === chosen}
                   style={{
                     ...style,

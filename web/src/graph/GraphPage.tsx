@@ -46,7 +46,7 @@ export function GraphPage(props: PageProps) {
   return (
     <div class="graph">
       <div class="tools">
-        <SearchBox moment={moment} address={address} />
+        <SearchBox moment={moment} address={address} hasOneGraph={open?.graphs.length === 1} />
         {open && open.graphs.length > 1 && (
           <Choice
             label="Graph"

@@ -23,6 +23,17 @@ export function NodePanel({ view, verdict, address, node }: PageProps & { node: 
   const own = tensors.items.filter((each) => each.side === "output" || !definition);
   const attributes = Object.entries(definition?.attributes ?? {});
   const lines = (rows: Tensor[]) => rows.map((row, at) => <TensorLine key={at} view={view} row={row} />);
+  // What the step read may be shown by another node's row, or by one of the step before.
+  const versions = (read: Tensor[], updated: Tensor[], always: boolean) => {
+    const before = read.filter((row) => !updated.some((left) => left.node === row.node && left.step === row.step));
+    const turned = updated.some(nonFiniteOf) && !before.some(nonFiniteOf);
+    return [
+      ...before.map((row, at) => <TensorLine key={`read ${at}`} view={view} row={row} title="As read" />),
+      ...(always || turned || !before.length ? updated : []).map((row, at) => (
+        <TensorLine key={`updated ${at}`} view={view} row={row} title="After the update" />
+      )),
+    ];
+  };
   const other = ({ name: end, control, inferred }: Edge) => (
     <p>
       {end === null ? (
@@ -48,6 +59,12 @@ export function NodePanel({ view, verdict, address, node }: PageProps & { node: 
           <Badge kind={each.severity} /> {each.summary}
         </p>
       ))}
+      {node.ran_at !== null && (
+        <p>
+          Graph {definition?.graph} did not run at step {node.step}.{" "}
+          <a href={address.with({ step: node.ran_at })}>Go to step {node.ran_at}</a>
+        </p>
+      )}
       {definition?.source && <Source source={definition.source} stack={definition.stack} />}
       {inputs.items.length > 0 && (
         <section aria-label="Inputs">
@@ -55,7 +72,7 @@ export function NodePanel({ view, verdict, address, node }: PageProps & { node: 
           {inputs.items.map((edge) => (
             <div key={edge.position} class="edge">
               {other(edge)}
-              {lines(edge.tensors)}
+              {edge.updated.length ? versions(edge.tensors, edge.updated, false) : lines(edge.tensors)}
             </div>
           ))}
           <Rest page={inputs} />
@@ -63,7 +80,7 @@ export function NodePanel({ view, verdict, address, node }: PageProps & { node: 
       )}
       <section aria-label="Outputs">
         <h3>{definition ? "Outputs" : "Tensors"}</h3>
-        {lines(own)}
+        {node.as_read ? versions(node.as_read, own, true) : lines(own)}
         <Rest page={tensors} />
         {!own.length && (
           <p class="muted">
@@ -115,10 +132,10 @@ function Rest({ page: { items, total } }: { page: Page<unknown> }) {
   return total && total > items.length ? <p class="muted">and {whole(total - items.length)} more</p> : null;
 }
 
-function TensorLine({ view, row }: { view: View; row: Tensor }) {
+function TensorLine({ view, row, title }: { view: View; row: Tensor; title?: string }) {
   return (
     <div class="tensor-line">
-      <a href={tensorLink(view, row)}>{slotOf(row)}</a>
+      <a href={tensorLink(view, row)}>{title ?? slotOf(row)}</a>
       <code>{typeOf(row)}</code>
       {nonFiniteOf(row) && <span class="bad">{nonFiniteOf(row)}</span>}
       <Hits view={view} tensor={row} />

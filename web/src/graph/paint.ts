@@ -18,16 +18,20 @@ export type Colouring = keyof typeof COLOURINGS;
 export interface Paint {
   tone: "spoilt" | "hit" | "finite" | "undumped";
   text: string;
+  /** The step's update left NaN or Inf in a weight here. */
+  afterUpdate?: boolean;
   style?: { background: string };
 }
 
 const UNDUMPED: Key = { label: "Not dumped", paint: "var(--faint)" };
+const AFTER_UPDATE: Key = { label: "NaN or Inf after the update", paint: "var(--fault-mark)", shape: "line" };
 
 export function healthOf(statistics: BoxStatistics | null): Paint {
   if (!statistics) return { tone: "undumped", text: "" };
-  const { tensors, non_finite: spoilt, hits } = statistics;
+  const { tensors, non_finite: spoilt, hits, non_finite_after_update: after } = statistics;
   if (spoilt) return { tone: "spoilt", text: tensors > 1 ? `${whole(spoilt)} non-finite` : "NaN or Inf" };
-  return hits ? { tone: "hit", text: `${whole(hits)} hit` } : { tone: "finite", text: "" };
+  if (hits) return { tone: "hit", text: `${whole(hits)} hit`, afterUpdate: after > 0 };
+  return { tone: tensors ? "finite" : "undumped", text: after ? "bad update" : "", afterUpdate: after > 0 };
 }
 
 /** A statistic is shaded by its size among these boxes, on a log scale. */
@@ -35,6 +39,7 @@ export function painterOf(colouring: Colouring, boxes: Box[]): { paint: (box: Bo
   if (colouring === "health") {
     const keys = [
       { label: "NaN or Inf", paint: "var(--fault-mark)" },
+      ...(boxes.some((box) => healthOf(box.statistics).afterUpdate) ? [AFTER_UPDATE] : []),
       { label: "Watchpoint hit", paint: "var(--hit)" },
       { label: "Finite", paint: "var(--finite)" },
     ];

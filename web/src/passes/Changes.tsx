@@ -17,20 +17,23 @@ import { Table } from "../ui/Table";
 const KINDS = ["added", "removed", "changed"] as const;
 
 export function Changes({ view, address, stage, earlier }: PageProps & { stage: Stage; earlier: Stage[] }) {
-  const [rank, against] = [address.whole("rank"), address.text("against")];
+  const [rank, against] = [address.whole("rank"), address.text("against") ?? stage.earlier];
   const [offset, setOffset] = useState(0);
   const asked = { ...view, rank, stage: stage.name, against, offset, limit: PAGE_ROWS };
-  const answer = useAnswer("runs/{run}/passes/diff", earlier.length ? asked : null);
+  const answer = useAnswer("runs/{run}/passes/diff", against ? asked : null);
   const tools = (
     <>
       {earlier.length > 0 && (
         <Choice
           label="Since"
-          value={against ?? answer.data?.before ?? ""}
-          among={earlier.map(({ name }) => [name, name])}
+          value={against ?? ""}
+          among={[
+            ...(stage.earlier ? [] : [["", "Choose a stage"] as const]),
+            ...earlier.map(({ name }) => [name, name] as const),
+          ]}
           set={(value) => {
             setOffset(0);
-            address.set({ against: value });
+            address.set({ against: value || null });
           }}
         />
       )}
@@ -39,10 +42,14 @@ export function Changes({ view, address, stage, earlier }: PageProps & { stage: 
       </a>
     </>
   );
-  if (!earlier.length) {
+  if (!against) {
     return (
       <Card title={stage.name} tools={tools}>
-        <Empty title={`This is the first stage of ${stage.graph}`} />
+        <Empty title={`This is the first stage of ${stage.graph}${stage.files.ir ? "" : " that was saved as a .pb"}`}>
+          {!stage.files.ir && earlier.length > 0 && (
+            <p>A .pb has no subgraphs or source lines, so it differs from an .ir in more than the pass did.</p>
+          )}
+        </Empty>
       </Card>
     );
   }

@@ -16,9 +16,7 @@ export function PassesPage(props: PageProps) {
   const parsed = stages.filter((each) => each.operators !== null);
   const earlier = (stage: Stage) => parsed.slice(0, parsed.indexOf(stage)).filter((each) => each.graph === stage.graph);
   const chosen =
-    parsed.find((each) => each.name === address.text("stage")) ??
-    parsed.find((each) => earlier(each).length) ??
-    parsed[0];
+    parsed.find((each) => each.name === address.text("stage")) ?? parsed.find((each) => each.earlier) ?? parsed[0];
   const most = Math.max(1, ...parsed.map((each) => each.operators ?? 0));
   const match = address.text("match") ?? "";
   return (
@@ -49,7 +47,7 @@ export function PassesPage(props: PageProps) {
               </ol>
             </nav>
             <div class="stack">
-              {match && <Trace {...props} text={match} />}
+              {match && <Trace {...props} text={match} stage={chosen?.name} />}
               {chosen ? (
                 <Changes {...props} key={chosen.name} stage={chosen} earlier={earlier(chosen)} />
               ) : (

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 
 from dumpline.query import scopes
-from dumpline.query.graphs import graph_of
+from dumpline.query.graphs import graph_at, steps_running
 from dumpline.query.nodes import node_report
+from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import RunName, Served
 from dumpline.server.rows import Tensor
@@ -19,7 +20,7 @@ NodeKind = Literal["operator", "parameter", "constant", "subgraph"]
 router = Router()
 
 
-class Entry(Shape):
+class Named(Shape):
     """A node or a scope."""
 
     graph: str
@@ -31,14 +32,26 @@ class Entry(Shape):
     """How many a scope holds, at any depth."""
 
 
+class Entry(Named):
+    """A node that a search found."""
+
+    step: int | None
+    """Where a step was given: that one if it ran the node's graph, else the first that did."""
+
+
 class BoxStatistics(Shape):
-    """Of a node's outputs, or its inputs where only those were dumped. A scope has those of all nodes below it."""
+    """Of a node's outputs, or its inputs where only those were dumped. A scope has those of all nodes below it.
+
+    A weight counts as the step read it.
+    """
 
     tensors: int
     non_finite: int
     """Tensors that hold NaN or Inf."""
     hits: int
     """Tensors that hit a watchpoint."""
+    non_finite_after_update: int
+    """Weights and optimizer state that the step left with NaN or Inf, and is not known to have read so."""
     min: Float | None
     """The lowest of any tensor. The others are the highest."""
     max: Float | None
@@ -48,7 +61,7 @@ class BoxStatistics(Shape):
     zero_percentage: Float | None
 
 
-class Box(Entry):
+class Box(Named):
     outside: bool
     """Whether it lies outside the open scope."""
     statistics: BoxStatistics | None
@@ -132,6 +145,8 @@ class Edge(Shape):
 class Input(Edge):
     origins: list[str]
     """The nodes that its values come from, past operators that only route them."""
+    updated: list[Tensor]
+    """If it is a weight or optimizer state, its rows as the step left it. `tensors` show it as it was read."""
 
 
 class Node(Shape):
@@ -147,6 +162,10 @@ class Node(Shape):
     tensors: Page[Tensor]
     inputs: Page[Input]
     consumers: Page[Edge]
+    as_read: list[Tensor] | None
+    """If the step updates this node, so that `tensors` show it afterwards: its row as it was read, if there is one."""
+    ran_at: int | None
+    """If its graph did not run at `step`, the first step at which it did."""
 
 
 class InGraph(Paged, OfAttempt):
@@ -177,6 +196,8 @@ class SearchQuery(InGraph):
     source: Text | None = None
     """FILE or FILE:LINE."""
     scope: Text | None = None
+    step: Step | None = None
+    """The graphs that ran in this step come first."""
 
 
 class NodeQuery(InGraph):
@@ -198,9 +219,15 @@ def graph(backend: Served, run: RunName, query: Annotated[ScopeQuery, Query()]) 
 @router.answers("/runs/{run}/search", Page[Entry])
 def search(backend: Served, run: RunName, query: Annotated[SearchQuery, Query()]) -> object:
     """The nodes that meet all the criteria given, in the graph's order."""
-    view = backend.read(run, query.attempt, lambda snapshot: graph_of(snapshot, query.rank, query.stage))
-    found = view.search(**query.model_dump(exclude={"attempt", "rank", "stage"}))
-    return query.page(found.items, found.total)
+
+    def read(snapshot: Snapshot) -> object:
+        view = graph_at(snapshot, query.rank, query.stage, query.step)
+        found = view.search(**query.model_dump(exclude={"attempt", "rank", "stage", "step"}))
+        graphs = set() if query.step is None or query.stage else {entry.graph for entry in found}
+        steps = steps_running(snapshot, query.rank, graphs, query.step)
+        return query.page([Entry.of(entry, step=steps.get(entry.graph)) for entry in found], found.total)
+
+    return backend.read(run, query.attempt, read)
 
 
 @router.answers("/runs/{run}/node", Node)
@@ -210,8 +237,11 @@ def node(backend: Served, run: RunName, query: Annotated[NodeQuery, Query()]) ->
     report = backend.read(run, query.attempt, lambda snapshot: node_report(snapshot, *wanted))
     feeding, fed = (report.node.inputs, report.node.consumers) if report.node else ((), ())
     inputs = [
-        asdict(edge) | {"tensors": rows[:MAX_EDGE_ROWS].to_pylist(), "origins": origins}
-        for edge, rows, origins in zip(feeding[query.window], report.inputs, report.origins, strict=True)
+        asdict(edge)
+        | {"tensors": rows[:MAX_EDGE_ROWS].to_pylist(), "origins": origins, "updated": left[:MAX_EDGE_ROWS].to_pylist()}
+        for edge, rows, origins, left in zip(
+            feeding[query.window], report.inputs, report.origins, report.updated, strict=True
+        )
     ]
     consumers = [
         asdict(edge) | {"tensors": rows[:MAX_EDGE_ROWS].to_pylist()}
@@ -224,6 +254,7 @@ def node(backend: Served, run: RunName, query: Annotated[NodeQuery, Query()]) ->
         tensors=query.cut_table(report.tensors),
         inputs=query.page(inputs, len(feeding)),
         consumers=query.page(consumers, len(fed)),
+        as_read=None if report.as_read is None else report.as_read.to_pylist(),
     )
 
 

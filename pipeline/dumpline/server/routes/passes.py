@@ -14,7 +14,7 @@ router = Router()
 
 
 class Stage(Shape):
-    """The last three fields are null where no file of the stage was parsed."""
+    """The last four fields are null where no file of the stage was parsed."""
 
     name: str
     files: dict[str, int]
@@ -23,6 +23,8 @@ class Stage(Shape):
     graph: str | None
     operators: int | None
     subgraphs: int | None
+    earlier: str | None
+    """What it is compared with by default. Null too for the first of its graph and kind of file."""
 
 
 class Passes(Shape):
@@ -64,9 +66,11 @@ class PassDiff(Shape):
 class Sighting(Shape):
     stage: str
     graph: str
-    event: Literal["appears", "vanishes", "changes"]
+    event: Literal["appears", "vanishes", "changes", "stays"]
     before: int | None
     after: int
+    operators: list[str]
+    """The names of the first 20 that match. Where they vanish, those of the stage before."""
 
 
 class PassesQuery(Paged, OfAttempt):
@@ -84,6 +88,8 @@ class TraceQuery(PassesQuery):
     text: Text = ""
     type: Text | None = None
     source: Text | None = None
+    stage: Name | None = None
+    """It is listed even if their number stays as it was."""
 
 
 @router.answers("/runs/{run}/passes", Passes)
@@ -104,4 +110,4 @@ def pass_diff(backend: Served, run: RunName, query: Annotated[DiffQuery, Query()
 def pass_trace(backend: Served, run: RunName, query: Annotated[TraceQuery, Query()]) -> object:
     """Each stage at which the number of operators that fit changes."""
     saved = backend.run(run, query.attempt).passes(rank=query.rank)
-    return query.cut(saved.trace(query.text, type=query.type, source=query.source))
+    return query.cut(saved.trace(query.text, type=query.type, source=query.source, stage=query.stage))
