@@ -51,7 +51,7 @@ def sign_in(browser, cluster, redis_url, monkeypatch):
 def test_a_running_job_is_followed_to_its_fault_its_graph_and_its_values(cluster, sign_in, tmp_path, request):
     cluster.start_worker(wait=False)
     rank = Rank(tmp_path / "live").settings()
-    rank.graph(("Default/Abs-op0", "weight"), parameters=["weight"])
+    rank.graph(("Default/Abs-op0", "x"), parameters=["x"])
     rank.train(range(2))
     with sign_in("runs", strips=False) as page:
         expect(page.get_by_text("This store has no runs yet")).to_be_visible()
