@@ -13,6 +13,7 @@ export type Curve = Schemas["CurveRollup"];
 export type Definition = Schemas["Definition"];
 export type Difference = Schemas["Difference"];
 export type Edge = Schemas["Edge"];
+export type Entry = Schemas["Entry"];
 export type ErrorCode = Schemas["Error"]["code"];
 export type Finding = Schemas["Finding"];
 export type Float = Schemas["Float"];
