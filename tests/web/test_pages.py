@@ -35,6 +35,8 @@ def test_two_clicks_lead_from_the_runs_to_the_faulty_operators_input_values(open
     link(page, "sensors").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("its divisor holds 1 zero")
     expect(page.get_by_role("region", name="Finding")).to_contain_text("train.py:54")
+    line = (EXAMPLE.parent / "train.py").read_text().splitlines()[53].strip()
+    expect(page.get_by_role("region", name="Finding").locator(".source code")).to_have_text(line)
     expect(page.locator(".chain li").last).to_contain_text("ReduceMean-op0")
     link(page, "Input 1").click()
     [file] = EXAMPLE.glob("rank_0/*/0/2/Sqrt.*")

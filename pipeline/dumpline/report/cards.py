@@ -34,7 +34,9 @@ def card_of(snapshot: Snapshot, finding: Finding, *, in_full: bool) -> Card:
     facts = [(name, text) for name, text in _facts(finding) if text]
     tensors = list(_tensors(finding)) if in_full or evidence.get("other") else []
     node = None if finding.node == "loop" else finding.node
-    return Card(finding, title_of(finding), node, code_of(own, finding), facts, tensors)
+    return Card(
+        finding, title_of(finding), node, code_of(own, finding.source, finding.rank, finding.step), facts, tensors
+    )
 
 
 def title_of(finding: Finding) -> str:

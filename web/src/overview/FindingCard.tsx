@@ -23,6 +23,7 @@ export function FindingCard({ view, finding, attempts }: Props) {
   const { side, occurrence, watchpoint, growth } = evidence;
   const asked = hasNode(finding) ? { ...view, node: evidence.operator ?? node, rank, step } : null;
   const found = useAnswer("runs/{run}/node", asked).data;
+  const code = useAnswer("runs/{run}/source", source ? { ...view, source, rank, step } : null).data?.code;
   const history = (name: string, microBatch?: number) => (
     <a key={name} href={tensorLink(view, { node: name, rank, step, occurrence: microBatch })}>
       <Breakable text={name} />
@@ -70,7 +71,7 @@ export function FindingCard({ view, finding, attempts }: Props) {
         facts={[
           ["Node", hasNode(finding) && <Breakable key="node" text={node} />],
           ["Occurrence", occurrence ? String(occurrence) : null],
-          ["Source", source && <Source source={source} stack={found?.definition?.stack} />],
+          ["Source", source && <Source source={source} code={code ?? undefined} />],
           ["What to try", evidence.advice],
           ["Certainty", evidence.certain === false && "This is where it first shows. The cause may lie before it."],
           ["To be sure", evidence.to_settle],

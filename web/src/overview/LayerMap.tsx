@@ -123,7 +123,7 @@ function Bins({ view, address, grid, rank, sampled }: PageProps & { grid: LayerG
 
 function First({ grid: { measure, layers }, first }: { grid: LayerGrid; first: NonNullable<LayerGrid["first"]> }) {
   const how = typeof first.factor === "number" ? `to ${figure(first.factor, 3)} times their norm` : "to NaN or Inf";
-  if (first.others > 1 && first.others >= layers.length - 1) {
+  if (typeof first.factor === "number" && first.others > 1 && first.others >= layers.length - 1) {
     return (
       <>
         The {measure} of {counted(first.others + 1, "layer")} moved at once, at step {first.step}: those of{" "}

@@ -1,5 +1,6 @@
 """Runs, their progress, their verdicts and their heat maps."""
 
+from functools import partial
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from dumpline.model.kinds import STALLS
 from dumpline.query.overview import heat_map_of
 from dumpline.query.parallel import in_parallel_if_remote
 from dumpline.query.progress import progress_of
+from dumpline.query.source_lines import code_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import silence
@@ -21,7 +23,7 @@ from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
 from dumpline.server.backend import Backend, RunName, Served
-from dumpline.server.shapes import OfAttempt, OfSteps, Page, Paged, Rank, Shape, Two
+from dumpline.server.shapes import Name, OfAttempt, OfSteps, Page, Paged, Rank, Shape, Step, Two
 
 MAX_CELLS = 100_000
 
@@ -162,6 +164,18 @@ class OverviewQuery(OfSteps):
     last_rank: Rank | None = None
 
 
+class SourceLine(Shape):
+    code: str | None
+    """Null unless one of the rank's graphs has that line."""
+
+
+class SourceQuery(OfAttempt):
+    source: Name
+    """A finding's, as FILE:LINE."""
+    rank: Rank
+    step: Step
+
+
 def progress_now(backend: Backend, entry: RunEntry) -> Progress:
     progress = progress_of(backend.store, entry)
     if not progress.busy:  # someone else may have finished a check that stopped here
@@ -219,6 +233,13 @@ def run(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()]) -> 
 def verdict(backend: Served, run: RunName, query: Annotated[OfAttempt, Query()]) -> object:
     """With `attempt`, as that attempt left it."""
     return backend.run(run, query.attempt).verdict
+
+
+@router.answers("/runs/{run}/source", SourceLine)
+def source(backend: Served, run: RunName, query: Annotated[SourceQuery, Query()]) -> object:
+    """The code of a line, as it was stored with the graph. No file is read."""
+    read = partial(code_of, source=query.source, rank=query.rank, step=query.step)
+    return {"code": backend.read(run, query.attempt, read)}
 
 
 @router.get("/runs/{run}/report", response_class=HTMLResponse)
