@@ -100,6 +100,7 @@ def test_the_ranks_of_a_host_share_one_shipper_which_outlasts_the_rank_that_star
     assert shippers_of(store) == {shipper}
     for recorder in others:
         recorder.close()
+    assert caplog.text.count("Fault at") == 1
     verdict = dumpline.open_run("job", store=store).verdict
     assert (verdict.finished, verdict.steps, verdict.tensors) == (True, [0, 1], 7)
     wait_for(lambda: not any(scratch.iterdir()), "the shipper to tidy up")

@@ -174,7 +174,7 @@ def test_a_historys_zoom_outlasts_a_click_and_a_live_step(open_page, store, tmp_
     record(tmp_path / "live", range(10), 10)
     with watched(tmp_path / "live", store, monkeypatch):
         page = open_page("runs/live/tensor?node=hidden&step=7", statuses=[404])
-        expect(page.get_by_role("banner")).to_contain_text("Live, at step")
+        expect(page.get_by_role("banner")).to_contain_text("at step 9")
         plot = page.get_by_role("img", name="over steps")
         drag(page, plot, 0.25, 0.65)
         expect(plot).to_have_attribute("data-range", "2 6")

@@ -59,7 +59,7 @@ def test_a_loss_that_stays_up_is_said_not_to_have_come_back(dump):
 
 
 def test_the_gradient_norm_alone_can_spike(dump):
-    [found] = run(dump, totals_at=lambda step: {"grad_norm": 90.0 if step == 250 else 1 + step % 3})
+    [found] = run(dump, totals_at=lambda step: {"grad_norm": 90.0 if step == 250 else 1.0 + step % 3})
     assert (found.step, found.evidence["of"], found.evidence["peak"]) == (250, "gradient norm", 90)
 
 
