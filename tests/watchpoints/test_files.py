@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dumpline.errors import BadArgument, StoreError
 from dumpline.results.checks import Watched
 from dumpline.watchpoints.conditions import CONDITIONS
-from dumpline.watchpoints.loading import load_watchpoints, parse_file
+from dumpline.watchpoints.loading import load_file, parse_file
 from dumpline.watchpoints.schema import json_schema
 from dumpline.watchpoints.storing import from_stored, to_stored
 
@@ -47,7 +47,7 @@ def test_the_published_schema_is_current():
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.name)
 def test_each_sample_loads_fits_the_schema_and_survives_being_stored(path):
-    watchpoints = load_watchpoints(path)
+    watchpoints = load_file(path).watchpoints
     stored = from_stored(map(to_stored, watchpoints))
     assert tuple(stored) == watchpoints and [each.digest for each in stored] == [each.digest for each in watchpoints]
     # PyYAML follows YAML 1.1, in which 1e4 is text. Editors follow 1.2.
@@ -96,7 +96,7 @@ def test_json_escapes_are_read():
 
 
 def test_the_recommended_set_can_be_named_included_and_overridden():
-    usual = load_watchpoints("Recommended")
+    usual = load_file("Recommended").watchpoints
     assert len(usual) == 11 and {each.severity for each in usual} == {"warning"}
     own = parse("recommended: true\n" + one("name: recommend_tensor_overflow_watchpoint, condition: tensor_overflow"))
     assert [(a.name, b.severity) for a, b in zip(usual, own, strict=True) if a != b] == [(usual[6].name, "fault")]
@@ -187,7 +187,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(cause):
 
 def test_a_missing_file_and_damaged_stored_watchpoints_are_named(tmp_path):
     with pytest.raises(BadArgument, match=r"gone\.yaml: No such file"):
-        load_watchpoints(tmp_path / "gone.yaml")
+        load_file(tmp_path / "gone.yaml")
     with pytest.raises(StoreError, match="from_the_future"):
         from_stored([Watched("new", 1, definition='{"condition": "from_the_future"}')])
 

@@ -8,7 +8,7 @@ import yaml
 
 from dumpline.errors import BadArgument
 from dumpline.results.ignoring import IgnoreEntry
-from dumpline.watchpoints.loading import load_watchpoints, parse_file
+from dumpline.watchpoints.loading import load_file, parse_file
 from dumpline.watchpoints.schema import json_schema
 from dumpline.watchpoints.storing import to_watchlist
 
@@ -64,9 +64,9 @@ def test_the_schema_knows_the_kinds():
         jsonschema.validate({"ignore": [{"kind": "frozn"}]}, json_schema())
 
 
-def test_load_watchpoints_gives_only_the_watchpoints(tmp_path):
+def test_the_ignore_list_is_no_watchpoint(tmp_path):
     (path := tmp_path / "w.yaml").write_text(CLEAN + "watchpoints: [{condition: dead}]")
-    assert [watchpoint.name for watchpoint in load_watchpoints(path)] == ["dead"]
+    assert [watchpoint.name for watchpoint in load_file(path).watchpoints] == ["dead"]
 
 
 @pytest.mark.parametrize(

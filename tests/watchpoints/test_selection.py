@@ -6,7 +6,7 @@ from dumpline.watchpoints.checking import check_ranks, check_tensors
 from dumpline.watchpoints.folding import History, check_history
 from dumpline.watchpoints.hits import merged
 from dumpline.watchpoints.linking import check_change
-from dumpline.watchpoints.loading import load_watchpoints
+from dumpline.watchpoints.loading import load_file
 from tests.watchpoints.tables import Step, cells, joined, watch
 
 NODES = {
@@ -92,7 +92,7 @@ def test_what_a_watchpoint_selects_is_counted_over_tables():
 
 
 def test_a_table_with_no_rows_gives_nothing():
-    watchpoints = load_watchpoints("recommended") + watch("spike") + watch("replicas_differ")
+    watchpoints = load_file("recommended").watchpoints + watch("spike") + watch("replicas_differ")
     table = TABLE.schema.empty_table()
     alone, change = check_tensors(watchpoints, table), check_change(watchpoints, table, table)
     found = merged([alone, change, check_ranks(watchpoints, table), check_history(watchpoints, table, History())])

@@ -10,7 +10,7 @@ from dumpline.errors import BadFile
 from dumpline.model.tensors import Reported
 from dumpline.watchpoints.checking import check_tensors
 from dumpline.watchpoints.hits import HITS, UNCHECKED
-from dumpline.watchpoints.loading import load_watchpoints
+from dumpline.watchpoints.loading import load_file
 from dumpline.watchpoints.raw import no_values
 from dumpline.watchpoints.reasons import Reason, explain
 from tests.watchpoints.tables import Step, cells, joined, reported, watch
@@ -133,7 +133,7 @@ def test_the_recommended_set_reads_no_values_of_ordinary_activations():
     tensors = {name: (values, {"op_type": name}) for name, values in kinds.items()}
     tensors |= {"dead": (x * 0, {"op_type": "ReLU"}), "stuck": (np.sign(x), {"op_type": "Tanh"})}
     step = Step(tensors, role="activation")
-    found = check_tensors(load_watchpoints("recommended"), step.table, step.read)
+    found = check_tensors(load_file("recommended").watchpoints, step.table, step.read)
     assert step.asked == [4]
     assert cells(found.hits, "node", "watchpoint", "actual") == [
         ("dead", "recommend_tensor_all_zero_watchpoint", 100),

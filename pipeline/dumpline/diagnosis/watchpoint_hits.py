@@ -15,7 +15,6 @@ from dumpline.watchpoints.reasons import Reason, explain
 
 _EXPECTED = Reason.NAN | Reason.INF | Reason.PREVIOUS_NON_FINITE | Reason.NO_PREVIOUS | Reason.SHORT_HISTORY
 """Every run begins with no past, and non-finite values are reported anyway."""
-_OVERFLOW = "recommend_tensor_overflow_watchpoint"
 _COMPARISONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _SENTENCES = {
     "weight_not_changed": "it has not changed beyond its tolerance",

@@ -39,10 +39,6 @@ class Contents:
     """None if the file lacks the key."""
 
 
-def load_watchpoints(source: str | os.PathLike[str]) -> tuple[Watchpoint, ...]:
-    return load_file(source).watchpoints
-
-
 def load_file(source: str | os.PathLike[str]) -> Contents:
     """From a file, or the word `recommended`. Raises BadArgument."""
     if any_case(source) == "recommended":

@@ -27,7 +27,7 @@ class Crash(Rule[None, None, None]):
     **Stays silent** for `KeyboardInterrupt`, for `sys.exit`, and for an exception that the job catches inside the
     block.
 
-    **Try** to mend that line. If you end a job by raising, as a pruned trial does, catch it inside the block.
+    **Try** to fix that line. If you end a job by raising, as a pruned trial does, catch it inside the block.
 
     **Evidence.** `error` is the exception, `phase` the part of the step, and `stack` its frames. `raised_on` lists the
     ranks that raised on their own, and `lost_contact` those that only failed after them.

@@ -47,7 +47,7 @@ class Spike(Rule[Numbers, Suspect, Place]):
     """The loss, or the gradient norm before clipping, leaves its band. The loss must rise by 6 deviations of its last
     128 steps, by twice as much as it ever has, and by a quarter of itself and of its fall so far; a leap to 20 times
     its level need undo less. That is a warning at 12 deviations, where it undoes four fifths of the fall, or where a
-    weight or the learning rate has jumped, and otherwise a note. The norm must reach 10 times its largest of late. The
+    weight or the learning rate has jumped, and otherwise a note. The norm must reach 10 times its recent largest. The
     highest rank and micro-batch count, and the first 16 steps are never a spike.
 
     **Why it matters.** A spike can undo hours of training, and the cure depends on its cause. The finding names a
