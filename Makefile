@@ -10,22 +10,33 @@ INSTALL_TOOLS := $(INSTALL) --no-compile
 FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 'numpy<2' \
 	transformers==5.27.1 accelerate==1.16.0 peft==0.22.0 trl==1.21.0 lightning==2.6.6
 
+# These start, kill and wait for real workers and watchers, which takes a few seconds for each test.
+CLUSTER_TESTS := tests/workers tests/deploy tests/submit/test_push.py tests/submit/test_watch.py \
+	tests/attempts/test_naming.py tests/blobs/test_redis_cluster.py tests/watchpoints/test_webhook.py \
+	tests/web/test_team_server.py
+
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html
 
 # The tests start hundreds of processes, each of which would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-frameworks lint bench proto web
+.PHONY: demo test test-cluster test-frameworks test-tools lint bench proto web
 
 # The example has a fault, so status 1 is the right one.
 demo: $(VENV)/installed
 	$(BIN)/dumpline analyze examples/sensors; test $$? -eq 1
 
-test: $(VENV)/installed-dev
+# Tests also wait, so there are more processes than a laptop's two cores.
+test: test-tools
+	$(BIN)/pytest -n 3 --dist loadfile $(addprefix --ignore=,$(CLUSTER_TESTS)) $(ARGS)
+
+test-cluster: test-tools
+	$(BIN)/pytest -n 3 --dist loadfile $(CLUSTER_TESTS) $(ARGS)
+
+test-tools: $(VENV)/installed-dev
 	scripts/install-servers
 	! command -v npm >/dev/null || $(MAKE) web
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-frameworks: $(VENV)/installed-dev
 	scripts/install-servers
@@ -42,8 +53,7 @@ lint: $(VENV)/installed-dev web/node_modules/installed
 
 web: $(INTERFACE)
 
-bench: $(VENV)/installed-dev
-	scripts/install-servers
+bench: test-tools
 	$(INSTALL_TOOLS) $(FRAMEWORKS) scikit-learn
 	$(BIN)/python -m benchmarks $(ARGS)
 

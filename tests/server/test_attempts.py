@@ -15,7 +15,15 @@ from tests.shell import CULPRIT
 from tests.watchpoints.job import write_watchpoints
 
 LARGE = {"name": "large", "condition": "tensor_too_large", "max_gt": 5, "severity": "note"}
-REQUIRED = {"node": "hidden", "tensor": "hidden", "step": 3, "stage": "any", "other_run": "job"}
+REQUIRED = {
+    "node": "hidden",
+    "tensor": "hidden",
+    "step": 3,
+    "stage": "any",
+    "other_run": "job",
+    "source": "a.py:1",
+    "rank": 0,
+}
 
 
 @pytest.fixture(scope="module")
