@@ -13,7 +13,7 @@ FRAMEWORKS := mindspore==2.10.0 torch==2.13.0 mindstudio-probe==26.2.0 'numpy<2'
 # These start, kill and wait for real workers and watchers, which takes a few seconds for each test.
 CLUSTER_TESTS := tests/workers tests/deploy tests/submit/test_push.py tests/submit/test_watch.py \
 	tests/attempts/test_naming.py tests/blobs/test_redis_cluster.py tests/watchpoints/test_webhook.py \
-	tests/web/test_team_server.py
+	tests/engine/test_pool.py tests/web/test_team_server.py
 
 WEB_FILES := $(shell find web -name node_modules -prune -o -type f ! -name schema.d.ts -print)
 INTERFACE := pipeline/dumpline/server/static/index.html

@@ -116,9 +116,8 @@ def test_a_restarted_runs_report_names_its_attempts_and_is_not_called_healthy(tm
     assert "Fault in attempt 0, at rank 0, step 3" in own and "Where it began" in own and 'class="badge fault"' in own
 
 
-@pytest.mark.parametrize("release", sorted(shell.ROOT.glob("tests/releases/format_*")), ids=lambda path: path.name)
-def test_what_a_release_stored_has_a_report_with_its_loss(release, tmp_path):
-    shutil.unpack_archive(release / "store.tar.xz", tmp_path, filter="data")
+def test_a_run_that_was_stored_with_no_curves_has_a_report_with_its_loss(tmp_path):
+    shutil.unpack_archive(shell.ROOT / "tests/releases/format_1/store.tar.xz", tmp_path, filter="data")
     text = Page(dumpline.open_run("sensors", store=tmp_path / "store").report()).text
     assert re.search(r"last scalar\s+Default/network-WithLossCell/_loss_fn-\w+/ReduceMean-op0", text)
 

@@ -9,6 +9,12 @@ from tests.servers import find_program
 
 LAPTOP = {"width": 1366, "height": 768}
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1"]
+LEAN = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-features=WebUIOmniboxPopup,SpareRendererForSitePerProcess,WebUIOmniboxAimPopup,InitialWebUI",
+]
+"""An emulated GPU, a spare renderer and the address bar of each new window would double the processor time."""
 
 expect.set_options(timeout=30_000)
 
@@ -17,7 +23,7 @@ expect.set_options(timeout=30_000)
 def chromium():
     program = shutil.which("chromium-browser") or shutil.which("google-chrome") or find_program("chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
+        browser = playwright.chromium.launch(executable_path=program, args=[*OFFLINE, *LEAN])
         yield browser
         browser.close()
 
