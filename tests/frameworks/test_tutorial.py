@@ -109,5 +109,6 @@ def test_a_fixed_job_that_is_run_again_is_not_told_of_the_old_warning(tmp_path):
     logged, _, _ = run(RECORD_BEFORE, tmp_path).partition("before: no fault, 1 warning")
     assert re.findall(r"Warning at rank 0, step (\d+)", logged) == ["1"]
     apply_diff(re.search(r"```diff\n(.*?)```", TUTORIAL, re.DOTALL)[1], script)
-    printed = run(RECORD_BEFORE, tmp_path)
+    printed = run(RECORD_BEFORE.replace(" -- ", " --tag fix=zero_grad -- "), tmp_path)
+    assert dumpline.open_run("before", store=tmp_path / ".dumpline").tags["fix"] == "zero_grad"
     assert "before: healthy" in printed and "Warning" not in printed

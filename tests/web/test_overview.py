@@ -36,6 +36,8 @@ def test_a_spike_opens_on_its_curves_and_the_layer_that_moved_first(open_page, s
     page = open_page("runs/job", **NO_GRAPH)
     expect(region(page, "Finding")).to_contain_text("to 4.5 at step 180")
     expect(region(page, "Loss")).to_contain_text("highest 4.5 at step 180")
+    expect(region(page, "Curves").get_by_role("heading", level=3).first).to_have_text("Loss")
+    expect(link(page, "See the tensor")).to_have_count(0)
     expect(region(page, "Learning rate")).to_contain_text("Last 0.001")
     expect(region(page, "Gradient norm")).to_contain_text("Last 3")
     expect(region(page, "Step time in seconds")).to_contain_text("Last 2")
@@ -96,6 +98,25 @@ def test_a_hang_shows_the_ranks_grouped_by_where_they_are(open_page, store, tmp_
     expect(rows.last.locator("td")).to_contain_text(
         ["Ranks 0\u20134, 6\u201311", "waiting for a collective", "all_reduce 57", "31 s", "Rank 5"]
     )
+
+
+def test_a_killed_job_says_where_it_was_cut_off(open_page, store, tmp_path):
+    stories.halted(tmp_path / "job", [overdue(still=0.0, phase="forward")] * 2)
+    analyze(tmp_path / "job", store)
+    page = open_page("runs")
+    expect(page.get_by_role("row").filter(has=link(page, "job"))).to_contain_text("Stopped, at step 3")
+    link(page, "job").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("No fault was found, but the job was cut off")
+    expect(region(page, "Where the ranks are")).to_contain_text("Was killed, or died, in step 4, in the forward pass")
+
+
+def test_a_curve_that_one_step_would_flatten_gets_a_log_scale(open_page, store, tmp_path):
+    LightRank(tmp_path / "job", 0, 1).train([0], loss=900.0).train(range(1, 9), loss=0.5).close()
+    analyze(tmp_path / "job", store)
+    page = open_page("runs/job")
+    expect(region(page, "Loss").get_by_role("heading")).to_have_text("Loss, log scale")
+    page.get_by_label("Scale", exact=True).select_option("linear")
+    expect(region(page, "Loss").get_by_role("heading")).to_have_text("Loss")
 
 
 def test_a_straggler_shows_the_times_by_rank(open_page, store, tmp_path):

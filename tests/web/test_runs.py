@@ -45,6 +45,9 @@ def test_the_list_is_filtered_and_sorted(open_page):
     page.get_by_role("searchbox").fill("RATE run")
     expect(names(page)).to_have_count(2)
     expect(link(page, f"note={MARKUP}")).to_be_visible()
+    page.get_by_role("searchbox").fill("rate=15e-2")
+    expect(names(page)).to_have_text(["run-9"])
+    page.get_by_role("searchbox").fill("")
     link(page, "rate=0.1").click()
     expect(names(page)).to_have_text(["run-10"])
 

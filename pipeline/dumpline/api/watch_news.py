@@ -73,12 +73,17 @@ class News:
             self._marked = time.monotonic()
         return self._mark
 
+    def _is_own(self, snapshot: Snapshot) -> bool:
+        """False while the latest attempt is older than the job that started this watcher."""
+        if not (self._link.job and (attempts := snapshot.manifest.attempts)):
+            return True
+        ranks = read_roster(snapshot.blobs, attempts[-1].roster).ranks.values()
+        return any(rank.origin and rank.origin.id in self._own_starts for rank in ranks)
+
     def _tell_warning(self, snapshot: Snapshot) -> None:
-        """The first is told in a job's own log. Until its first steps come, the latest attempt is an older one."""
-        if not self._link.job or self._told_warning or not (first := first_warning(snapshot.manifest)):
-            return
-        ranks = read_roster(snapshot.blobs, snapshot.manifest.attempts[-1].roster).ranks.values()
-        if any(rank.origin and rank.origin.id in self._own_starts for rank in ranks):
+        """The first is told in a job's own log."""
+        is_due = self._link.job and not self._told_warning
+        if is_due and (first := first_warning(snapshot.manifest)) and self._is_own(snapshot):
             log.warning("Warning at rank %d, step %d: %s", first.rank, first.step, first.summary)
             self._told_warning = True
 
@@ -89,7 +94,8 @@ class News:
             log.warning("The finding %s at rank %d, step %d is withdrawn", *self._stall)
             self._stall, self._told_fault = None, False
         for fault in faults:
-            if fault.kind in STALLS:  # its seconds grow, and it is told once
+            is_latest = fault.evidence.get("attempt") == len(snapshot.manifest.attempts) - 1
+            if fault.kind in STALLS and is_latest and self._is_own(snapshot):  # its seconds grow, and it is told once
                 if self._stall != (stall := (fault.kind, fault.rank, fault.step)):
                     log.warning("Fault at rank %d, step %d: %s", fault.rank, fault.step, fault.summary)
                 self._stall, self._told_fault = stall, True

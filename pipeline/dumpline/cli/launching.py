@@ -9,12 +9,13 @@ from typing import Annotated
 
 import typer
 
-from dumpline.cli.options import Broker, Store
+from dumpline.cli.options import Broker, Store, Tags
 from dumpline.cli.output import say
 from dumpline.cli.verdicts import say_verdict
 from dumpline.errors import DumplineError
 from dumpline.integrations.launch import Launch
 from dumpline.integrations.launcher import default_name, run_command, starts_of
+from dumpline.model.tags import parse_tags
 from dumpline.processes import given_environment
 
 NOTHING_RECORDED = (
@@ -44,6 +45,7 @@ def run(
     level: Annotated[
         Level, typer.Option(envvar="DUMPLINE_LEVEL", case_sensitive=False, help="How much to record.")
     ] = Level.LIGHT,
+    tags: Tags = None,
     store: Store = None,
     broker: Broker = None,
 ) -> None:
@@ -58,7 +60,8 @@ def run(
         check_name(run)
     places = {"DUMPLINE_STORE": store_url(store)} | ({"DUMPLINE_BROKER": broker} if broker else {})
     name = (run or default_name(command)).replace(os.sep, "-")
-    launch = Launch(os.path.realpath(os.path.expanduser(path or os.path.join("dumps", name))), run, level.value)
+    folder = os.path.realpath(os.path.expanduser(path or os.path.join("dumps", name)))
+    launch = Launch(folder, run, level.value, parse_tags(tags or ()))
     before = starts_of(launch)
     status = run_command(command, given_environment() | places | launch.variables())
     recorded = [model for model, starts in starts_of(launch).items() if starts - before.get(model, set())]

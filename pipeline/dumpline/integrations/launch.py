@@ -16,6 +16,7 @@ class Launch:
     path: str
     run: str | None
     level: str
+    tags: dict[str, str]
 
     @staticmethod
     def of_this_process() -> "Launch":
@@ -30,8 +31,8 @@ class Launch:
         """A process may train one model after another, as for folds. Each has a folder and a run of its own."""
         later = (f"-{number}" for number in range(2, MAX_MODELS + 1))
         for suffix in itertools.chain([""], later):
-            yield Launch(self.path + suffix, self.run and self.run + suffix, self.level)
+            yield Launch(self.path + suffix, self.run and self.run + suffix, self.level, self.tags)
 
     def options(self) -> dict[str, Any]:
         """Return the recorder's keywords. The launcher has set the variables of the store and the broker."""
-        return {"path": self.path, "run": self.run, "level": self.level, "store": os.environ["DUMPLINE_STORE"]}
+        return asdict(self) | {"store": os.environ["DUMPLINE_STORE"]}

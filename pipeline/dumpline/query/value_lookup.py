@@ -111,7 +111,7 @@ def _value(snapshot: Snapshot, entry: RankStep, rows: list[dict[str, Any]], row:
     if not row["kept"]:
         raise ValuesUnavailable(
             f"At rank {entry.rank}, step {entry.step}, the dump holds only the statistics of {node}. "
-            "To see its values, dump whole tensors, as the sync preset of a dump config does."
+            "To see its values, dump whole tensors: give the Recorder or the Dumper a config with the sync preset."
         )
     part = _part_of(entry, row["order"])
     descriptor = read_descriptor(snapshot.blobs, snapshot.keys, part)

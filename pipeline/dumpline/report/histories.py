@@ -80,6 +80,8 @@ def _one_series(rows: list[dict[str, Any]], slot: int) -> list[dict[str, Any]]:
 def _wanted(verdict: Verdict, scalar: str | None) -> Iterator[tuple[str, str, int, int | None]]:
     """Each title, node and slot, and the attempt if the run's history has left it."""
     serious = [each for each in verdict.findings if each.severity != "note"]
+    # The curves show a spike of the loss, whose tensor a light step doesn't have.
+    serious = [each for each in serious if each.kind != "spike" or each.evidence.get("weight")]
     for first in serious[:1]:
         evidence, attempt = first.evidence, abandoned_attempt(first)
         yield f"The {first.severity}", first.node, (evidence.get("tensor") or evidence).get("slot") or 0, attempt

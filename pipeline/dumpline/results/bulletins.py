@@ -18,9 +18,10 @@ def first_warning(manifest: Manifest) -> Finding | None:
     own = (found for found in manifest.findings if found.severity != "note" and found.evidence.get("attempt") == latest)
     if not (first := next(own, None)) or first.severity != "warning":
         return None
-    pages = (page for page in manifest.pages if page.first <= first.step and page.tally.parts)
-    announced = united(span for page in pages for _, steps in page.tally.coverage for span in steps)
-    return None if without(announced, united([*manifest.diagnosed.steps, (first.step + 1, NEVER)])) else first
+    due = united(span for page in manifest.pages for _, steps in page.tally.coverage for span in steps)
+    if not manifest.finished and any(page.tally.light for page in manifest.pages):  # the light level has every step
+        due = [(manifest.attempts[-1].attempt.first_step, NEVER)]
+    return None if without(due, united([*manifest.diagnosed.steps, (first.step + 1, NEVER)])) else first
 
 
 class Bulletin(NamedTuple):

@@ -11,6 +11,9 @@ from dumpline.results.checks import Counts
 from dumpline.results.records import Coverage
 from dumpline.results.tiling import Lane
 
+Ending = Literal["closed", "cut off"]
+"""A job is cut off if some rank raised, or its heartbeat stopped before its recorder was closed."""
+
 
 @dataclass(frozen=True, slots=True)
 class Tally:
@@ -189,8 +192,8 @@ class Manifest:
     """The last few stalls that the findings have had, and have no more."""
     heard: float = 0.0
     """When the job last gave a sign of life."""
-    has_ended: bool = False
-    """True if every rank's recorder has closed, or its heartbeat has stopped."""
+    ending: Ending | None = None
+    """How the job ended, once every rank has."""
     tags: dict[str, Tag] = field(default_factory=dict)
     lanes: list[Lane] = field(default_factory=list)
     retired: list[str] = field(default_factory=list)

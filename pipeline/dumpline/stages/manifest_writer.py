@@ -7,7 +7,7 @@ from dumpline.diagnosis.restarts import in_attempt
 from dumpline.model.spans import Spans, to_spans
 from dumpline.model.verdict import Finding
 from dumpline.results.attempts import Attempt, lineage
-from dumpline.results.manifest import AttemptRef, Manifest, PageRef
+from dumpline.results.manifest import AttemptRef, Ending, Manifest, PageRef
 from dumpline.results.revision import Revision
 from dumpline.results.snapshot import read_roster
 from dumpline.results.tallies import Quorum, quorum_of
@@ -46,14 +46,14 @@ class ManifestWriter:
         ]
         graphs = {content_hash for name in self._own for content_hash in revision.roster(name).graph_hashes}
         has_news = revision.has_news or old.is_unplanned or history != old.pages
-        heard, has_ended = self._heard(latest.name)
+        heard, ending = self._heard(latest.name)
         new = replace(
             old,
             revision=old.revision + 1,
             changed=old.revision + 1 if has_news else old.changed,
             updated=time.time(),
             heard=heard,
-            has_ended=has_ended,
+            ending=ending,
             catalog=old.catalog if catalog == self._snapshot.catalog else self._index.write("catalog", catalog),
             pages=history,
             tags=revision.tags,
@@ -68,15 +68,16 @@ class ManifestWriter:
         new = self._with_checkpoints(new)
         return self._sealed(replace(new, retired=sorted(known - new.index_keys | revision.retired)))
 
-    def _heard(self, latest: str) -> tuple[float, bool]:
-        """Also whether the job has ended, and says by its own clock when. Of a running one, news is a sign of life."""
+    def _heard(self, latest: str) -> tuple[float, Ending | None]:
+        """Also how the job ended. It then says by its own clock when. Of a running one, news is a sign of life."""
         revision = self._revision
         if not (revision.rosters or revision.windows or revision.has_new_steps):
-            return self._old.heard, self._old.has_ended
+            return self._old.heard, self._old.ending
         halts = [rank.halt for rank in revision.roster(latest).ranks.values()]
         if halts and all(halt and halt.has_ended and halt.time for halt in halts):
-            return max(halt.time for halt in halts if halt), True
-        return time.time(), False
+            is_closed = all(halt and halt.state == "closed" for halt in halts)
+            return max(halt.time for halt in halts if halt), "closed" if is_closed else "cut off"
+        return time.time(), None
 
     def _sealed(self, new: Manifest) -> Manifest:
         """Every object that it names stays named, itself or through a volume."""

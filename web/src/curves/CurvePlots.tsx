@@ -3,12 +3,18 @@ import type { Curve, Float } from "../api/types";
 import { type Line, type Lines, type Marker, Plot, type Range } from "../charts/Plot";
 import type { Address } from "../shell/address";
 import { counted, figure } from "../text/numbers";
-import { Toggle } from "../ui/controls";
+import { capital } from "../text/words";
+import { Choice } from "../ui/controls";
 import { Empty } from "../ui/States";
 import "./curves.css";
 
 const CURVES = { loss: "Loss", grad_norm: "Gradient norm", lr: "Learning rate", seconds: "Step time in seconds" };
 type Name = keyof typeof CURVES;
+
+const SCALES = ["automatic", "linear", "log"] as const;
+const scaleOf = (address: Address) => address.choice("scale", SCALES) ?? "automatic";
+/** Positive values that differ by more than this factor get a log scale, or one spike would flatten the rest. */
+const WIDE = 100;
 
 /** One run, or one attempt. */
 export interface Trace {
@@ -40,22 +46,33 @@ export function CurveTools({ address }: { address: Address }) {
           Show all steps
         </a>
       )}
-      <Toggle label="Log scale" value={address.flag("log")} set={(log) => address.set({ log })} />
+      <Choice
+        label="Scale"
+        value={scaleOf(address)}
+        among={SCALES.map((scale) => [scale, capital(scale)])}
+        set={(scale) => address.set({ scale })}
+      />
     </>
   );
 }
 
 /** A small plot for each of the curves that any trace has. */
 export function CurvePlots({ traces, markers, address, pick }: Props) {
-  const log = address.flag("log");
+  const scale = scaleOf(address);
   const plots = useMemo(() => {
     const names = (Object.keys(CURVES) as Name[]).filter((name) => traces.some((trace) => hasCurve(trace, name)));
     const xs = [...new Set(traces.flatMap((trace) => trace.rows.map((row) => row.step)))].sort((a, b) => a - b);
     const byStep = traces.map((trace) => new Map(trace.rows.map((row) => [row.step, row])));
     const rows = byStep.map((own) => xs.map((step) => own.get(step)));
-    return names.map((name) => ({ name, rows, data: { ...linesOf(name, traces, rows), xs, log, markers } }));
-  }, [traces, markers, log]);
+    return names.map((name) => {
+      const drawn = linesOf(name, traces, rows);
+      const log = scale === "automatic" ? name !== "lr" && isWide(drawn.lines) : scale === "log";
+      return { name, rows, data: { ...drawn, xs, log, markers } };
+    });
+  }, [traces, markers, scale]);
   const zoom = (range?: Range) => location.assign(address.with({ first_step: range?.[0], last_step: range?.[1] }));
+  const solid = traces.filter(({ dashed }) => !dashed);
+  const only = solid.length === 1 ? solid[0] : undefined;
   if (!plots.length) return <Empty title="These steps show no loss, gradient norm, learning rate or time" />;
   return (
     <div class="curves">
@@ -63,13 +80,14 @@ export function CurvePlots({ traces, markers, address, pick }: Props) {
         <section key={name} aria-label={CURVES[name]}>
           <h3>
             {CURVES[name]}
-            {log && data.lines.some(({ values }) => values.some((value) => Number(value) < 0)) && ", absolute"}
+            {data.log && ", log scale"}
+            {data.log && data.lines.some(({ values }) => values.some((value) => Number(value) < 0)) && ", absolute"}
           </h3>
           <Plot
             label={`${CURVES[name]} over steps`}
             data={data}
             height={170}
-            hint={traces.length > 1 ? "Drag to zoom in." : extentOf(name, traces[0]?.rows ?? [])}
+            hint={only && hasCurve(only, name) ? extentOf(name, only.rows) : "Drag to zoom in."}
             describe={(at) => {
               const values = traces.flatMap(({ label }, trace) => {
                 const text = textOf(name, rows[trace]?.[at]);
@@ -90,6 +108,12 @@ export function CurvePlots({ traces, markers, address, pick }: Props) {
 const hasCurve = (trace: Trace, name: Name) => trace.rows.some((row) => row[name] !== null);
 const numberOf = (value?: Float | null) => (value === null || value === undefined ? undefined : Number(value));
 const isSpread = (row?: Curve) => row !== undefined && row.loss_low !== row.loss_high;
+
+function isWide(lines: Line[]): boolean {
+  const values = lines.flatMap((line) => line.values).filter((value): value is number => Number.isFinite(value));
+  const lowest = Math.min(...values);
+  return lowest > 0 && Math.max(...values) > WIDE * lowest;
+}
 
 function linesOf(name: Name, traces: Trace[], rows: (Curve | undefined)[][]): Pick<Lines, "lines" | "shaded"> {
   const [first = []] = rows;

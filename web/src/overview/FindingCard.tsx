@@ -19,10 +19,14 @@ interface Props {
 export function FindingCard({ view, finding, attempts }: Props) {
   const { node, rank, step, source } = finding;
   const evidence = evidenceOf(finding);
-  const [headline, ...more] = finding.summary.split(". ");
+  const sentences = finding.summary.split(". ");
+  // A hang's first sentence names those that wait, and its second the cause.
+  const [headline, more] = [sentences.splice(0, finding.kind === "hang" ? 2 : 1).join(". "), sentences];
   const { side, occurrence, watchpoint, growth } = evidence;
   const asked = hasNode(finding) ? { ...view, node: evidence.operator ?? node, rank, step } : null;
   const found = useAnswer("runs/{run}/node", asked).data;
+  // A light step has no tensor of the loss, so only the curves show its spike.
+  const isTelling = finding.kind !== "spike" || evidence.weight || found?.tensors.items.length;
   const code = useAnswer("runs/{run}/source", source ? { ...view, source, rank, step } : null).data?.code;
   const history = (name: string, microBatch?: number) => (
     <a key={name} href={tensorLink(view, { node: name, rank, step, occurrence: microBatch })}>
@@ -53,12 +57,12 @@ export function FindingCard({ view, finding, attempts }: Props) {
               See its hits
             </a>
           )}
-          {found && (
+          {found && Boolean(isTelling) && (
             <a class="button" href={tensorLink(view, place)}>
               See the tensor
             </a>
           )}
-          {found?.definition && (
+          {found?.definition && Boolean(isTelling) && (
             <a class="button primary" href={nodeLink(view, finding)}>
               Show in the graph
             </a>

@@ -78,6 +78,10 @@ function Bins({ view, verdict, address, map }: PageProps & { map: Overview }) {
         last_step: map.steps[last.column]?.[1],
       }),
     );
+  const isSparse = map.steps.some(([, last = 0], at) => {
+    const next = map.steps[at + 1]?.[0] ?? 0;
+    return next > last + 1 && verdict.steps.includes(last + 1);
+  });
   const fault = Math.max(0, map.faults.findIndex(Boolean));
   return (
     <>
@@ -90,6 +94,7 @@ function Bins({ view, verdict, address, map }: PageProps & { map: Overview }) {
         start={{ row: Math.floor(fault / cells.columns), column: fault % cells.columns }}
         {...{ describe, pick, zoom }}
       />
+      {isSparse && <p class="muted">Only the steps that were recorded with their tensors are shown.</p>}
       <Legend
         keys={[
           map.faults.some(Boolean) && { label: "A fault begins", paint: "var(--ink)", shape: "mark" },

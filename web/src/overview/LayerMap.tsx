@@ -1,4 +1,4 @@
-import { useMemo } from "preact/hooks";
+import { useMemo, useRef } from "preact/hooks";
 import { useAnswer } from "../api/answers";
 import type { Finding, LayerGrid } from "../api/types";
 import { colour, ramp, rampPaint } from "../charts/colours";
@@ -20,6 +20,9 @@ const MAX_LABEL = 44;
 /** The factor that has the deepest colour. */
 const FULL = { activations: 4, gradients: 30, weights: 1.5 };
 
+/** The layers of a Sequential have only numbers. */
+const named = (layer = "") => (/^\d/.test(layer) ? `layer ${layer}` : layer);
+
 /** In a long run it opens on the steps around the finding. `view` is the one that holds those. */
 export function LayerMap(props: PageProps & { chosen?: Finding }) {
   const { view, verdict, address, chosen } = props;
@@ -28,8 +31,11 @@ export function LayerMap(props: PageProps & { chosen?: Finding }) {
   const steps = isAround ? { first_step: Math.max(0, chosen.step - BEFORE), last_step: chosen.step + AFTER } : zoomed;
   const rank = address.whole("rank") ?? chosen?.rank ?? verdict.ranks[0];
   const answer = useAnswer("runs/{run}/layers", { ...view, rank, ...steps });
+  const shown = useRef<string | undefined>(undefined);
   const grids = answer.data?.grids ?? [];
-  const grid = grids.find(({ measure }) => measure === address.text("measure")) ?? mostTelling(grids, chosen);
+  const grid =
+    grids.find(({ measure }) => measure === address.text("measure")) ?? mostTelling(grids, chosen, shown.current);
+  shown.current = grid?.measure;
   const tools = (
     <>
       {verdict.ranks.length > 1 && (
@@ -60,13 +66,13 @@ export function LayerMap(props: PageProps & { chosen?: Finding }) {
   );
 }
 
-/** That which moved nearest to the finding's step, or else earliest. */
-function mostTelling(grids: LayerGrid[], finding?: Finding): LayerGrid | undefined {
+/** That which moved nearest to the finding's step, or else earliest. If none did, the one that was shown stays. */
+function mostTelling(grids: LayerGrid[], finding?: Finding, shown?: string): LayerGrid | undefined {
   const weights = grids.find(({ measure }) => measure === "weights");
   if (weights?.first && finding?.kind === "spike" && evidenceOf(finding).weight) return weights;
   const distance = ({ first }: LayerGrid) => Math.abs((first?.step ?? 0) - (finding?.step ?? 0));
   const moved = grids.filter(({ first }) => first).sort((one, other) => distance(one) - distance(other));
-  return moved[0] ?? weights ?? grids[0];
+  return moved[0] ?? grids.find(({ measure }) => measure === shown) ?? weights ?? grids[0];
 }
 
 function Bins({ view, address, grid, rank, sampled }: PageProps & { grid: LayerGrid; rank: number; sampled: boolean }) {
@@ -76,7 +82,7 @@ function Bins({ view, address, grid, rank, sampled }: PageProps & { grid: LayerG
     const at = indexOf(cell);
     const [norm, factor] = [grid.norm[at], grid.factor[at]];
     const known = typeof norm === "number" && `a norm of ${figure(norm)}, ${figure(factor, 3)} times what it had been`;
-    return `${grid.layers[cell.row]}, step ${grid.step[at]}: ${known || (norm ? "NaN or Inf" : "no data")}`;
+    return `${named(grid.layers[cell.row])}, step ${grid.step[at]}: ${known || (norm ? "NaN or Inf" : "no data")}`;
   };
   const zoom = (first: Cell, last: Cell) => {
     const [from, to] = [grid.steps[first.column - 1]?.[1], grid.steps[last.column + 1]?.[0]];
@@ -127,13 +133,13 @@ function First({ grid: { measure, layers }, first }: { grid: LayerGrid; first: N
     return (
       <>
         The {measure} of {counted(first.others + 1, "layer")} moved at once, at step {first.step}: those of{" "}
-        <strong>{first.layer}</strong> {how}.
+        <strong>{named(first.layer)}</strong> went {how}.
       </>
     );
   }
   return (
     <>
-      The {measure} of <strong>{first.layer}</strong> moved first, at step {first.step}, {how}
+      The {measure} of <strong>{named(first.layer)}</strong> moved first, at step {first.step}, {how}
       {first.others > 0 && `, with those of ${counted(first.others, "other layer")}`}.
     </>
   );
@@ -158,7 +164,7 @@ function cellsOf(grid: LayerGrid): Cells {
     rows: grid.layers.length,
     columns: grid.steps.length,
     rowLabel: (row) => {
-      const name = grid.layers[row] ?? "";
+      const name = named(grid.layers[row]);
       return name.length > MAX_LABEL ? `…${name.slice(-MAX_LABEL)}` : name;
     },
     columnLabel: (column) => String(grid.steps[column]?.[0]),

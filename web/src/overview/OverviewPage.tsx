@@ -34,6 +34,7 @@ export function OverviewPage(props: PageProps) {
         <FindingCard key={`${its.attempt} ${idOf(chosen)}`} view={its} finding={chosen} attempts={verdict.attempts} />
       )}
       {chosen && isStall(chosen) && <RankPlaces view={its} finding={chosen} />}
+      {!ours && !(chosen && isStall(chosen)) && isCutOff(props) && <RankPlaces view={view} />}
       {chosen?.kind === "straggler" && <RankTimes view={its} finding={chosen} />}
       {verdict.steps.length > 0 && (
         <>
@@ -70,7 +71,10 @@ export function OverviewPage(props: PageProps) {
 const idOf = (finding: Finding) =>
   [finding.kind, finding.rank, finding.step, evidenceOf(finding).watchpoint ?? finding.node].join(":");
 
-function Status({ run, summary, view, verdict, brief }: PageProps & { brief: boolean }) {
+const isCutOff = ({ run, view }: PageProps) => run.ending === "cut off" && view.attempt === undefined;
+
+function Status(props: PageProps & { brief: boolean }) {
+  const { run, summary, view, verdict, brief } = props;
   const sofar = verdict.finished ? "" : " so far";
   const look = lookOf(summary);
   const subject = view.attempt === undefined ? "run" : "attempt";
@@ -79,7 +83,7 @@ function Status({ run, summary, view, verdict, brief }: PageProps & { brief: boo
       ? `The run's history has no fault${sofar}, but an abandoned step has one`
       : `No fault was found${sofar}, but this ${subject} has ${counted(summary.warnings, "warning")}`,
     healthy: `No fault was found${sofar}`,
-    incomplete: `No fault was found${sofar}, but some data is missing`,
+    incomplete: `No fault was found${sofar}, but ${isCutOff(props) ? "the job was cut off" : "some data is missing"}`,
     fault: `This ${subject} has ${counted(summary.faults, "fault")}`,
   };
   if (brief) {

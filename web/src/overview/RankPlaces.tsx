@@ -12,9 +12,9 @@ import { evidenceOf } from "./evidence";
 
 const MAX_GROUPS = 40;
 
-/** For a hang, a crash or a death: the job's ranks, grouped by where they are. */
-export function RankPlaces({ view, finding }: { view: View; finding: Finding }) {
-  const { attempt, blamed, dead, raised_on: raised, waiting = [] } = evidenceOf(finding);
+/** For a job that has stopped: the job's ranks, grouped by where they are. */
+export function RankPlaces({ view, finding }: { view: View; finding?: Finding }) {
+  const { attempt, blamed, dead, raised_on: raised, waiting = [] } = finding ? evidenceOf(finding) : {};
   const answer = useAnswer("runs/{run}/ranks/places", { run: view.run, attempt, limit: 5_000 });
   const culprits = blamed ?? dead ?? raised ?? [];
   const holds = (group: RankGroup, ranks: number[]) =>
@@ -76,7 +76,7 @@ function stateOf({ state, has_ended: hasEnded, step, place }: Halt): string {
   if (step === null) return "As its flight recorder's dump shows it";
   if (state === "closed") return "Has left the training loop";
   if (state === "raised") return `Raised ${place}`;
-  return hasEnded ? `Ended with no exception ${place}` : capital(place);
+  return hasEnded ? `Was killed, or died, ${place}` : capital(place);
 }
 
 function Place({ halt }: { halt: Halt | null }) {

@@ -61,12 +61,24 @@ export const hasNode = ({ node }: Finding): boolean => node !== "loop";
 
 const PLACES = new Set(["attempt", "occurrence", "slot", "other_ranks"]);
 
+const LABELS: Record<string, string> = {
+  level: "Usual level",
+  back_at: "Back at step",
+  again_at: "Again at steps",
+  used_at: "Already used at step",
+  seconds: "Its seconds in that step",
+  peers: "The others' seconds",
+};
+
 /** The numbers of its evidence. The card of a NaN, a divergence, a hit or a stall has its own place for those. */
 export function numbersOf(finding: Finding): [string, string][] {
   if (isStall(finding) || ["non_finite", "divergence", "watchpoint"].includes(finding.kind)) return [];
   return Object.entries(finding.evidence)
     .filter(([key, value]) => !PLACES.has(key) && [value].flat().every((item) => typeof item === "number"))
-    .map(([key, value]) => [worded(key), ([value].flat() as number[]).map((item) => figure(item)).join(", ")]);
+    .map(([key, value]) => [
+      LABELS[key] ?? worded(key),
+      ([value].flat() as number[]).map((item) => figure(item)).join(", "),
+    ]);
 }
 
 /** Where its tensors are. The history lacks an abandoned step, and an attempt lacks the steps that it resumed. */

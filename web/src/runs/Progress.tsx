@@ -26,10 +26,10 @@ export function Progress({ run }: { run: Run }) {
       </span>
     );
   }
-  if (finished && !progress.busy) return <span class="progress">Finished</span>;
-  if (!finished && run.has_ended) return <span class="progress">Stopped{step}</span>;
-  if (!finished && run.is_stalled) return <span class="progress">Stalled{step}</span>;
-  if (!finished && age > LIVE_SECONDS) {
+  if (run.ending === "cut off" || (finished && run.is_stalled)) return <span class="progress">Stopped{step}</span>;
+  if ((finished || run.ending) && !progress.busy) return <span class="progress">Finished</span>;
+  if (run.is_stalled) return <span class="progress">Stalled{step}</span>;
+  if (!finished && !run.ending && age > LIVE_SECONDS) {
     return (
       <span class="progress">
         Last seen {ago(age)}
@@ -40,7 +40,7 @@ export function Progress({ run }: { run: Run }) {
   return (
     <span class="progress">
       <span class="pulse" />
-      {finished ? "Checking" : last_step === null ? "Waiting for steps" : `Live${step}`}
+      {finished || run.ending ? "Checking" : last_step === null ? "Waiting for steps" : `Live${step}`}
     </span>
   );
 }

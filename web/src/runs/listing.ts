@@ -21,7 +21,7 @@ export const FILTERS = {
   warning: ["With a warning", (run) => run.warnings > 0],
   incomplete: ["Incomplete", (run) => run.status === "incomplete"],
   healthy: ["Healthy", (run) => lookOf(run) === "healthy"],
-  unfinished: ["Not finished", (run) => !run.finished],
+  unfinished: ["Not finished", (run) => !run.finished || run.ending === "cut off" || run.is_stalled],
 } satisfies Record<string, [string, (run: Run) => boolean]>;
 type Filter = keyof typeof FILTERS;
 
@@ -53,9 +53,14 @@ export function listed(runs: Run[], address: Address): Run[] {
 function matches(run: Run, text: string): boolean {
   const tags = Object.entries(run.tags).map(([key, value]) => `${key}=${value}`.toLowerCase());
   const has = (word: string) =>
-    run.run.toLowerCase().includes(word) || tags.some((tag) => (/=./.test(word) ? tag === word : tag.includes(word)));
+    run.run.toLowerCase().includes(word) ||
+    tags.some((tag) => (/=./.test(word) ? spelt(tag) === spelt(word) : tag.includes(word)));
   return has(text) || text.split(/\s+/).every(has);
 }
+
+/** With its value in one spelling if that is a number, so that `lr=3e-3` finds `lr=0.003`. */
+const spelt = (tag: string) =>
+  tag.replace(/=([-+.\de]+)$/, (all, value) => (Number.isNaN(Number(value)) ? all : `=${Number(value)}`));
 
 /** Live runs stay in the order of their names, or they would change places at every step. */
 const newer = (one: Run, other: Run): number => (one.finished ? other.updated.localeCompare(one.updated) : 0);

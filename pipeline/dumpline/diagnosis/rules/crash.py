@@ -43,6 +43,7 @@ class Crash(Rule[None, None, None]):
             return []
         lost = [rank for rank, other in halts.items() if other and other.is_lost_contact and rank not in stall.ranks]
         summary = f"Rank {stall.ranks[0]} raised {halt.place},{at(halt.source)}: {halt.error}".replace(",:", ":", 1)
+        summary += f". That is after step {halt.step - 1}'s update" if halt.phase == "loading" and halt.step else ""
         summary += f". So did {ranks_of(sorted(stall.ranks[1:]))}" if stall.ranks[1:] else ""
         summary += f". {capitalized(ranks_of(sorted(lost)))} then lost contact" if lost else ""
         evidence = Evidence(halt.error, halt.phase, halt.stack, sorted(stall.ranks), sorted(lost))

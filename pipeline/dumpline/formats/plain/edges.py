@@ -22,7 +22,8 @@ _WORDS = re.compile(r"[^\W_]+")
 
 
 def advise_recorder(first: int, last: int) -> str:
-    return f'Record {describe("step", [(first, last)])} with dumpline.Recorder(level="operator")'
+    steps = describe("step", [(first, last)])
+    return f'Record {steps} with dumpline.Recorder(level="operator"), or with dumpline run --level operator'
 
 
 COVERAGE = Coverage(advise_recorder)

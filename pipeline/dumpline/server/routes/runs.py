@@ -18,7 +18,7 @@ from dumpline.query.source_lines import code_of
 from dumpline.query.verdicts import summary_of
 from dumpline.results.layout import Keys
 from dumpline.results.liveness import silence
-from dumpline.results.manifest import Manifest
+from dumpline.results.manifest import Ending, Manifest
 from dumpline.results.records import RunEntry
 from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
@@ -78,8 +78,8 @@ class Run(Shape):
     """Why its results cannot be read."""
     last_seen: str | None
     """When the job last gave a sign of life, in ISO 8601."""
-    has_ended: bool
-    """Whether every rank of the job is known to have ended or died, even if the run is not finished."""
+    ending: Ending | None
+    """How the job ended, once every rank is known to have. The run need not be finished."""
     is_stalled: bool
     """Whether its latest attempt has a hang, a crash or a dead rank."""
     tags: dict[str, str]
@@ -204,7 +204,7 @@ def described(backend: Backend, entry: RunEntry, attempt: int | None = None) -> 
     first = Headline.of(findings[0], abandoned=bool(findings[0].evidence.get("abandoned"))) if findings else None
     summary = summary_of(backend.store, entry, attempt)
     is_stalled = any(finding.kind in STALLS and finding.severity == "fault" for finding in findings)
-    job = {"has_ended": bool(manifest and manifest.has_ended), "is_stalled": is_stalled}
+    job = {"ending": manifest and manifest.ending, "is_stalled": is_stalled}
     return Run.of(summary, progress=progress, first_finding=first, silence=silent, **job)
 
 
