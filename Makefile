@@ -29,7 +29,7 @@ demo: $(VENV)/installed
 
 # Tests also wait, so there are more processes than a laptop's two cores.
 test: test-tools
-	$(BIN)/pytest -n 3 --dist loadfile $(addprefix --ignore=,$(CLUSTER_TESTS)) $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(addprefix --ignore=,$(CLUSTER_TESTS)) $(ARGS)
 
 test-cluster: test-tools
 	$(BIN)/pytest -n 3 --dist loadfile $(CLUSTER_TESTS) $(ARGS)

@@ -15,6 +15,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The files that take longest begin first, so that no process is left to finish one alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("tiles", "web"))
+
+
 def pytest_collection_finish():
     """Each full collection would search all modules and tests again."""
     gc.freeze()

@@ -11,6 +11,7 @@ from tests.formats.dumps import Rank, floats, put
 from tests.formats.test_statistic_csv import DEFAULT, table
 from tests.graph.sketch import sketch
 from tests.server.restarts import record, watched
+from tests.web.browser import settle
 from tests.web.test_pages import analyze, cells, link
 
 STAMP = 1700000000123456790
@@ -174,14 +175,15 @@ def test_a_historys_zoom_outlasts_a_click_and_a_live_step(open_page, store, tmp_
     record(tmp_path / "live", range(10), 10)
     with watched(tmp_path / "live", store, monkeypatch):
         page = open_page("runs/live/tensor?node=hidden&step=7", statuses=[404])
-        expect(page.get_by_role("banner")).to_contain_text("at step 9")
+        expect(page.get_by_role("banner")).to_contain_text("Finished")
+        settle(page)
         plot = page.get_by_role("img", name="over steps")
         drag(page, plot, 0.25, 0.65)
         expect(plot).to_have_attribute("data-range", "2 6")
         plot.locator(".u-over").click()
         expect(page.get_by_role("textbox", name="Step", exact=True)).to_have_value("4")
         record(tmp_path / "live", range(10, 14), 10)
-        expect(page.get_by_role("banner")).to_contain_text(re.compile(r"at step 1\d"))
+        expect(page.get_by_role("combobox", name="Attempt", exact=True)).to_contain_text("steps 10\u201313")
         for tab in (page, colleague(open_page, page)):
             expect(tab.get_by_role("img", name="over steps")).to_have_attribute("data-range", "2 6")
         page.get_by_role("button", name="Zoom out").click()

@@ -106,7 +106,7 @@ export function Entry({ label, value, set, hint, size }: Control<string> & { hin
   );
 }
 
-/** Text that takes effect in a pause of typing. */
+/** Text that takes effect in a pause of typing, or on Enter. */
 export function Search({ label, value, set }: Control<string>) {
   const [draft, setDraft] = useState<string>();
   const timer = useRef<number | undefined>(undefined);
@@ -126,6 +126,11 @@ export function Search({ label, value, set }: Control<string>) {
       maxLength={1000}
       value={draft ?? value}
       onInput={(event) => typed(event.currentTarget.value)}
+      onKeyDown={(event) => {
+        if (event.key !== "Enter") return;
+        clearTimeout(timer.current);
+        set(event.currentTarget.value);
+      }}
     />
   );
 }
