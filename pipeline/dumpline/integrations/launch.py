@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 VARIABLE = "DUMPLINE_LAUNCH"
@@ -16,7 +16,7 @@ class Launch:
     path: str
     run: str | None
     level: str
-    tags: dict[str, str]
+    tags: dict[str, str] = field(hash=False)
 
     @staticmethod
     def of_this_process() -> "Launch":
