@@ -54,7 +54,7 @@ def write_run(url: str, name: str, ranks: int, steps: int) -> None:
             ]
             table = build_segment(rank, step, rows)
             store.blobs.put(keys.segment(step, rank, Part("made", 1)), encode_segment(table))
-            summary = Summary(TENSORS, layout_digest(table), int(spoilt), "nan" * spoilt)
+            summary = Summary(TENSORS, layout_digest(table), int(spoilt))
             entries.append(RankStep(rank, step, 1, "made", folder, parts=[Part("made", 1, summary)]))
     every = [Rank(rank, 1, f"/dumps/job/rank_{rank}") for rank in range(ranks)]
     inbox.post(store.blobs, keys, Announcement(1, every, entries, [(0, ranks - 1)], finishes=True))
