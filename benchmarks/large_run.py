@@ -8,9 +8,11 @@ from benchmarks.dumps import TYPES
 from dumpline import kernel
 from dumpline.api.stores import open_store
 from dumpline.engine.pool import LocalPool
+from dumpline.model.artifacts import Artifact, Files
 from dumpline.model.jobs import Job
 from dumpline.model.tensors import Identity
-from dumpline.results import inbox
+from dumpline.results import documents, inbox
+from dumpline.results.descriptors import Descriptor
 from dumpline.results.layout import Keys
 from dumpline.results.notes import Announcement
 from dumpline.results.records import Part, Rank, RankStep, Summary
@@ -34,6 +36,7 @@ def write_run(url: str, name: str, ranks: int, steps: int) -> None:
     ]
     files = [f"{each.op_type}.{each.node.replace('/', '_')}.0.0" for each in identities]
     scales = 10 ** random.uniform(-3, 1, (TENSORS, 1))
+    documents.write(store.blobs, keys.descriptor("made", 1), Descriptor(Artifact("mindspore", Files())))
     for step in range(steps):
         for rank in range(ranks):
             values = (random.standard_normal((TENSORS, ELEMENTS), np.float32) * scales).astype(np.float32)
