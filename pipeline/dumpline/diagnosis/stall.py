@@ -1,6 +1,7 @@
 """Why a job has stopped: one rank has raised, has died, or keeps the others waiting. At most one of these is told."""
 
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Literal
 
 from dumpline.diagnosis.waits import Mismatch, Wait, departs, mismatch_of, waits_of
@@ -56,17 +57,15 @@ def _with_nobody_missing(halts: Halts, stuck: set[int], gone: list[int], raised:
 
 def _late(lost: dict[int, Halt]) -> Stall | None:
     """Ranks that wait together fail together. One that fails much later in the same step was not there yet."""
-    if not (first := min((halt for halt in lost.values() if halt.has_timed_out), key=_seconds, default=None)):
+    if not (
+        first := min((halt for halt in lost.values() if halt.has_timed_out), key=attrgetter("seconds"), default=None)
+    ):
         return None
     alike = {rank: halt for rank, halt in sorted(lost.items()) if halt.step == first.step}
     limit = first.seconds + LATE_SECONDS + (first.usual or 0.0)
     late = [rank for rank, halt in alike.items() if halt.seconds - first.still * halt.has_timed_out > limit]
     waits = [Wait(rank, halt.calls[-1], frozenset(late)) for rank, halt in alike.items() if rank not in late]
     return Stall("hang", late, waits, is_late=True) if late else None
-
-
-def _seconds(halt: Halt) -> float:
-    return halt.seconds
 
 
 def _raised(halts: dict[int, Halt]) -> list[int]:

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from dumpline.model.spans import NEVER
 from dumpline.query.layer_norms import Measure, Norms, layer_norms
-from dumpline.query.overview import Bounds, Span
+from dumpline.query.overview import Bounds, Span, span_of
 from dumpline.results.snapshot import Snapshot
 
 MAX_ROWS, MAX_COLUMNS = 48, 160
@@ -56,7 +55,7 @@ class LayerMap:
 
 
 def layer_map_of(snapshot: Snapshot, rank: int, steps: Bounds = (None, None)) -> LayerMap:
-    first, last = steps[0] or 0, NEVER if steps[1] is None else steps[1]
+    first, last = span_of(steps)
     found, is_sampled = layer_norms(snapshot, rank, max(0, first - 2 * EARLIER), last)
     return LayerMap(rank, is_sampled, [_grid(norms, first) for norms in found if norms.steps[-1] >= first])
 

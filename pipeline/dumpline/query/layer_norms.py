@@ -15,6 +15,7 @@ from dumpline.query.objects import read_flows, read_rows
 from dumpline.query.parallel import in_parallel
 from dumpline.results import sheets
 from dumpline.results.records import RankStep
+from dumpline.results.segments import FLAGS
 from dumpline.results.snapshot import Snapshot
 
 MAX_PAGES, MAX_MEASURED_STEPS = 40, 160
@@ -22,9 +23,7 @@ Measure = Literal["activations", "gradients", "weights"]
 T = TypeVar("T")
 
 _ROLES: dict[Measure, str] = {"activations": "activation", "gradients": "gradient", "weights": "weight"}
-_BLOCKS = pa.schema(map(sheets.SCHEMA.field, ("rank", "step", "gradient_norms", "weight_norms", "blocks")))
 _COLUMNS = ["graph", "node", "op_type", "side", "role", "dtype", "l2", "min", "max"]
-_FLAGS = ["has_nan", "has_pos_inf", "has_neg_inf"]
 _LAYERS = pa.schema([*((name, pa.string()) for name in ("measure", "layer", "node")), ("norm", pa.float64())])
 _KEPT: Cache[pa.Table] = Cache(64 << 20, lambda table: 4_096 + table.get_total_buffer_size())
 
@@ -49,7 +48,7 @@ class _OfPage(NamedTuple):
 def layer_norms(snapshot: Snapshot, rank: int, first: int, last: int) -> tuple[list[Norms], bool]:
     """Also whether steps were left out. Light steps give those of blocks, and other steps those of every layer."""
     pages = snapshot.pages
-    numbers = range(pages.number_of(first), pages.number_of(last) + 1) if pages else range(0)
+    numbers = pages.numbers_of(first, last)
     chosen = _spaced(numbers, MAX_PAGES, int)
     is_sampled = len(chosen) < len(numbers)
 
@@ -65,7 +64,7 @@ def layer_norms(snapshot: Snapshot, rank: int, first: int, last: int) -> tuple[l
 
     # A live run keeps replacing its last pages, so they are read while this revision is fresh.
     found = list(in_parallel(read, reversed(chosen)))[::-1]
-    light = pa.concat_tables([_BLOCKS.empty_table(), *(page.light for page in found)])
+    light = pa.concat_tables([sheets.BLOCKS.empty_table(), *(page.light for page in found)])
     measured = [entry for page in found for entry in page.measured]
     if light.num_rows:
         return _of_blocks(light, measured), is_sampled
@@ -82,7 +81,7 @@ def _spaced(items: Sequence[T], most: int, number_of: Callable[[T], int]) -> lis
 
 
 def _light_rows(snapshot: Snapshot, sheet: str, rank: int) -> pa.Table:
-    rows = sheets.read_sheet(snapshot.blobs, sheet, _BLOCKS)
+    rows = sheets.read_sheet(snapshot.blobs, sheet, sheets.BLOCKS)
     return rows.take(np.flatnonzero(rows["rank"].to_numpy() == rank))
 
 
@@ -131,7 +130,7 @@ def _of_tensors(snapshot: Snapshot, entries: list[RankStep]) -> list[Norms]:
 
 def _largest_of_layers(snapshot: Snapshot, entry: RankStep) -> pa.Table:
     """Each layer's tensor with the largest norm, or its first that is not finite, in the order of execution."""
-    rows = read_rows(snapshot.blobs, snapshot.keys, entry, [*_COLUMNS, *_FLAGS]).to_pylist()
+    rows = read_rows(snapshot.blobs, snapshot.keys, entry, [*_COLUMNS, *FLAGS]).to_pylist()
     flows = read_flows(snapshot.blobs, snapshot.keys, entry.graphs).items()
     scopes = {name: dict(zip(flow.graph.names, flow.graph.scope_names, strict=True)) for name, flow in flows}
     floats = [row for row in rows if is_float(row["dtype"])]

@@ -100,9 +100,15 @@ def heat_map_of(snapshot: Snapshot, cells: int, ranks: Bounds = (None, None), st
     return HeatMap(next(spans), next(spans), **{name: each.tolist() for name, each in shown.items()})
 
 
-def _within(numbers: _Ints, bounds: Bounds) -> NDArray[np.bool_]:
+def span_of(bounds: Bounds) -> Span:
+    """An open end reaches as far as any step can."""
     first, last = bounds
-    return (numbers >= (first or 0)) & (last is None or numbers <= last)
+    return first or 0, NEVER if last is None else last
+
+
+def _within(numbers: _Ints, bounds: Bounds) -> NDArray[np.bool_]:
+    first, last = span_of(bounds)
+    return (numbers >= first) & (numbers <= last)
 
 
 def _grid(ranks: int, steps: int, cells: int) -> tuple[int, int]:

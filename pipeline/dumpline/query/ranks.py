@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dumpline.model.halts import Halt
-from dumpline.model.spans import NEVER, Spans, to_spans
+from dumpline.model.spans import Spans, to_spans
 from dumpline.query.curves import STEPS, page_reader
-from dumpline.query.overview import Bounds
+from dumpline.query.overview import Bounds, span_of
 from dumpline.results import sheets
 from dumpline.results.snapshot import Snapshot, read_roster
 
@@ -45,8 +45,8 @@ def _place_of(halt: Halt) -> tuple[object, ...]:
 
 def rank_times(snapshot: Snapshot, steps: Bounds = (None, None)) -> pa.Table:
     """A row for each rank, with its mean times in the first `MAX_STEPS` of those steps, and their number."""
-    first, last, pages = steps[0] or 0, NEVER if steps[1] is None else steps[1], snapshot.pages
-    numbers = range(pages.number_of(first), pages.number_of(last) + 1) if pages else range(0)
+    first, last = span_of(steps)
+    numbers = snapshot.pages.numbers_of(first, last)
     tables, seen = [STEPS.empty_table()], set[int]()
     for table in map(page_reader(snapshot), numbers[:MAX_STEPS]):
         tables.append(table := sheets.between(table, first, last).filter(pc.field("seconds").is_valid()))

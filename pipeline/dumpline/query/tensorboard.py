@@ -24,6 +24,7 @@ from dumpline.query.tables import SCHEMAS
 from dumpline.results import sheets
 from dumpline.results.layout import Keys
 from dumpline.results.manifest import Manifest
+from dumpline.results.segments import FLAGS
 from dumpline.results.snapshot import Snapshot, consistently
 
 FILE_NAME = "events.out.tfevents.dumpline"
@@ -31,8 +32,6 @@ FILE_NAME = "events.out.tfevents.dumpline"
 
 _CURVES = ("loss", "grad_norm", "lr", "seconds")
 _COLUMNS = ("step", "node", "slot", "role", "dtype", "count", "min", "max", "mean", "std", "l2", "histogram")
-_FLAGS = ("has_nan", "has_pos_inf", "has_neg_inf")
-_BLOCKS = pa.schema(map(sheets.SCHEMA.field, ("rank", "step", "gradient_norms", "weight_norms", "blocks")))
 
 
 def export_events(blobs: Blobs, keys: Keys, target: Target, attempt: int | None) -> int:
@@ -77,13 +76,15 @@ def _dicts(table: pa.Table) -> Iterator[dict[str, Any]]:
 def _block_norms(snapshot: Snapshot) -> list[pa.Table]:
     """Those of the light steps, each from its lowest rank. A live run soon replaces its last pages."""
     refs = reversed([ref for _, ref in snapshot.pages.where() if ref.sheet])
-    return [sheets.joined([sheets.read_sheet(snapshot.blobs, ref.sheet, _BLOCKS)], ["step"]) for ref in refs][::-1]
+    return [sheets.joined([sheets.read_sheet(snapshot.blobs, ref.sheet, sheets.BLOCKS)], ["step"]) for ref in refs][
+        ::-1
+    ]
 
 
 def _write_tensors(events: EventWriter, blobs: Blobs, keys: Keys, attempt: int | None) -> None:
     """A tensor comes from the lowest rank that has it, since the stages of a pipeline hold different layers."""
     wanted = pc.field("role").isin(["weight", "gradient", "activation"]) & (pc.field("side") == "output")
-    request = Request(SCHEMAS["tensors"], (*_COLUMNS, *_FLAGS), wanted & (pc.field("count") > 0))
+    request = Request(SCHEMAS["tensors"], (*_COLUMNS, *FLAGS), wanted & (pc.field("count") > 0))
     step, written = None, set[str]()
     for row in (row for table in in_order(blobs, keys, "tensors", request, attempt) for row in _dicts(table)):
         if row["step"] != step:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from dumpline.graph.dataflow import Dataflow
 from dumpline.graph.model import PARAMETER
+from dumpline.model.tensors import STATE_ROLES
 from dumpline.query.objects import read_rows
 from dumpline.results.records import RankStep
 from dumpline.results.snapshot import Snapshot
@@ -49,7 +50,7 @@ def weight_versions(
 
 
 def _in_step(rows: pa.Table, flows: Mapping[str, Dataflow]) -> dict[str, Versions]:
-    lasting = pc.indices_nonzero(pc.is_in(rows["role"], pa.array(["weight", "optimizer"])).combine_chunks())
+    lasting = pc.indices_nonzero(pc.is_in(rows["role"], pa.array(STATE_ROLES)).combine_chunks())
     written = {name: _written(flow) for name, flow in flows.items()} if len(lasting) else {}
     versions: dict[str, Versions] = {}
     read: dict[str, int] = {}

@@ -24,6 +24,7 @@ _LISTS = ("losses", "gradient_norms", "weight_norms")
 TOTALS = pa.schema([("rank", pa.int32()), ("step", pa.int64()), *((name, pa.float64()) for name in NUMBERS)])
 OWN = pa.schema([*TOTALS, *((name, pa.list_(pa.float64())) for name in _LISTS), ("observations", pa.string())])
 SCHEMA = OWN.append(pa.field("blocks", pa.string()))
+BLOCKS = pa.schema(map(SCHEMA.field, ("rank", "step", "gradient_norms", "weight_norms", "blocks")))
 
 
 def sheet_of(window: Window) -> pa.Table:

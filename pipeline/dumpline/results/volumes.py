@@ -46,6 +46,10 @@ class Pages:
         ref = self.refs[at := max(0, bisect.bisect_right(self._firsts, step) - 1)]
         return self._starts[at] + (self._inside(ref).number_of(step) if ref.height else 0)
 
+    def numbers_of(self, first: int, last: int) -> range:
+        """Those of the pages that have those steps, or would have them."""
+        return range(self.number_of(first), self.number_of(last) + 1) if self.refs else range(0)
+
     def where(self, test: Callable[[PageRef], object] = bool) -> Iterator[tuple[int, PageRef]]:
         """In order, with their numbers. A volume must pass the test if any of its pages does."""
         for start, ref in zip(self._starts, self.refs, strict=False):

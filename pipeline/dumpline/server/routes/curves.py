@@ -7,10 +7,10 @@ import pyarrow as pa
 from fastapi import Query
 from pydantic import Field
 
-from dumpline.model.spans import NEVER
 from dumpline.query.curves import thinned_curves
 from dumpline.query.layer_map import layer_map_of
 from dumpline.query.layer_norms import Measure
+from dumpline.query.overview import span_of
 from dumpline.query.thinning import MIN_POINTS
 from dumpline.results.snapshot import Snapshot
 from dumpline.server.answering import Router
@@ -150,5 +150,4 @@ def layers(backend: Served, run: RunName, query: Annotated[LayersQuery, Query()]
 
 
 def _thinned(query: CurvesRollupQuery | RunsCurvesQuery, snapshot: Snapshot) -> pa.Table:
-    last = NEVER if query.last_step is None else query.last_step
-    return thinned_curves(snapshot, query.points, query.first_step or 0, last)
+    return thinned_curves(snapshot, query.points, *span_of((query.first_step, query.last_step)))
