@@ -23,6 +23,7 @@ from dumpline.capture import folder, light_output, schedule
 from dumpline.capture.pytorch import private, tally, tensor_tracker
 from dumpline.errors import BadArgument
 from dumpline.formats.recorded.windows import WINDOW_BYTES, frames_in
+from tests.cluster import wait_for
 from tests.frameworks.recorded import Gate, Net, batch, faults, learn, seeded, train
 from tests.frameworks.test_rerun import COMPILERS, OPERATORS, assert_exact, fault_at, fault_of
 from tests.frameworks.zoo.jobs import run_ranks
@@ -262,11 +263,11 @@ def test_a_disk_that_hangs_leaves_a_gap_and_does_not_hold_the_job(tmp_path, monk
 
     def before(step):
         if step == 5:
+            wait_for((tmp_path / "dump/rank_0/window_1.bin").exists, "the spare window")
             answering.clear()
         if step == 520:
             answering.set()
-            while not any(file.name == "window_2.bin" for file in (tmp_path / "dump/rank_0").iterdir()):
-                time.sleep(0.01)
+            wait_for((tmp_path / "dump/rank_0/window_2.bin").exists, "the disk to catch up")
 
     assert len(train(seeded(nn.Linear, 4, 3), tmp_path / "dump", 540, before, level="light")) == 540
     verdict = analyzed(tmp_path).verdict
