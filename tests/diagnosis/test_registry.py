@@ -9,6 +9,7 @@ from radon.complexity import cc_visit
 
 import dumpline.diagnosis
 from dumpline.diagnosis.registry import RULES
+from dumpline.diagnosis.summaries import codecs_of
 from tests.diagnosis.findings_page import PAGE, page
 from tests.diagnosis.rules.alone import findings_of, write_steps
 from tests.shell import ROOT
@@ -21,6 +22,12 @@ def test_a_rule_has_its_test_file_its_explanations_and_comes_before_what_it_abso
     assert Path(__file__).with_name("rules").joinpath(f"test_{rule.name}.py").exists()
     assert all(heading in rule.__doc__ for heading in ("**Why it matters.**", "**Stays silent**", "**Try**"))
     assert set(rule.absorbs) <= {later.name for later in RULES[RULES.index(rule) + 1 :]}
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_rule_s_types_can_be_stored(rule):
+    codecs = codecs_of(rule)
+    assert all(codec.core_schema for codec in (codecs.summary, codecs.suspect, codecs.explanation))
 
 
 def test_the_manual_s_page_of_findings_is_that_of_the_rules():

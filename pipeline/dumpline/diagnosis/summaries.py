@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, get_args
 
 from pydantic import TypeAdapter
@@ -26,13 +26,23 @@ class Overview:
     has_nan: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Codecs:
-    """A rule's three types to and from JSON values."""
+    """A rule's three types to and from JSON values. Most rules suspect nothing in most runs, so each is built late."""
 
-    summary: TypeAdapter[Any]
-    suspect: TypeAdapter[Any]
-    explanation: TypeAdapter[Any]
+    kinds: tuple[Any, ...]
+
+    @cached_property
+    def summary(self) -> TypeAdapter[Any]:
+        return adapter_of(self.kinds[0] | None)
+
+    @cached_property
+    def suspect(self) -> TypeAdapter[Any]:
+        return adapter_of(self.kinds[1])
+
+    @cached_property
+    def explanation(self) -> TypeAdapter[Any]:
+        return adapter_of(self.kinds[2])
 
 
 def tag_of(rule: AnyRule) -> str:
@@ -41,8 +51,7 @@ def tag_of(rule: AnyRule) -> str:
 
 @cache
 def codecs_of(rule: AnyRule) -> Codecs:
-    summary, suspect, explanation = get_args(rule.__orig_bases__[0])  # type: ignore[attr-defined]
-    return Codecs(adapter_of(summary | None), adapter_of(suspect), adapter_of(explanation))
+    return Codecs(get_args(rule.__orig_bases__[0]))  # type: ignore[attr-defined]
 
 
 def has_summary(rule: AnyRule) -> bool:

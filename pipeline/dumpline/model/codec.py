@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import xxhash
-from pydantic import TypeAdapter
+from pydantic import GetPydanticSchema, TypeAdapter
 
 T = TypeVar("T")
 
@@ -12,6 +12,10 @@ T = TypeVar("T")
 @cache
 def adapter_of(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
+
+
+BUILT_ONCE = GetPydanticSchema(lambda kind, _: adapter_of(kind).core_schema)
+"""Annotates a large type that many others hold. Pydantic would work out its schema again for each of them."""
 
 
 def encode(value: object) -> bytes:

@@ -4,9 +4,9 @@ Here, in the manifest and in notes, a later release may add fields with defaults
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from dumpline.model.codec import digest
+from dumpline.model.codec import BUILT_ONCE, digest
 from dumpline.model.halts import Halt
 from dumpline.model.origins import Origin
 from dumpline.model.spans import Spans, to_numbers
@@ -80,7 +80,7 @@ class Part:
     digest: str
     stamp: int
     """Tells apart two announcements of the same files, so that a key is never used again once it is deleted."""
-    summary: Summary | None = None
+    summary: Annotated[Summary, BUILT_ONCE] | None = None
     trimmed: bool = False
     """Whether its segment has only the rows that the step's other parts lack."""
     batch: str = ""
