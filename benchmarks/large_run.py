@@ -40,7 +40,7 @@ def write_run(url: str, name: str, ranks: int, steps: int) -> None:
     for step in range(steps):
         for rank in range(ranks):
             values = (random.standard_normal((TENSORS, ELEMENTS), np.float32) * scales).astype(np.float32)
-            if spoilt := (rank, step) == (ranks - 1, steps - 2):
+            if non_finite := (rank, step) == (ranks - 1, steps - 2):
                 values[TENSORS // 2, 0] = np.nan
             times = 1_800_000_000_000_000 + step * 10**7 + random.integers(50, 2_000, TENSORS).cumsum()
             folder, ending = f"/dumps/job/rank_{rank}/Net/0/{step}", "output.0.DefaultFormat.Float32.npy"
@@ -57,7 +57,7 @@ def write_run(url: str, name: str, ranks: int, steps: int) -> None:
             ]
             table = build_segment(rank, step, rows)
             store.blobs.put(keys.segment(step, rank, Part("made", 1)), encode_segment(table))
-            summary = Summary(TENSORS, layout_digest(table), int(spoilt))
+            summary = Summary(TENSORS, layout_digest(table), int(non_finite))
             entries.append(RankStep(rank, step, 1, "made", folder, parts=[Part("made", 1, summary)]))
     every = [Rank(rank, 1, f"/dumps/job/rank_{rank}") for rank in range(ranks)]
     inbox.post(store.blobs, keys, Announcement(1, every, entries, [(0, ranks - 1)], finishes=True))

@@ -103,8 +103,10 @@ def _heat_map(store: str, port: int) -> Row:
     steps, ranks = np.divmod(np.arange(MAP_STEPS * BLOCK_RANKS), BLOCK_RANKS)
     for block in range(MAP_RANKS // BLOCK_RANKS):
         own = ranks.astype(np.int32) + block * BLOCK_RANKS
-        spoilt = np.where((steps > 700) | ((steps == 300) & (own == 777)), 2_000, 0)
-        summary = pa.table({"step": steps, "rank": own, "tensors": np.full(len(steps), 5_000), "non_finite": spoilt})
+        non_finite = np.where((steps > 700) | ((steps == 300) & (own == 777)), 2_000, 0)
+        summary = pa.table(
+            {"step": steps, "rank": own, "tensors": np.full(len(steps), 5_000), "non_finite": non_finite}
+        )
         opened.blobs.put(keys.tile("rows", block, tile) + tiles.SUMMARY_OBJECT, tiles.encode_table(summary))
         lanes.append(Lane("rows", block, tile.last, [tile]))
     documents.write(

@@ -101,7 +101,7 @@ def test_a_plot_stays_in_its_box_whatever_the_values(values):
     )
     points = np.array([point.split(",") for line in plot.means for point in line.split()], float)
     assert ((points >= 0) & (points <= [charts.WIDTH, charts.HEIGHT])).all()
-    assert (len(plot.means), len(plot.spoilt)) == (1 + values.count(None), values.count(None))
+    assert (len(plot.means), len(plot.non_finite)) == (1 + values.count(None), values.count(None))
 
 
 def test_a_restarted_runs_report_names_its_attempts_and_is_not_called_healthy(tmp_path):

@@ -72,6 +72,14 @@ def test_a_lock_that_a_dead_server_left_is_taken_over(store, monkeypatch):
         assert (save(client, LARGE).status_code, lock.exists()) == (202, False)
 
 
+def test_a_store_that_never_grants_the_lock_is_an_error(store, monkeypatch):
+    monkeypatch.setattr(store_lock, "ABANDONED_SECONDS", 0.1)
+    blobs = open_store(store).blobs
+    monkeypatch.setattr(type(blobs), "swap", lambda *_: False)
+    with pytest.raises(dumpline.Unavailable, match="keeps refusing"), store_lock.locked(blobs, "some.lock"):
+        pass
+
+
 def test_a_change_to_a_version_that_has_been_replaced_or_removed_is_refused(store, redis_url):
     with served(store, broker=redis_url) as client:
         save(client, LARGE)

@@ -53,3 +53,13 @@ def settle(page):
     for _ in range(2):  # one answer can lead to the next question
         page.wait_for_timeout(100)
         expect(page.locator(".waiting, [aria-busy=true]")).to_have_count(0)
+
+
+def drag(page, plot, start, end):
+    """From one share of the plot's width to another."""
+    plot.locator(".u-over").hover()
+    box = plot.locator(".u-over").bounding_box()
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + box["height"] / 2, steps=4)
+    page.mouse.up()

@@ -5,8 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.formats.dumps import floats
+from tests.web.browser import drag
 from tests.web.test_pages import analyze
-from tests.web.test_values import colleague, drag
+from tests.web.test_values import colleague
 
 COUNT = 60
 CHANGED = {"base": 0, "twin": 0, "most": 55, "few": 2}

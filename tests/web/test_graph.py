@@ -55,7 +55,7 @@ def test_a_weight_is_painted_and_listed_as_the_faulty_step_read_it(open_page):
     assert float(highest) == pytest.approx(np.load(file).max(), rel=1e-3)
 
     page.get_by_role("button", name="Next step").click()
-    expect(page.locator(".box[title='head.bias']")).to_contain_class("spoilt")
+    expect(page.locator(".box[title='head.bias']")).to_contain_class("non-finite")
     expect(lines).to_have_count(1)
     expect(lines.first).to_contain_text("12 NaN")
 

@@ -9,7 +9,7 @@ from tests.diagnosis.rules.halts import entered, overdue
 from tests.light import LightRank
 from tests.server.rig import TOKEN, served
 from tests.web import stories
-from tests.web.browser import settle, visit
+from tests.web.browser import drag, settle, visit
 from tests.web.test_pages import analyze, link
 
 NO_GRAPH = {"statuses": [404]}
@@ -18,17 +18,6 @@ NO_GRAPH = {"statuses": [404]}
 
 def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
-
-
-def drag(page, plot, start, end):
-    """From one share of its width to another."""
-    plot.scroll_into_view_if_needed()
-    box = plot.locator(".u-over").bounding_box()
-    left, right = (box["x"] + share * box["width"] for share in (start, end))
-    page.mouse.move(left, box["y"] + 20)
-    page.mouse.down()
-    page.mouse.move(right, box["y"] + 20, steps=3)
-    page.mouse.up()
 
 
 def test_a_spike_opens_on_its_curves_and_the_layer_that_moved_first(open_page, store, tmp_path):

@@ -53,7 +53,7 @@ def test_a_finding_links_to_its_node_and_the_address_brings_a_colleague_there(op
     link(page, "Show in the graph").click()
     expect(page.locator(".box[aria-current=true]")).to_have_attribute("title", CULPRIT)
     page.get_by_role("button", name="Previous step").click()
-    expect(page.locator(".box.spoilt")).to_have_count(0)
+    expect(page.locator(".box.non-finite")).to_have_count(0)
 
     other = open_page(page.url.partition("#/")[2])
     expect(other.locator(".box[aria-current=true]")).to_have_attribute("title", CULPRIT)

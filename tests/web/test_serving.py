@@ -43,9 +43,9 @@ def test_it_works_behind_a_prefix_and_a_token(browser, store):
         expect(page.get_by_role("alert")).to_have_text("That is not this server's token.")
         page.get_by_label("Token").fill(TOKEN)
         page.keyboard.press("Enter")
-        expect(page.locator(".box.spoilt").first).to_be_visible()
+        expect(page.locator(".box.non-finite").first).to_be_visible()
         page.reload()
-        expect(page.locator(".box.spoilt").first).to_be_visible()
+        expect(page.locator(".box.non-finite").first).to_be_visible()
         assert [each for each in asked if not each.startswith(f"{client.root}/tools/dumps/") or TOKEN in each] == []
 
 

@@ -66,7 +66,7 @@ def test_a_running_job_is_followed_to_its_fault_its_graph_and_its_values(cluster
         rank.train([3])
         expect(page.get_by_role("region", name="Finding", exact=True)).to_contain_text("Rank 0, step 2")
         page.get_by_role("link", name="Show in the graph").click()
-        expect(page.locator(".box.spoilt[aria-current=true]")).to_have_attribute("title", "Default/Abs-op0")
+        expect(page.locator(".box.non-finite[aria-current=true]")).to_have_attribute("title", "Default/Abs-op0")
         page.get_by_role("region", name="Outputs").get_by_role("link").click()
         expect(page.get_by_role("table", name="Values").locator("tbody td")).to_have_text(["NaN", "7"])
 

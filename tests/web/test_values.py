@@ -11,7 +11,7 @@ from tests.formats.dumps import Rank, floats, put
 from tests.formats.test_statistic_csv import DEFAULT, table
 from tests.graph.sketch import sketch
 from tests.server.restarts import record, watched
-from tests.web.browser import settle
+from tests.web.browser import drag, settle
 from tests.web.test_pages import analyze, cells, link
 
 STAMP = 1700000000123456790
@@ -76,16 +76,6 @@ def fact(page, label):
 
 def colleague(open_page, page):
     return open_page(page.url.partition("#/")[2])
-
-
-def drag(page, plot, start, end):
-    """Between two shares of the plot's width."""
-    plot.locator(".u-over").hover()
-    box = plot.locator(".u-over").bounding_box()
-    page.mouse.move(box["x"] + start * box["width"], box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + end * box["width"], box["y"] + 50, steps=4)
-    page.mouse.up()
 
 
 @pytest.mark.parametrize("name", ["stamps", "hashes"])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from dumpline.blobs.contract import Blobs
-from dumpline.errors import MissingObject
+from dumpline.errors import MissingObject, Unavailable
 
 POLL_SECONDS = 0.02
 ABANDONED_SECONDS = 15.0
@@ -21,9 +21,9 @@ def locked(blobs: Blobs, key: str) -> Iterator[None]:
     while (found := _holder(blobs, key)) != token:
         if found != holder:
             holder, since = found, time.monotonic()
-        if holder is None or time.monotonic() - since > ABANDONED_SECONDS:
-            blobs.swap(key, holder, token)
-        else:
+        if (waited := time.monotonic() - since) > 2 * ABANDONED_SECONDS:
+            raise Unavailable(f"The store keeps refusing to write the lock {key}. Does it support conditional writes?")
+        if not ((holder is None or waited > ABANDONED_SECONDS) and blobs.swap(key, holder, token)):
             time.sleep(POLL_SECONDS)
     try:
         yield

@@ -59,9 +59,9 @@ def history(
 
 
 def _say_series(rows: list[Row]) -> None:
-    spoilt = [bool(non_finite_of(row)) for row in rows]
-    _say_sparklines(rows, ("max", "mean", "min"), spoilt)
-    shown = _landmarks(rows, [bad or bool(row["hits"]) for bad, row in zip(spoilt, rows, strict=True)])
+    non_finite = [bool(non_finite_of(row)) for row in rows]
+    _say_sparklines(rows, ("max", "mean", "min"), non_finite)
+    shown = _landmarks(rows, [bad or bool(row["hits"]) for bad, row in zip(non_finite, rows, strict=True)])
     columns = ("step", "min", "max", "mean", "std", "zero_count")
     cells = ([*map(row.get, columns), non_finite_of(row), ", ".join(row["hits"])] for row in shown)
     say_table((*columns[:-1], "zeros", "non-finite", "hits" * any(row["hits"] for row in rows)), cells, indent="  ")
@@ -69,20 +69,23 @@ def _say_series(rows: list[Row]) -> None:
 
 
 def _say_rollup(rows: list[Row]) -> None:
-    spoilt = [row["non_finite_ranks"] > 0 for row in rows]
-    _say_sparklines(rows, ("max_high", "mean_mean", "min_low"), spoilt)
-    shown = _landmarks(rows, spoilt)
+    non_finite = [row["non_finite_ranks"] > 0 for row in rows]
+    _say_sparklines(rows, ("max_high", "mean_mean", "min_low"), non_finite)
+    shown = _landmarks(rows, non_finite)
     columns = ("step", "ranks", "min_low", "max_high", "mean_mean", "l2_low", "l2_high", "non_finite_ranks")
     header = ("step", "ranks", "min", "max", "mean", "least l2", "most l2", "ranks with NaN or Inf")
     say_table(header, (list(map(row.get, columns)) for row in shown), indent="  ")
     _say_omitted(shown, rows)
 
 
-def _say_sparklines(rows: list[Row], columns: tuple[str, ...], spoilt: list[bool]) -> None:
+def _say_sparklines(rows: list[Row], columns: tuple[str, ...], non_finite: list[bool]) -> None:
     for column in columns:
         values, name = [row[column] for row in rows], column.partition("_")[0]
         if known := [each for each in values if each is not None]:
-            say(f"  {name:<4}  {statistics.sparkline(values, spoilt)}  {cell_of(min(known))} to {cell_of(max(known))}")
+            say(
+                f"  {name:<4}  {statistics.sparkline(values, non_finite)}  {cell_of(min(known))} to "
+                f"{cell_of(max(known))}"
+            )
 
 
 def _landmarks(rows: list[Row], wrong: list[bool]) -> list[Row]:

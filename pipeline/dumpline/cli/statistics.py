@@ -21,14 +21,14 @@ def tensor_of(row: Row) -> str:
     return f"{row['side']} {row['slot']}" + (f", occurrence {row['occurrence']}" if row["occurrence"] else "")
 
 
-def sparkline(values: Sequence[float | None], spoilt: Sequence[bool]) -> str:
+def sparkline(values: Sequence[float | None], non_finite: Sequence[bool]) -> str:
     """A mark stands for one value, or for the largest of several. `!` is for a non-finite one, and a gap for none."""
     known = [each for each in values if each is not None]
     low, high = min(known, default=0.0) / 2, max(known, default=0.0) / 2  # halved, so that the span stays finite
     stride, marks = -(-len(values) // SPARK_WIDTH), []
     for start in range(0, len(values), stride):
         top = max((each for each in values[start : start + stride] if each is not None), default=None)
-        if any(spoilt[start : start + stride]):
+        if any(non_finite[start : start + stride]):
             marks.append("!")
         elif top is None:
             marks.append(" ")

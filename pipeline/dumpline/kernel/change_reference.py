@@ -23,8 +23,8 @@ def compare(
         nan, previous_finite = np.isnan(x), np.isfinite(p)
         finite = np.isfinite(x) & previous_finite
         flags = (finite, nan, np.isinf(x) & ~nan, ~previous_finite, (x != p) & ~(nan & np.isnan(p)))
-        pairs, nans, infs, spoiled, changed = (int(np.count_nonzero(flag)) for flag in flags)
-        counts = (x.size, pairs, nans, infs, spoiled, changed)
+        pairs, nans, infs, non_finite, changed = (int(np.count_nonzero(flag)) for flag in flags)
+        counts = (x.size, pairs, nans, infs, non_finite, changed)
         if not pairs:
             return Change(*counts, None, None, None, None, None, None, None, (0,) * len(tolerances))
         x, p = x[finite], p[finite]

@@ -95,10 +95,10 @@ def figures_of(
 
 def statistics_of(figures: NDArray[np.float64]) -> BoxStatistics | None:
     """From one box's row. None if nothing in it was dumped."""
-    tensors, spoilt, hits, after_update = map(int, figures[:_COUNTS])
+    tensors, non_finite_count, hits, after_update = map(int, figures[:_COUNTS])
     negated, *peaks = figures[_COUNTS:].tolist()
     low, high, abs_mean, std, l2, zeros = (None if each != each else each for each in (-negated, *peaks))
-    found = BoxStatistics(tensors, spoilt, hits, after_update, low, high, abs_mean, std, l2, zeros)
+    found = BoxStatistics(tensors, non_finite_count, hits, after_update, low, high, abs_mean, std, l2, zeros)
     return found if tensors or after_update else None
 
 

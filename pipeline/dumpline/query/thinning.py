@@ -42,5 +42,5 @@ def _scores(table: pa.Table) -> list[NDArray[np.float64]]:
         columns = [table["max_high"], table["min_low"], table["l2_high"], table["non_finite_ranks"].cast(pa.bool_())]
     else:
         columns = [table["max"], table["min"], table["l2"], non_finite(table)]
-    high, low, norm, spoilt = (np.asarray(each.to_numpy(), np.float64) for each in columns)
-    return [high, -low, norm, spoilt]
+    high, low, norm, non_finite_count = (np.asarray(each.to_numpy(), np.float64) for each in columns)
+    return [high, -low, norm, non_finite_count]

@@ -27,7 +27,7 @@ class Plot:
 
     bands: list[str]
     means: list[str]
-    spoilt: list[float]
+    non_finite: list[float]
     low: float | None
     high: float | None
     logarithmic: bool
@@ -70,9 +70,9 @@ def plot_of(points: list[Point], marked: Sequence[Finding] = ()) -> Plot:
 
     bands = [" ".join(line(run, 3) + line(run, 1)[::-1]) for run in runs if run]
     means = [" ".join(line(run, 2)) for run in runs if run]
-    spoilt = [x(point.step) for point in points if point.non_finite]
+    non_finite = [x(point.step) for point in points if point.non_finite]
     marks = [(x(finding.step), finding) for finding in marked]
-    return Plot(bands, means, spoilt, least, most, logarithmic, first, last, marks)
+    return Plot(bands, means, non_finite, least, most, logarithmic, first, last, marks)
 
 
 def _axis(low: float, high: float, unit: float | None) -> Callable[[float], float]:
@@ -97,17 +97,17 @@ def bins_of(heat: HeatMap, marked: Sequence[Finding]) -> list[Bin]:
         for each in marked
         if each.severity == "warning"
     }
-    for at, (tensors, spoilt) in enumerate(zip(heat.tensors, heat.non_finite, strict=True)):
+    for at, (tensors, non_finite) in enumerate(zip(heat.tensors, heat.non_finite, strict=True)):
         y, x = divmod(at, len(heat.steps))
         if heat.faults[at]:
             look = "fault"
         elif (y, x) in warned:
             look = "warning"
-        elif spoilt > usual:
-            look = "many" if 4 * spoilt > tensors else "some"
+        elif non_finite > usual:
+            look = "many" if 4 * non_finite > tensors else "some"
         else:
             look = "missing" if heat.missing[at] else "hit" if heat.hits[at] else "clean"
-        found = f"{spoilt:,} of {tensors:,} tensors non-finite" if tensors else "no data"
+        found = f"{non_finite:,} of {tensors:,} tensors non-finite" if tensors else "no data"
         found += f", {heat.hits[at]:,} hits" * bool(heat.hits[at])
         bins.append(Bin(x, y, look, f"Rank {heat.rank[at]}, step {heat.step[at]}: {found}"))
     return sorted(bins, key=lambda cell: cell.look in ("fault", "warning"))  # so that no neighbour covers an outline

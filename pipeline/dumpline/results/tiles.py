@@ -72,10 +72,10 @@ def names_of(table: pa.Table, leaf: int = 0, leaf_digest: str = "") -> pa.Table:
 
 def summary_of(rows: pa.Table) -> pa.Table:
     """A row for each cell: its `step`, `rank`, `tensors` and `non_finite`, and for example `l2_min` and `l2_max`."""
-    table = rows.select(["step", "rank", *BOUNDED]).append_column("spoilt", non_finite(rows).cast(pa.int64()))
-    totals = [("step", "count"), ("spoilt", "sum"), *((name, how) for name in BOUNDED for how in ("min", "max"))]
+    table = rows.select(["step", "rank", *BOUNDED]).append_column("is_non_finite", non_finite(rows).cast(pa.int64()))
+    totals = [("step", "count"), ("is_non_finite", "sum"), *((name, how) for name in BOUNDED for how in ("min", "max"))]
     summary = table.group_by(["step", "rank"], use_threads=False).aggregate(totals)
-    return summary.rename_columns({"step_count": "tensors", "spoilt_sum": "non_finite"})
+    return summary.rename_columns({"step_count": "tensors", "is_non_finite_sum": "non_finite"})
 
 
 def non_finite(rows: pa.Table) -> pa.ChunkedArray:

@@ -75,7 +75,7 @@ def _pair(now: Rows, before: Rows) -> tuple[Ints, Ints, Mask]:
         return np.array([a == b and a is not None for a, b in zip(left, right, strict=True)], bool)
 
     # What is wrong with the previous value is news only if this one is sound.
-    spoilt = flag(theirs.non_finite() > 0, Reason.PREVIOUS_NON_FINITE) | flag(~same("shape"), Reason.RESHAPED)
-    blocked[paired] |= spoilt * (blocked[paired] == 0)
+    unusable = flag(theirs.non_finite() > 0, Reason.PREVIOUS_NON_FINITE) | flag(~same("shape"), Reason.RESHAPED)
+    blocked[paired] |= unusable * (blocked[paired] == 0)
     equal[paired] = same("fingerprint") & same("dtype")
     return partners, blocked, equal & (blocked == 0)

@@ -58,10 +58,10 @@ def test_the_layers_before_a_fault_are_clean_and_their_weights_show_the_update(o
     expect(outputs.locator(".bad")).to_have_text(["32 NaN"])
     page.keyboard.press("Escape")
     expect(page.locator(".box.scope[title$=first]")).to_contain_class("finite after-update")
-    expect(page.locator(".box.scope[title$=head]")).to_contain_class("spoilt")
+    expect(page.locator(".box.scope[title$=head]")).to_contain_class("non-finite")
 
     page.get_by_role("button", name="Next step").click()
-    expect(page.locator(".box.scope[title$=first]")).to_contain_class("spoilt")
+    expect(page.locator(".box.scope[title$=first]")).to_contain_class("non-finite")
     expect(page.locator(".box.after-update")).to_have_count(0)
 
 

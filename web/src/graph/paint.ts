@@ -16,7 +16,7 @@ export const COLOURINGS = {
 export type Colouring = keyof typeof COLOURINGS;
 
 export interface Paint {
-  tone: "spoilt" | "hit" | "finite" | "undumped";
+  tone: "non-finite" | "hit" | "finite" | "undumped";
   text: string;
   /** The step's update left NaN or Inf in a weight here. */
   afterUpdate?: boolean;
@@ -28,8 +28,8 @@ const AFTER_UPDATE: Key = { label: "NaN or Inf after the update", paint: "var(--
 
 export function healthOf(statistics: BoxStatistics | null): Paint {
   if (!statistics) return { tone: "undumped", text: "" };
-  const { tensors, non_finite: spoilt, hits, non_finite_after_update: after } = statistics;
-  if (spoilt) return { tone: "spoilt", text: tensors > 1 ? `${whole(spoilt)} non-finite` : "NaN or Inf" };
+  const { tensors, non_finite: nonFinite, hits, non_finite_after_update: after } = statistics;
+  if (nonFinite) return { tone: "non-finite", text: tensors > 1 ? `${whole(nonFinite)} non-finite` : "NaN or Inf" };
   if (hits) return { tone: "hit", text: `${whole(hits)} hit`, afterUpdate: after > 0 };
   return { tone: tensors ? "finite" : "undumped", text: after ? "bad update" : "", afterUpdate: after > 0 };
 }
@@ -50,11 +50,15 @@ export function painterOf(colouring: Colouring, boxes: Box[]): { paint: (box: Bo
   const [least, most] = sizes.length ? [Math.min(...sizes), Math.max(...sizes)] : [0, 0];
   const paint = (box: Box): Paint => {
     const [value, health] = [box.statistics?.[colouring] ?? null, healthOf(box.statistics)];
-    if (value === null) return health.tone === "spoilt" ? health : { tone: "undumped", text: "" };
+    if (value === null) return health.tone === "non-finite" ? health : { tone: "undumped", text: "" };
     const place = (Math.log(sizeOf(box)) - Math.log(least)) / (Math.log(most) - Math.log(least));
     const share = sizeOf(box) && Math.max(0, Math.min(1, Number.isNaN(place) ? 1 : place));
     const background = `color-mix(in srgb, var(--high) ${Math.round(100 * share)}%, var(--low))`;
-    return { tone: health.tone === "spoilt" ? "spoilt" : "finite", text: figure(value, 3), style: { background } };
+    return {
+      tone: health.tone === "non-finite" ? "non-finite" : "finite",
+      text: figure(value, 3),
+      style: { background },
+    };
   };
   const label = `Absolute size, ${figure(least, 3)} to ${figure(most, 3)}, on a log scale`;
   return { paint, keys: [{ label, paint: rampPaint("low", "high"), shape: "ramp" }, UNDUMPED] };

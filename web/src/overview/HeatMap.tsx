@@ -111,7 +111,7 @@ function Bins({ view, verdict, address, map }: PageProps & { map: Overview }) {
 
 function cellsOf(map: Overview, findings: Finding[]): Cells {
   const faults = findings.filter((each) => each.kind === "non_finite" && each.severity === "fault");
-  const spoilt = faults.map((each) => ({ step: each.step, ranks: new Set(evidenceOf(each).spread?.ranks) }));
+  const origins = faults.map((each) => ({ step: each.step, ranks: new Set(evidenceOf(each).spread?.ranks) }));
   const looks: Cells["looks"] = () => {
     const shade = ramp("fault-low", "fault-mark");
     const [missing = "", hit = "", harmless = "", finite = ""] = ["edge", "hit", "harmless", "finite"].map(colour);
@@ -121,7 +121,7 @@ function cellsOf(map: Overview, findings: Finding[]): Cells {
         (each) => each[at],
       );
       const mark = Boolean(map.faults[at]);
-      if (bad && spoilt.some((each) => each.step <= step && (!each.ranks.size || each.ranks.has(rank)))) {
+      if (bad && origins.some((each) => each.step <= step && (!each.ranks.size || each.ranks.has(rank)))) {
         return { fill: shade(bad / tensors), salient: true, mark, text: whole(bad) };
       }
       return { fill: map.missing[at] ? missing : map.hits[at] ? hit : bad ? harmless : finite, mark };

@@ -27,7 +27,7 @@ interface Props {
 /** A heat map, and a table of the part of it that is picked. */
 export function Elements({ slice, shape, values, position, pick, reveal }: Props) {
   const sheet = useMemo(() => sheetOf(slice, shape, values), [slice, shape, values]);
-  const { cells, most, spoilt } = useMemo(() => painted(sheet), [sheet]);
+  const { cells, most, firstNonFinite } = useMemo(() => painted(sheet), [sheet]);
   const bounds = useMemo(() => boundsOf(values), [values]);
   const table = useRef<HTMLTableElement>(null);
   const revealed = useRef(reveal);
@@ -40,12 +40,12 @@ export function Elements({ slice, shape, values, position, pick, reveal }: Props
   const readout = (flat: number) =>
     flat in values ? `[${sheet.position(flat).join(", ")}] = ${element(values[flat], 9)}` : "";
   const choose = (flat: number) => flat in values && pick(sheet.position(flat));
-  const picked = (position && sheet.numberAt(position)) ?? spoilt;
+  const picked = (position && sheet.numberAt(position)) ?? firstNonFinite;
   const first = Math.max(0, picked);
   const centre = { row: Math.floor(first / sheet.columns), column: first % sheet.columns };
   const [rows, columns] = [around(centre.row, ROWS, sheet.rows), around(centre.column, COLUMNS, sheet.columns)];
   const corner = (at: number) => ({ row: rows.at(at) ?? 0, column: columns.at(at) ?? 0 });
-  const finite = spoilt < 0 ? "" : "finite ";
+  const finite = firstNonFinite < 0 ? "" : "finite ";
   const partial = rows.length < sheet.rows || columns.length < sheet.columns;
   return (
     <div class="elements">
@@ -68,7 +68,7 @@ export function Elements({ slice, shape, values, position, pick, reveal }: Props
               paint: rampPaint("negative", "zero", "positive"),
               shape: "ramp",
             },
-            spoilt >= 0 && { label: "NaN or Inf", paint: "var(--ink)" },
+            firstNonFinite >= 0 && { label: "NaN or Inf", paint: "var(--ink)" },
           ]}
         />
         <Facts
@@ -150,5 +150,5 @@ function painted(sheet: Sheet) {
       };
     },
   };
-  return { cells, most, spoilt: numbers.findIndex((each) => !Number.isFinite(each)) };
+  return { cells, most, firstNonFinite: numbers.findIndex((each) => !Number.isFinite(each)) };
 }

@@ -67,11 +67,15 @@ function cellsOf(series: Tensor[], bands: Band[]): Cells {
     rowLabel: (row) => bands[row]?.label ?? "",
     columnLabel: (column) => String(series[column]?.step),
     looks: () => {
-      const [shade, none, spoilt] = [ramp("finite", "high", "deep"), colour("sunken"), ramp("fault-low", "fault-mark")];
+      const [shade, none, faultShade] = [
+        ramp("finite", "high", "deep"),
+        colour("sunken"),
+        ramp("fault-low", "fault-mark"),
+      ];
       return ({ row, column }) => {
         const share = bands[row]?.shares[column];
         if (!share) return { fill: none };
-        return bands[row]?.nonFinite ? { fill: spoilt(share), salient: true } : { fill: shade(share / most) };
+        return bands[row]?.nonFinite ? { fill: faultShade(share), salient: true } : { fill: shade(share / most) };
       };
     },
   };

@@ -29,7 +29,7 @@ export function bandsOf(series: Tensor[]): Band[] {
 
   const bands = new Map<string, Band>();
   const add = (key: string, label: string, range: string) =>
-    bands.set(key, { label, range, shares: series.map(() => 0), nonFinite: key === "spoilt" });
+    bands.set(key, { label, range, shares: series.map(() => 0), nonFinite: key === "non-finite" });
   const addSide = (sign: number, powers: number[]) => {
     const [low, high] = [Math.floor(Math.min(...powers) / merged), Math.floor(Math.max(...powers) / merged)];
     for (let offset = 0; powers.length && offset <= high - low; offset++) {
@@ -38,22 +38,22 @@ export function bandsOf(series: Tensor[]): Band[] {
       add(`${sign} ${at}`, near, `from ${near} to ${far}`);
     }
   };
-  if (series.some((row) => row.histogram && nonFiniteCount(row))) add("spoilt", "NaN, Inf", "NaN or Inf");
+  if (series.some((row) => row.histogram && nonFiniteCount(row))) add("non-finite", "NaN, Inf", "NaN or Inf");
   addSide(1, positive);
   if (bins.some((bin) => !signOf(bin))) add("zero", "0", "zero");
   addSide(-1, negative);
 
   for (const [column, row] of series.entries()) {
-    const spoilt = nonFiniteCount(row) / (row.count || 1);
+    const nonFinite = nonFiniteCount(row) / (row.count || 1);
     const sampled = (row.histogram ?? []).reduce((sum, bin) => sum + bin.count, 0);
     const put = (key: string, share: number) => {
       const shares = bands.get(key)?.shares;
       if (shares) shares[column] = (shares[column] ?? 0) + share;
     };
-    put("spoilt", spoilt);
+    put("non-finite", nonFinite);
     for (const bin of row.histogram ?? []) {
       const key = signOf(bin) ? `${signOf(bin)} ${Math.floor(powerOf(bin) / merged)}` : "zero";
-      put(key, ((1 - spoilt) * bin.count) / sampled);
+      put(key, ((1 - nonFinite) * bin.count) / sampled);
     }
   }
   return [...bands.values()];

@@ -99,10 +99,10 @@ class LightFaults:
 
     def _add_backward(self, backward: BackwardPass) -> None:
         pairs = zip(backward.weights, backward.norms.numbers(), strict=True)
-        spoilt = [weight for weight, norm in pairs if not math.isfinite(norm) and weight.parameter.grad is not None]
-        if not spoilt:
+        non_finite = [weight for weight, norm in pairs if not math.isfinite(norm) and weight.parameter.grad is not None]
+        if not non_finite:
             return
-        entries = {weight.entry for weight in spoilt}
+        entries = {weight.entry for weight in non_finite}
         calls = [call for call in self._light.calls if not entries.isdisjoint(call.entry.walk())]
         local = next((call for call in calls if not all(map(_is_finite, call.gradients.values()))), None)
         calls = [call for call in calls if call.held.micro_batch == backward.micro_batch] or calls
@@ -119,7 +119,7 @@ class LightFaults:
         node.op_type, node.attributes["somewhere_in"] = f"{entry.label}Grad", whole.scope
         outputs = [value for values in self._outputs.values() for value in values]
         node.inputs = [*self._seeds(call, outputs), *(value for value in outputs if value.kinds > NEG_INF)]
-        reductions = () if local else tuple(dict.fromkeys(filter(None, map(_reduction_of, spoilt))))
+        reductions = () if local else tuple(dict.fromkeys(filter(None, map(_reduction_of, non_finite))))
         has_given = any(one.in_backward and not _is_finite(one.given) for one in self._light.exchanges)
         is_clean = call and call.gradients and not has_given and not any(value.kinds for value in node.inputs)
         if is_clean and reductions:
@@ -128,7 +128,7 @@ class LightFaults:
             node.inputs.append(self._unmeasured(node))
             self._note_collectives(node, entry, reductions)
         inside = set(entry.walk())
-        weight = next((weight for weight in reversed(spoilt) if weight.entry in inside), spoilt[-1])
+        weight = next((weight for weight in reversed(non_finite) if weight.entry in inside), non_finite[-1])
         self._pass_to_weights(self._place(node, weight.parameter.grad))
 
     def _first_to_fail(self, call: LightCall) -> ModuleEntry:
@@ -163,12 +163,12 @@ class LightFaults:
     def _add_rescaling(self) -> None:
         """The gradients were finite after backward. If they no longer are, the loop has changed them."""
         gradients = [weight.parameter.grad for weight in self._step.weights]
-        if (spoilt := np.flatnonzero(~np.isfinite(norms_of(gradients).numbers()))).size:
+        if (non_finite := np.flatnonzero(~np.isfinite(norms_of(gradients).numbers()))).size:
             node = self._draft(None, "Functional", 0, NOWHERE, "gradient")
             node.inputs, node.attributes["loop"] = [self._unmeasured(node)], True
             if is_distributed():
                 _make_collective(node, "AllReduce")
-            self._pass_to_weights(self._place(node, gradients[spoilt[0]]))
+            self._pass_to_weights(self._place(node, gradients[non_finite[0]]))
 
     def _pass_to_weights(self, gradient: RecordedTensor) -> None:
         self._step.gradients.latest |= dict.fromkeys(self._step.weights, gradient)

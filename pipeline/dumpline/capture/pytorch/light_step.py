@@ -152,14 +152,16 @@ class LightStep:
         kinds = (zip(call.results, call.kinds(), strict=True) for call in self.calls if loss is None)
         return any(kind > NEG_INF and not result.entry.path for pairs in kinds for result, kind in pairs)
 
-    def check_weights(self, step: int, norms: Norms, *, sampled: bool) -> Literal["finite", "spoilt", "spoilt by now"]:
+    def check_weights(
+        self, step: int, norms: Norms, *, sampled: bool
+    ) -> Literal["finite", "non-finite", "non-finite by now"]:
         """Where the norms are of samples, the weights are read whole now and then."""
         if not all(map(math.isfinite, norms.values())):
-            return "spoilt"
+            return "non-finite"
         if step % WHOLE_WEIGHTS_EVERY or not sampled:
             return "finite"
         whole = norms_of([weight.parameter for weight in norms]).numbers()
-        return "finite" if np.isfinite(whole).all() else "spoilt by now"
+        return "finite" if np.isfinite(whole).all() else "non-finite by now"
 
     def _note_gradient(self, call: LightCall, position: int, number: int, gradients: tuple[Any, ...]) -> None:
         entry = call.results[position].entry

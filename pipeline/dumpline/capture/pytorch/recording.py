@@ -220,14 +220,16 @@ class Recording:
         self._step.boundaries = self._options.boundaries
         return self._step
 
-    def _check_light(self, *, scaled: bool = False, spoilt: bool = False) -> None:
+    def _check_light(self, *, scaled: bool = False, non_finite_weights: bool = False) -> None:
         """A light step that has gone wrong is recorded in detail from here on."""
         light, record = self.light, self._record
-        if light and record and self._harms < MAX_RERUNS and (spoilt or light.is_suspect(scaled=scaled)):
+        if light and record and self._harms < MAX_RERUNS and (non_finite_weights or light.is_suspect(scaled=scaled)):
             step, self.light, record.is_light = self._begin_in_detail(record), None, False
             step.began_light, self._light_faults = True, LightFaults(light, step)
             self._light_faults.add_nodes()
-            step.held = step.held if self._options.rerun and self._closer_look.may_rerun and not spoilt else None
+            step.held = (
+                step.held if self._options.rerun and self._closer_look.may_rerun and not non_finite_weights else None
+            )
 
     def _finish_light(self) -> None:
         if not self._updated:
@@ -237,8 +239,8 @@ class Recording:
         self._norms = self._weight_norms.measure()
         weights = self.light.check_weights(self._record.step, self._norms, sampled=self._weight_norms.is_sampled)
         if weights != "finite":
-            self._check_light(spoilt=True)
-            if self._updated and weights == "spoilt":
+            self._check_light(non_finite_weights=True)
+            if self._updated and weights == "non-finite":
                 self.tell(Step.note_past_update, self._updated)
 
     def _add_totals(self) -> None:

@@ -33,12 +33,12 @@ class Spike(OnHistory):
         return [np.nan] * self.window
 
     def judge(self, rows: Rows, memory: Floats) -> Judgement:
-        size, spoilt = np.abs(statistic(rows, self.statistic)), rows.non_finite()
-        usable = (spoilt == 0) & ~np.isnan(size)
+        size, non_finite = np.abs(statistic(rows, self.statistic)), rows.non_finite()
+        usable = (non_finite == 0) & ~np.isnan(size)
         short = np.isnan(memory[:, min(self.warm_up, self.window) - 1])
         ratio = times(size, medians(memory))
         memory[usable] = np.column_stack([size[usable], memory[usable, :-1]])
-        blocked = spoilt | flag(short & usable, Reason.SHORT_HISTORY)
+        blocked = non_finite | flag(short & usable, Reason.SHORT_HISTORY)
         return Judgement([compare("ratio_gt", self.ratio_gt, ratio)], blocked)
 
 

@@ -21,15 +21,15 @@ class RankOutlier(OnRanks):
     ratio_gt: float = Field(10.0, gt=1)
 
     def judge(self, rows: Rows, tensors: Ints) -> Judgement:
-        spoilt = rows.non_finite()
-        size = np.where(spoilt == 0, np.abs(statistic(rows, self.statistic)), np.nan)
+        non_finite = rows.non_finite()
+        size = np.where(non_finite == 0, np.abs(statistic(rows, self.statistic)), np.nan)
         ranks, columns = np.unique(rows.integers("rank"), return_inverse=True)
         matrix = np.full((tensors.max() + 1, len(ranks)), np.nan)
         matrix[tensors, columns] = size
         usual, usable = medians(matrix)[tensors], ~np.isnan(size)
         ratio = times(np.maximum(size, usual), np.minimum(size, usual))
         few = usable & (np.bincount(tensors, usable)[tensors] < 3)
-        return Judgement([compare("ratio_gt", self.ratio_gt, ratio)], spoilt | flag(few, Reason.FEW_RANKS))
+        return Judgement([compare("ratio_gt", self.ratio_gt, ratio)], non_finite | flag(few, Reason.FEW_RANKS))
 
 
 class ReplicasDiffer(OnRanks):
@@ -44,11 +44,11 @@ class ReplicasDiffer(OnRanks):
 
     def judge(self, rows: Rows, tensors: Ints) -> Judgement:
         numbers = np.array([rows.numbers(name) for name in ("min", "max", "mean", "l2")])
-        printed, spoilt = rows.known("fingerprint"), rows.non_finite()
-        usable = printed | ~np.isnan(numbers).all(axis=0) | (spoilt > 0)
+        printed, non_finite = rows.known("fingerprint"), rows.non_finite()
+        usable = printed | ~np.isnan(numbers).all(axis=0) | (non_finite > 0)
         by_print = (np.bincount(tensors, usable & ~printed) == 0)[tensors]
         bits = np.where(np.isnan(numbers), np.inf, numbers + 0.0).view(np.uint64)
-        keys = np.vstack([rows.integers("fingerprint") * by_print, bits * ~by_print, spoilt.astype(np.uint64)])
+        keys = np.vstack([rows.integers("fingerprint") * by_print, bits * ~by_print, non_finite.astype(np.uint64)])
 
         held = np.bincount(tensors, usable)[tensors]
         hit, agreeing = np.zeros(len(rows), bool), held.copy()
