@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dumpline.diagnosis import registry
+from dumpline.diagnosis.reader import Reader
 from dumpline.diagnosis.rule import Candidate, Rule
 from dumpline.diagnosis.rules.non_finite.rule import NonFinite
 from dumpline.model.verdict import Finding
@@ -87,6 +88,20 @@ def test_a_new_rule_is_replayed_alone_from_stored_rows_and_a_few_pages_in_a_job(
     assert places(world) == [("non_finite", 11), ("large", 9)]
     assert {job.stage for job in world.done} == {"commit", "diagnose"}
     assert unnamed(world) == set()
+
+
+def test_new_rules_share_one_reading_of_the_stored_rows(world, monkeypatch):
+    @dataclass
+    class Twin(Large):
+        name = "twin"
+
+    world.settle()
+    add_rule(monkeypatch)
+    add_rule(monkeypatch, Twin)
+    read = Reader.step
+    monkeypatch.setattr(Reader, "step", lambda *given: calls.update(["read"]) or read(*given))
+    world.settle()
+    assert (calls["summarize"], calls["read"]) == (2 * STEPS, STEPS + calls["explain"])
 
 
 def test_a_new_version_drops_the_findings_of_the_old(world, monkeypatch):

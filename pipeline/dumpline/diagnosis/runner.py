@@ -10,7 +10,16 @@ from dumpline.diagnosis import registry
 from dumpline.diagnosis.reader import Reader, reference_to
 from dumpline.diagnosis.rule import LOOP, Candidate, RankSummary, Rule, Step
 from dumpline.diagnosis.step_problems import StepProblems
-from dumpline.diagnosis.summaries import OVERVIEW, AnyRule, Overview, codecs_of, has_summary, summarize, tag_of
+from dumpline.diagnosis.summaries import (
+    OVERVIEW,
+    AnyRule,
+    Overview,
+    codecs_of,
+    has_summary,
+    summarize,
+    summarize_all,
+    tag_of,
+)
 from dumpline.diagnosis.totals import PageTotals
 from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.errors import StoreError, Unavailable
@@ -133,6 +142,8 @@ class _Steps:
         self.page, self.reader, self.memory = page, reader, _Memory(remembered)
         self._overviews: dict[int, list[tuple[RankStep, Overview]]] = {}
         self._compared: dict[int, Closed | None] = {}
+        self._late: dict[str, dict[str, Any]] = {}
+        """All the summaries that a part lacks are made together, so that its rows are read once."""
 
     @cached_property
     def totals(self) -> PageTotals:
@@ -167,7 +178,10 @@ class _Steps:
             return part.summary.rules[tag]
         reference = reference_to(entry, [part])
         if not memory.knows(key := digest(entry.step, reference.identity)):
-            memory.used[key] = summarize(rule, self.reader.step(reference).rows)
+            if key not in self._late:
+                self._late[key] = summarize_all(self.reader.step(reference).rows, part.summary.rules)
+            late = self._late[key]
+            memory.used[key] = late[tag] if tag in late else summarize(rule, self.reader.step(reference).rows)
         return memory.used[key]
 
     def _overview(self, entry: RankStep) -> Overview:

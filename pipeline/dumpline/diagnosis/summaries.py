@@ -1,6 +1,7 @@
 """Every rule's summary of one part of a rank's step, as its page holds them."""
 
 import logging
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, get_args
@@ -58,12 +59,13 @@ def has_summary(rule: AnyRule) -> bool:
     return rule.summarize is not Rule.summarize
 
 
-def summarize_all(rows: Rows) -> dict[str, Any]:
-    """By tag. A summary that fails is left out: the diagnosis makes it again, and reports the failure."""
+def summarize_all(rows: Rows, known: Container[str] = ()) -> dict[str, Any]:
+    """By tag, except the `known`. One that fails is left out: the diagnosis makes it again, and reports why."""
     summaries = {}
     for rule in (None, *filter(has_summary, registry.RULES)):
         try:
-            summaries[tag_of(rule) if rule else OVERVIEW] = summarize(rule, rows)
+            if (tag := tag_of(rule) if rule else OVERVIEW) not in known:
+                summaries[tag] = summarize(rule, rows)
         except Exception:
             _log.debug("A summary failed", exc_info=True)
     return summaries
