@@ -9,6 +9,7 @@ from dumpline.engine.pool import LocalPool
 from dumpline.errors import MissingObject, Unavailable
 from dumpline.model.jobs import Job
 from dumpline.model.kinds import STALLS
+from dumpline.model.origins import Origin
 from dumpline.results.attempts import Attempt
 from dumpline.results.bulletins import Bulletin, first_warning
 from dumpline.results.layout import Keys
@@ -30,13 +31,13 @@ class News:
         self._mark, self._marked = b"", -math.inf
         self._told_earlier = self._told_warning = self._told_fault = self.is_finished = False
         self._stall: tuple[str, int, int] | None = None
-        self._own_starts: set[str] = set()
+        self._own_starts: set[Origin] = set()
         self.attempts: list[Attempt] = []
 
     def read(self) -> None:
         link = self._link
         blobs, keys, stale_finish = link.store.blobs, Keys(link.run.id), link.stale_finish
-        self._own_starts.update(folder.origin.id for folder in link.folders() if folder.origin)
+        self._own_starts.update(folder.origin for folder in link.folders() if folder.origin)
 
         def read(snapshot: Snapshot) -> Bulletin:
             self._tell_fault(snapshot)
@@ -77,8 +78,10 @@ class News:
         """False while the latest attempt is older than the job that started this watcher."""
         if not (self._link.job and (attempts := snapshot.manifest.attempts)):
             return True
-        ranks = read_roster(snapshot.blobs, attempts[-1].roster).ranks.values()
-        return any(rank.origin and rank.origin.id in self._own_starts for rank in ranks)
+        if any(start.token and start.token == attempts[-1].attempt.id for start in self._own_starts):
+            return True  # in a hang, the roster has every rank's last calls, and every host would read it at once
+        ranks, own = read_roster(snapshot.blobs, attempts[-1].roster).ranks, {start.id for start in self._own_starts}
+        return any(rank.origin and rank.origin.id in own for rank in ranks.values())
 
     def _tell_warning(self, snapshot: Snapshot) -> None:
         """The first is told in a job's own log."""

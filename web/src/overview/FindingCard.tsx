@@ -6,7 +6,7 @@ import { Badge, toneOf } from "../ui/Badge";
 import { Facts } from "../ui/Facts";
 import { Breakable } from "../ui/Name";
 import { Source } from "../ui/Source";
-import { evidenceOf, hasNode, numbersOf, spreadOf, titleOf } from "./evidence";
+import { evidenceOf, hasNode, isStall, numbersOf, spreadOf, titleOf } from "./evidence";
 import { Operands } from "./Operands";
 
 interface Props {
@@ -23,6 +23,9 @@ export function FindingCard({ view, finding, attempts }: Props) {
   // A hang's first sentence names those that wait, and its second the cause.
   const [headline, more] = [sentences.splice(0, finding.kind === "hang" ? 2 : 1).join(". "), sentences];
   const { side, occurrence, watchpoint, growth } = evidence;
+  const doubt = isStall(finding)
+    ? "This is the likeliest cause, but what was recorded leaves room for another."
+    : "This is where it first shows. The cause may lie before it.";
   const asked = hasNode(finding) ? { ...view, node: evidence.operator ?? node, rank, step } : null;
   const found = useAnswer("runs/{run}/node", asked).data;
   // A light step has no tensor of the loss, so only the curves show its spike.
@@ -77,7 +80,7 @@ export function FindingCard({ view, finding, attempts }: Props) {
           ["Occurrence", occurrence ? String(occurrence) : null],
           ["Source", source && <Source source={source} code={code ?? undefined} />],
           ["What to try", evidence.advice],
-          ["Certainty", evidence.certain === false && "This is where it first shows. The cause may lie before it."],
+          ["Certainty", evidence.certain === false && doubt],
           ["To be sure", evidence.to_settle],
           [
             "Grew first",
