@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import json
 import subprocess
 import sys
 from datetime import timedelta
@@ -12,6 +13,7 @@ import torch
 from torch import distributed
 
 import dumpline
+from tests.cluster import wait_for
 from tests.frameworks.zoo.jobs import run_ranks
 
 RANKS, ODD = 3, 1
@@ -23,6 +25,12 @@ def average(values, group):
 
 def share(values, group):
     distributed.broadcast(values, 0, group=group)
+
+
+def has_retired_its_calls():
+    """Gloo notes a call's end a moment after the call returns. One that timed out has none."""
+    entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
+    return all(entry["retired"] for entry in entries if entry["timeout_ms"] != 1_000)
 
 
 def program(fault, folder):
@@ -43,6 +51,7 @@ def program(fault, folder):
                 share(values, group)
         if fault == "skip_and_go_on":
             distributed.barrier()
+        wait_for(has_retired_its_calls, "gloo's thread")
         (folder / f"pickle/trace_{job.rank}").write_bytes(torch._C._distributed_c10d._dump_fr_trace())
         (folder / f"json/trace_{job.rank}.json").write_bytes(torch._C._distributed_c10d._dump_fr_trace_json())
         distributed.barrier()
