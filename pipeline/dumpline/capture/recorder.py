@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dumpline import kernel
 from dumpline.capture.boundaries import Boundaries
@@ -389,7 +390,7 @@ def _is_being_captured(array: Any) -> bool:
     return False
 
 
-def _as_numpy(array: Any) -> np.ndarray:
+def _as_numpy(array: Any) -> NDArray[Any]:
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
         from dumpline.capture.pytorch.tensors import as_numpy

@@ -89,11 +89,13 @@ class ScopeTree:
 
     def members(self, scope: str) -> Indices:
         """Operators in the file's order, then the parameters and constants that they read."""
-        return self._listed[self._members.rows(self.spans[scope][0])]
+        members: Indices = self._listed[self._members.rows(self.spans[scope][0])]
+        return members
 
     def below(self, scope: str) -> Indices:
         """The members of a scope and of all scopes in it, in the file's order."""
-        return np.unique(self._listed[self._members.rows(*self.spans[scope])])
+        members: Indices = np.unique(self._listed[self._members.rows(*self.spans[scope])])
+        return members
 
     def operators(self, scope: str) -> int:
         start, stop = self.spans[scope]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from dumpline.formats.failures import UNREADABLE
 from dumpline.model.tensors import is_float
@@ -39,7 +40,7 @@ def still_unread(problems: list[Problem], measured: pa.Table) -> list[Problem]:
     return [problem for problem in problems if not (may_pass(problem) and problem.path in paths)]
 
 
-def _unknown(table: pa.Table, unflagged: np.ndarray, cause: str) -> list[Problem]:
+def _unknown(table: pa.Table, unflagged: NDArray[np.bool_], cause: str) -> list[Problem]:
     """A reported tensor with neither counts nor a max and min may hold anything."""
     silent = [table[name].is_null().to_numpy() for name in ("has_nan", "has_pos_inf", "has_neg_inf")]
     doubtful = np.logical_or.reduce(silent) & unflagged

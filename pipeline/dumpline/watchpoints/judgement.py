@@ -7,7 +7,7 @@ import numpy as np
 from dumpline.watchpoints.reasons import Reason
 from dumpline.watchpoints.rows import Floats, Ints, Mask
 
-_OPERATORS = {"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal}
+_OPERATORS: dict[str, np.ufunc] = {"gt": np.greater, "ge": np.greater_equal, "lt": np.less, "le": np.less_equal}
 
 
 @dataclass(frozen=True, slots=True)

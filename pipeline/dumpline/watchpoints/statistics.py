@@ -76,7 +76,8 @@ def _non_finite_count(rows: Rows) -> Floats:
 
 
 def _finite_count(rows: Rows) -> Floats:
-    return rows.numbers("count") - np.where(rows.non_finite() > 0, _non_finite_count(rows), 0)
+    count: Floats = rows.numbers("count") - np.where(rows.non_finite() > 0, _non_finite_count(rows), 0)
+    return count
 
 
 _DERIVED: dict[str, Callable[[Rows], Floats]] = {
