@@ -309,10 +309,8 @@ def test_a_light_job_ships_its_steps_as_it_runs(tmp_path):
     model, store = seeded(Net), tmp_path / "store"
 
     def before(step):
-        deadline = time.monotonic() + 60
-        while step == 7 and 6 not in shipped(store):
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        if step == 7:
+            wait_for(lambda: 6 in shipped(store), "step 6 in the store", 60)
         fault_at(model, "forward", at=10)(step)
 
     train(model, tmp_path / "dump", 12, before, level="light", run="job", store=store)

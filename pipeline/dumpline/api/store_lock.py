@@ -23,7 +23,8 @@ def locked(blobs: Blobs, key: str) -> Iterator[None]:
             holder, since = found, time.monotonic()
         if (waited := time.monotonic() - since) > 2 * ABANDONED_SECONDS:
             raise Unavailable(f"The store keeps refusing to write the lock {key}. Does it support conditional writes?")
-        if not ((holder is None or waited > ABANDONED_SECONDS) and blobs.swap(key, holder, token)):
+        is_free = holder is None or waited > ABANDONED_SECONDS
+        if not (is_free and blobs.swap(key, holder, token)):
             time.sleep(POLL_SECONDS)
     try:
         yield

@@ -227,9 +227,8 @@ class Recording:
             step, self.light, record.is_light = self._begin_in_detail(record), None, False
             step.began_light, self._light_faults = True, LightFaults(light, step)
             self._light_faults.add_nodes()
-            step.held = (
-                step.held if self._options.rerun and self._closer_look.may_rerun and not non_finite_weights else None
-            )
+            if not (self._options.rerun and self._closer_look.may_rerun) or non_finite_weights:
+                step.held = None
 
     def _finish_light(self) -> None:
         if not self._updated:
