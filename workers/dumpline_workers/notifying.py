@@ -12,6 +12,7 @@ from dumpline.config.settings import load_settings
 from dumpline.engine.notify import Notifier
 from dumpline.engine.webhook import configured_webhook
 from dumpline.errors import DumplineError, Unavailable
+from dumpline.model.halts import CROSSING_SECONDS
 from dumpline.submit.broker import Broker
 from dumpline_workers import logs
 from dumpline_workers.names import process_name
@@ -41,7 +42,8 @@ class Notifying(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _work(self) -> None:
         settings, webhook, broker = self._settings, configured_webhook(), Broker(self._settings.broker)
-        notifier = Notifier(open_blobs(settings.store), broker.notify_ledger, webhook, process_name(), settings.lease)
+        blobs = open_blobs(settings.store)
+        notifier = Notifier(blobs, broker.notify_ledger, webhook, process_name(), settings.lease, CROSSING_SECONDS)
         last_failure = ""
         while not self._stopping.is_set():
             try:

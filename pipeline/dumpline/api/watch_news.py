@@ -7,9 +7,11 @@ import time
 from dumpline.api.watch_link import Link
 from dumpline.engine.pool import LocalPool
 from dumpline.errors import MissingObject, Unavailable
+from dumpline.model.halts import CROSSING_SECONDS
 from dumpline.model.jobs import Job
 from dumpline.model.kinds import STALLS
 from dumpline.model.origins import Origin
+from dumpline.model.verdict import Finding
 from dumpline.results.attempts import Attempt
 from dumpline.results.bulletins import Bulletin, first_warning
 from dumpline.results.layout import Keys
@@ -31,6 +33,8 @@ class News:
         self._mark, self._marked = b"", -math.inf
         self._told_earlier = self._told_warning = self._told_fault = self.is_finished = False
         self._stall: tuple[str, int, int] | None = None
+        self._held_until: float | None = None
+        """Set while the log is not yet told of a rank that has left no word."""
         self._own_starts: set[Origin] = set()
         self.attempts: list[Attempt] = []
 
@@ -49,7 +53,7 @@ class News:
             bulletin = consistently(blobs, keys, read)
         else:
             bulletin = link.engine.bulletin(link.run.id)
-            if (heard := (bulletin.news, self._finish_mark())) != self._heard:
+            if (heard := (bulletin.news, self._finish_mark())) != self._heard or self._held_until:
                 consistently(blobs, keys, read)
                 self._heard = heard
         if bulletin.is_overdue:  # some rank is silent, and no new step may come to wake the run
@@ -61,7 +65,7 @@ class News:
             while not self._told_fault or self._stall:  # the last steps may withdraw it
                 busy = not isinstance(link.engine, LocalPool) and link.engine.is_working_on(link.run.id)
                 self.read()
-                if not busy or time.monotonic() > deadline:
+                if not self._held_until and (not busy or time.monotonic() > deadline):
                     return
                 time.sleep(POLL_SECONDS)
 
@@ -90,18 +94,28 @@ class News:
             log.warning("Warning at rank %d, step %d: %s", first.rank, first.step, first.summary)
             self._told_warning = True
 
+    def _tell_stall(self, snapshot: Snapshot, faults: list[Finding]) -> None:
+        """Its seconds grow, and it is told once. A rank that has left no word may only be on a slower host."""
+        latest, held_until, self._held_until = len(snapshot.manifest.attempts) - 1, self._held_until, None
+        fault = next((one for one in faults if one.kind in STALLS and one.evidence.get("attempt") == latest), None)
+        if not fault or self._stall == (stall := (fault.kind, fault.rank, fault.step)) or not self._is_own(snapshot):
+            return
+        is_silent = fault.kind == "dead_rank" and fault.evidence["phase"] is None
+        if is_silent and not (snapshot.manifest.finished or isinstance(self._link.engine, LocalPool)):
+            held_until = held_until or time.monotonic() + CROSSING_SECONDS
+            if time.monotonic() < held_until:
+                self._held_until = held_until
+                return
+        log.warning("Fault at rank %d, step %d: %s", fault.rank, fault.step, fault.summary)
+        self._stall, self._told_fault = stall, True
+
     def _tell_fault(self, snapshot: Snapshot) -> None:
         """The first in the steps sent since the watch began. One in older steps may be an earlier job's."""
         faults = [each for each in snapshot.manifest.findings if each.severity == "fault"]
         if self._stall and self._stall not in {(fault.kind, fault.rank, fault.step) for fault in faults}:
             log.warning("The finding %s at rank %d, step %d is withdrawn", *self._stall)
             self._stall, self._told_fault = None, False
-        for fault in faults:
-            is_latest = fault.evidence.get("attempt") == len(snapshot.manifest.attempts) - 1
-            if fault.kind in STALLS and is_latest and self._is_own(snapshot):  # its seconds grow, and it is told once
-                if self._stall != (stall := (fault.kind, fault.rank, fault.step)):
-                    log.warning("Fault at rank %d, step %d: %s", fault.rank, fault.step, fault.summary)
-                self._stall, self._told_fault = stall, True
+        self._tell_stall(snapshot, faults)
         self._tell_warning(snapshot)
         for fault in (fault for fault in faults if fault.kind not in STALLS):
             where = f"rank {fault.rank}, step {fault.step}, {fault.node}"

@@ -17,10 +17,9 @@ from dumpline.capture.earlier_starts import replace_file
 from dumpline.capture.pulse import Pulse
 from dumpline.formats.recorded import layout
 from dumpline.model.codec import encode
-from dumpline.model.halts import Halt
+from dumpline.model.halts import OVERDUE_SECONDS, Halt
 
 BEAT_SECONDS = 0.2
-OVERDUE_SECONDS, OVERDUE_STEPS = 2.0, 3
 AGAIN = 1.5
 """It is written down again each time that it has lasted this many times as long."""
 PATIENCE_SECONDS, PATIENCE_STEPS, LONGEST_PATIENCE = 30.0, 10, 300.0
@@ -116,10 +115,11 @@ class Watchdog:
 
     def _is_news(self, halt: Halt) -> bool:
         if not (last := self._written):
-            return halt.seconds >= min(OVERDUE_STEPS * (halt.usual or 0.0), halt.patience)
+            return halt.seconds >= halt.overdue_after
         has_moved = halt.still < last.still >= min(2 * OVERDUE_SECONDS, halt.patience)
         has_lasted = halt.still >= max(AGAIN * last.still, 2 * OVERDUE_SECONDS) or halt.seconds >= AGAIN * last.seconds
-        return has_moved or has_lasted or last.still < halt.patience <= halt.still
+        has_run_out = any(last.still < limit <= halt.still for limit in (halt.patience, halt.patience_with_silence))
+        return has_moved or has_lasted or has_run_out
 
     def _is_computing(self) -> bool:
         """That is since this was last asked."""

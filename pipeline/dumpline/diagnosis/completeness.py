@@ -21,12 +21,12 @@ def rank_problems(roster: Roster, graphs: Mapping[str, Indexed], tallies: list[T
     for number, rank in sorted(roster.ranks.items()):
         for each in (each for each in rank.problems if end == NEVER or each.step is None or each.step < end):
             shared.setdefault(each.reason, []).append((number, each.problem))
-    last_steps = _last_steps(tallies) if NOT_CLOSED in shared else {}
+    last = last_steps(tallies) if NOT_CLOSED in shared else {}
     problems = []
     for reason, found in shared.items():
         ranks = {number for number, _ in found}
         for number, problem in found if len(ranks) <= MAX_ALIKE else found[:1]:
-            text = _not_closed(last_steps.get(number), roster.ranks[number].halt) if reason == NOT_CLOSED else reason
+            text = _not_closed(last.get(number), roster.ranks[number].halt) if reason == NOT_CLOSED else reason
             others = f" (and so on {describe('rank', to_spans(ranks - {number}))})" if len(ranks) > MAX_ALIKE else ""
             problems.append(Problem(problem.path, text + others))
     files = {file.hash: file for _, rank in sorted(roster.ranks.items(), reverse=True) for file in rank.graphs}
@@ -43,7 +43,7 @@ def _not_closed(last_step: int | None, halt: Halt | None) -> str:
     return f"was not closed {where}. It stopped {halt.place}" + (f", at {halt.source}" if halt.source else "")
 
 
-def _last_steps(tallies: list[Tally]) -> dict[int, int]:
+def last_steps(tallies: list[Tally]) -> dict[int, int]:
     coverage = sorted(coverage_of(pair for tally in tallies for pair in tally.coverage), key=lambda pair: pair[1][-1])
     return {rank: steps[-1][1] for ranks, steps in coverage for rank in to_numbers(ranks)}
 

@@ -103,10 +103,10 @@ def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
     roots, ordered = sorted(first.missing - waits.keys()), [first, *(wait for wait in ordered if wait is not first)]
     waiters = [halt for wait in ordered if (halt := halts[wait.rank])]
     is_over = all(halt.has_ended for halt in halts.values() if halt)
-    if dead := [rank for rank in roots if _is_dead(halts[rank], waiters, is_over)]:
+    longest = max(waiters, key=attrgetter("still"))
+    if dead := [rank for rank in roots if _is_dead(halts[rank], waiters, longest, is_over)]:
         return _dead(halts, dead, ordered)
     has_failed = any(halt.state != "overdue" for halt in waiters)
-    longest = max(waiters, key=lambda halt: halt.still)
     if blamed := [rank for rank in roots if (halt := halts[rank]) and (has_failed or not _is_at_work(halt, longest))]:
         return Stall("hang", blamed, ordered)
     return None
@@ -141,22 +141,21 @@ def _of_cycle(halts: Halts, waits: list[Wait]) -> Stall:
     return Stall("hang", sorted(first.missing), [first, *others], is_certain=is_certain)
 
 
-def _is_dead(halt: Halt | None, waiters: list[Halt], is_over: bool) -> bool:
+def _is_dead(halt: Halt | None, waiters: list[Halt], longest: Halt, is_over: bool) -> bool:
     """A rank that lives tells of a step that is overdue, and tells again as it grows older."""
-    waited, patience = max((waiter.still, waiter.patience) for waiter in waiters)
     if not halt:
-        return waited >= patience or is_over
+        return longest.still >= longest.patience_with_silence or is_over
     if halt.state not in ("running", "overdue"):
         return False
     if halt.has_ended:  # it had hung, if it stood still for about as long as they waited and that ended their wait
         has_hung = halt.still >= ENDED_SECONDS or any(waiter.has_timed_out for waiter in waiters)
-        return not has_hung or waited > 2 * halt.still + ENDED_SECONDS
-    return halt.state == "overdue" and waited > 2 * halt.seconds + patience
+        return not has_hung or longest.still > 2 * halt.still + ENDED_SECONDS
+    return halt.state == "overdue" and longest.has_outwaited(halt)
 
 
 def _is_at_work(halt: Halt, waiter: Halt) -> bool:
     if halt.state != "overdue":
-        return halt.state == "running" and (halt.step or 0) <= (waiter.step or 0) + 1
+        return halt.state == "running"
     if halt.work == "computing" and waiter.still < COMPUTING * _patience(waiter):
         return True
     return halt.work in ("compiling", "saving") or halt.still < STILL_SHARE * _patience(waiter)

@@ -15,6 +15,7 @@ from dumpline.engine.webhook import VARIABLE, Refused, Webhook, finding_id
 from dumpline.errors import RunNotFound, Unavailable
 from dumpline.ledger.contract import Claim, Ledger
 from dumpline.model.jobs import Job
+from dumpline.model.kinds import STALLS
 from dumpline.model.verdict import Finding
 from dumpline.results.layout import Keys
 from dumpline.results.manifest import Manifest
@@ -55,11 +56,16 @@ def _untold(blobs: Blobs, keys: Keys, manifest: Manifest) -> dict[str, Finding]:
 
 
 class Notifier:
-    """With no webhook, every attempt fails, so that jobs which nobody can do end as dead letters too."""
+    """With no webhook, every attempt fails, so that jobs which nobody can do end as dead letters too.
 
-    def __init__(self, blobs: Blobs, ledger: Ledger, webhook: Webhook | None, worker: str, lease: float = 60.0) -> None:
+    A running job's stall is held back for `hold` seconds, since another host's report may yet change it.
+    """
+
+    def __init__(
+        self, blobs: Blobs, ledger: Ledger, webhook: Webhook | None, worker: str, lease: float = 60.0, hold: float = 0.0
+    ) -> None:
         self._blobs, self._ledger, self._webhook = blobs, ledger, webhook
-        self._worker, self._lease = worker, lease
+        self._worker, self._lease, self._hold = worker, lease, hold
 
     def run_one(self) -> Ran | None:
         """None if no job is ready. Raises Unavailable if the ledger is, and the lease then brings the job back."""
@@ -73,6 +79,8 @@ class Notifier:
             self._ledger.finish(claim, [])
         elif outcome == "buried":
             self._ledger.bury(claim, cause, [])
+        elif outcome == "postponed":
+            self._ledger.release(claim, cause, self._hold, counts=False)
         else:
             wait = min(FIRST_WAIT_SECONDS * 2 ** (claim.attempt - 1), LONGEST_WAIT_SECONDS)
             self._ledger.release(claim, cause, wait, counts=True)
@@ -83,12 +91,19 @@ class Notifier:
             return "buried", claim.cause
         try:
             with contextlib.suppress(RunNotFound):  # it was deleted
+                if self._hold and not claim.cause and self._may_change(claim.job):
+                    return "postponed", "Other hosts may yet report"
                 self._tell(claim.job)
         except Refused as error:
             return "buried", str(error)
         except Exception as error:  # the store's failures count too, or a full one would have a fault posted for ever
             return "failed" if claim.attempt < MAX_ATTEMPTS else "buried", cause_of(error)
         return "done", ""
+
+    def _may_change(self, job: Job) -> bool:
+        manifest = Snapshot(self._blobs, Keys(job.run)).manifest
+        stalls = (finding_id(job.run, finding) for finding in manifest.findings if finding.kind in STALLS)
+        return not manifest.finished and job.digest in stalls
 
     def _tell(self, job: Job) -> None:
         blobs, keys = self._blobs, Keys(job.run)

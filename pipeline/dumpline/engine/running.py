@@ -16,7 +16,7 @@ Outcome = Literal["done", "failed", "postponed", "buried"]
 class Ran:
     job: Job
     outcome: Outcome
-    """A job is postponed, at no cost in attempts, when the store is at fault."""
+    """A job is postponed, at no cost in attempts, when the store is at fault or it is not yet due."""
     seconds: float
     cause: str = ""
     following: int = 0

@@ -10,9 +10,14 @@ from typing import Literal, get_args
 from pydantic import FiniteFloat
 
 Phase = Literal["loading", "forward", "loss", "backward", "waiting", "between", "update", "unrecorded", "closed"]
-ENDED_SECONDS, ENDED_STEPS = 5.0, 10
 PHASES: tuple[Phase, ...] = get_args(Phase)
 """In the order of a step. `between` is the loop's code after a backward pass."""
+ENDED_SECONDS, ENDED_STEPS = 5.0, 10
+OVERDUE_SECONDS, OVERDUE_STEPS = 2.0, 3
+SHIPPING_SECONDS = 20.0
+"""A report may take so long to reach the run from another host."""
+CROSSING_SECONDS = 5.0
+"""Reports that hosts send at once mostly arrive within so long, in any order. An effect may come before its cause."""
 
 _PHASE_WORDS: dict[Phase, str] = {
     "loading": "before the forward pass",
@@ -53,8 +58,11 @@ class Entered:
 
 @dataclass(frozen=True, slots=True)
 class Halt:
-    state: Literal["running", "overdue", "raised", "closed", "dumped"]
-    """One that is `running` has told of nothing unusual. One that is `dumped` is known from a flight recorder."""
+    state: Literal["running", "overdue", "resumed", "raised", "closed", "dumped"]
+    """One that is `running` has told of nothing unusual. One that is `dumped` is known from a flight recorder.
+
+    One that has `resumed` has ended a step that was overdue. It has only the `step` and `seconds` of its last report.
+    """
     step: int | None = None
     phase: Phase = "unrecorded"
     has_ended: bool = False
@@ -94,6 +102,20 @@ class Halt:
     def patience_at_end(self) -> float:
         """A job that is killed or interrupted while it waits had hung if it had waited this long."""
         return self.patience if self.usual is None else min(self.patience, max(ENDED_SECONDS, ENDED_STEPS * self.usual))
+
+    @property
+    def overdue_after(self) -> float:
+        """A rank first tells of a step when that has taken so long."""
+        return max(OVERDUE_SECONDS, min(OVERDUE_STEPS * (self.usual or 0.0), self.patience))
+
+    @property
+    def patience_with_silence(self) -> float:
+        """After so long a wait, a rank that lives would have been heard, even if it began the step one step later."""
+        return max(self.patience, (self.usual or 0.0) + self.overdue_after + SHIPPING_SECONDS)
+
+    def has_outwaited(self, report: "Halt") -> bool:
+        """True if the rank of that report would have told again by now, if it lived and were still in that step."""
+        return self.still > 2 * report.seconds + self.patience_with_silence
 
     @property
     def place(self) -> str:

@@ -30,6 +30,7 @@ def rank_groups(snapshot: Snapshot) -> list[RankGroup]:
     roster = read_roster(snapshot.blobs, key)
     for number in sorted(roster.all_ranks):
         halt = roster.ranks[number].halt if number in roster.ranks else None
+        halt = None if halt and halt.state == "resumed" else halt
         groups.setdefault(halt and _place_of(halt), {})[number] = halt
     return [
         RankGroup(to_spans(halts), max(halts.values(), key=lambda halt: halt.still if halt else 0.0))

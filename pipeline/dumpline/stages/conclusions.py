@@ -3,6 +3,7 @@
 from dumpline.diagnosis import completeness, ignoring, restarts
 from dumpline.diagnosis.ranking import rank_findings
 from dumpline.diagnosis.runner import Checkpoint, results_of, state_of
+from dumpline.diagnosis.signs_of_life import with_signs_of_life
 from dumpline.diagnosis.step_problems import MAX_PROBLEMS, StepProblems
 from dumpline.diagnosis.watchpoint_hits import WatchpointHits
 from dumpline.model.spans import NEVER, Spans, united
@@ -31,8 +32,10 @@ class Concluder:
     def conclusion(self, number: int, checkpoint: Checkpoint) -> Conclusion:
         pages, watchpoints, source = self.pages(number), self._catalog.active, self._manifest.source
         roster = self._rosters[self._attempts[number].name]
+        own = [page.tally for page in pages if page.attempt == self._attempts[number].name]
+        halts = with_signs_of_life({rank: record.halt for rank, record in roster.ranks.items()}, own)
         results, hits, steps = (
-            results_of(checkpoint, {rank: record.halt for rank, record in roster.ranks.items()}),
+            results_of(checkpoint, halts),
             state_of(WatchpointHits, checkpoint),
             state_of(StepProblems, checkpoint),
         )

@@ -48,7 +48,7 @@ def test_the_hosts_clocks_change_nothing():
         (200, {"work": "computing"}, 0),
         (250, {"work": "computing"}, 1),
         (31, {"state": "running"}, 0),
-        (31, {"state": "running", "step": 9}, 1),
+        (31, {"state": "running", "step": 9}, 0),
     ],
 )
 def test_a_rank_that_is_at_work_is_given_time(waited, change, expected):

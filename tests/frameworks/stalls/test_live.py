@@ -67,6 +67,7 @@ def test_a_hang_reaches_the_verdict_the_log_and_the_webhook_and_is_withdrawn(tmp
         (tmp_path / "go").touch()
         wait_for(lambda: hook.heard[1:] and not any(rank.is_alive() for rank in ranks), "the withdrawal")
         wait_for(lambda: "is withdrawn" in log(), "the line")
+        assert way == "watch" or "postponed" in [job["outcome"] for job in cluster.workers[0].events("job")]
     (first, told), (second, withdrawal) = hook.heard
     assert (withdrawal["withdraws"], withdrawal["finding"]["kind"], "withdraws" in told, first != second) == (
         first,

@@ -40,9 +40,17 @@ def halts_of(source: Source, memo: Memo, starts: list[Start]) -> dict[str, Halt 
     halts = {}
     for start in starts:
         own, report = pulses.get(start.folder), told.get(start.folder)
-        if halt := _joined(own, report, is_alive=start.folder in alive):
+        resumed = _resumed(memo, start, report)
+        if halt := _joined(own, report, is_alive=start.folder in alive) or resumed:
             halts[start.folder] = halt
     return halts
+
+
+def _resumed(memo: Memo, start: Start, report: Halt | Problem | None) -> Halt | None:
+    """What is left of a rank's last report once it has gone on. Other hosts may yet say that they wait for it."""
+    if isinstance(report, Halt):
+        memo.shared[start.folder, "resumed"] = Halt("resumed", report.step, seconds=report.seconds)
+    return None if start.is_closed else memo.shared.get((start.folder, "resumed"))
 
 
 def _joined(own: Halt | Problem | None, report: Halt | Problem | None, *, is_alive: bool) -> Halt | Problem | None:
