@@ -7,7 +7,7 @@ import pytest
 
 from dumpline.capture.pulse import Pulse
 from dumpline.capture.watchdog import Watchdog
-from tests.diagnosis.rules.halts import overdue
+from tests.diagnosis.rules.halts import entered, overdue
 from tests.submit.hosts import running_hosts
 
 ORDERS = pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
@@ -38,6 +38,21 @@ def test_a_rank_that_goes_on_after_a_long_wait_is_not_dead(start, order, work, b
     hosts[2].waits(45).send()
     assert hosts[0].waits(45).send() == before
     assert [hosts[rank].goes_on().send() for rank in order] == [[], [], []]
+
+
+def test_a_rank_that_enters_a_collective_after_all_have_paused_has_not_waited_in_it(start):
+    hosts = start()
+    assert [host.stands(45, last_call=56).send() for host in hosts] == [[], [], []]
+    hosts[0].pulse.note_call(entered(57))
+    assert (hosts[0].send(), hosts[0].waits(31, last_call=57).send()) == ([], HANG)
+
+
+def test_a_report_says_which_call_was_the_last_when_the_rank_last_moved():
+    watchdog = Watchdog(pulse := Pulse(4, has_peers=True), 30, lambda: None)
+    pulse.note_call(entered(56))
+    watchdog._look(False)
+    pulse.note_call(entered(57))
+    assert watchdog._halt().last_call == 56
 
 
 def test_a_rank_that_keeps_sending_steps_is_not_dead(start):

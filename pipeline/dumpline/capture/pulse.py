@@ -23,6 +23,7 @@ class Pulse:
         self._memory: bytearray | mmap.mmap = bytearray(pulse.MAGIC.ljust(self.size, b"\0"))
         self.ticks = 0
         """This rises with each sign that the training thread is getting on."""
+        self.last_call = -1
         self.phase: Phase = "loading"
         self.step, self.step_began = step, time.monotonic()
         self.durations: deque[float] = deque(maxlen=KEPT_STEPS)
@@ -47,6 +48,7 @@ class Pulse:
 
     def note_call(self, call: Entered) -> None:
         """A group or a peer beyond the file's room is left out."""
+        self.last_call = call.order  # first, since the watchdog reads it once the ticks have changed
         self.ticks += 1
         key = call.group, call.peer, call.peer is not None and call.op
         channel = self._channels.setdefault(key, len(self._channels))

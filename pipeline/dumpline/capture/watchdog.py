@@ -39,7 +39,7 @@ class Watchdog:
         self._ready, self._closing = threading.Event(), threading.Event()
         self._trainer = threading.current_thread()
         self._is_mapped = False
-        self._ticks, self._moved = -1, time.monotonic()
+        self._ticks, self._moved, self._last_call = -1, time.monotonic(), -1
         self._written: Halt | None = None
         self._last: Halt | None = None
         """This is what it is to write as it ends."""
@@ -82,7 +82,7 @@ class Watchdog:
     def _look(self, is_closing: bool) -> None:
         pulse = self._pulse
         if pulse.ticks != self._ticks:
-            self._ticks, self._moved = pulse.ticks, time.monotonic()
+            self._ticks, self._moved, self._last_call = pulse.ticks, time.monotonic(), pulse.last_call
         pulse.beat(self._last.still if self._last else time.monotonic() - self._moved)
         if not (folder := self._folder()):
             return
@@ -111,7 +111,7 @@ class Watchdog:
             patience = max(floor, 2 * usual, min(LONGEST_PATIENCE, max(PATIENCE_STEPS * usual, 2 * pulse.longest)))
         times = {"seconds": now - pulse.step_began, "still": now - self._moved, "patience": patience}
         times |= dict(zip(("time", "uptime"), pulse.beat(times["still"]), strict=True))
-        return Halt("overdue", pulse.step, pulse.phase, usual=usual, **times)  # type: ignore[arg-type]
+        return Halt("overdue", pulse.step, pulse.phase, usual=usual, last_call=self._last_call, **times)  # type: ignore[arg-type]
 
     def _is_news(self, halt: Halt) -> bool:
         if not (last := self._written):

@@ -106,10 +106,26 @@ def _of_waits(halts: Halts, waits: dict[int, Wait]) -> Stall | None:
     longest = max(waiters, key=attrgetter("still"))
     if dead := [rank for rank in roots if _is_dead(halts[rank], waiters, longest, is_over)]:
         return _dead(halts, dead, ordered)
-    has_failed = any(halt.state != "overdue" for halt in waiters)
-    if blamed := [rank for rank in roots if (halt := halts[rank]) and (has_failed or not _is_at_work(halt, longest))]:
-        return Stall("hang", blamed, ordered)
-    return None
+    blamed = {rank: halt for rank in roots if (halt := halts[rank])}
+    if all(halt.state == "overdue" for halt in waiters):  # none has failed
+        blamed = _at_a_standstill(halts, blamed, longest)
+    return Stall("hang", list(blamed), ordered) if blamed else None
+
+
+def _at_a_standstill(halts: Halts, ranks: dict[int, Halt], waiter: Halt) -> dict[int, Halt]:
+    """Those of the ranks that are neither at work nor waiting themselves.
+
+    Reports are of different moments. A rank may wait, but not yet for its own patience. Or it has been waiting for one
+    that now moves, and so is about to move too.
+    """
+    idle = {rank: halt for rank, halt in ranks.items() if not _is_at_work(halt, waiter)}
+    waits = waits_of(halts, idle) if not all(map(_is_stuck, idle.values())) else {}
+    moving = {call.group for halt in halts.values() if halt and _is_moving(halt, waiter) for call in halt.calls}
+    return {
+        rank: halt
+        for rank, halt in idle.items()
+        if rank not in waits and moving.isdisjoint(call.group for call in halt.calls)
+    }
 
 
 def _of_dumps(halts: Halts, waits: dict[int, Wait]) -> Stall:
@@ -151,6 +167,10 @@ def _is_dead(halt: Halt | None, waiters: list[Halt], longest: Halt, is_over: boo
         has_hung = halt.still >= ENDED_SECONDS or any(waiter.has_timed_out for waiter in waiters)
         return not has_hung or longest.still > 2 * halt.still + ENDED_SECONDS
     return halt.state == "overdue" and longest.has_outwaited(halt)
+
+
+def _is_moving(halt: Halt, waiter: Halt) -> bool:
+    return not halt.has_ended and (halt.state == "running" or halt.still < STILL_SHARE * _patience(waiter))
 
 
 def _is_at_work(halt: Halt, waiter: Halt) -> bool:

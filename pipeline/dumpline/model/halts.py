@@ -97,6 +97,8 @@ class Halt:
     has_timed_out: bool = False
     is_guess: bool = False
     """True if a flight recorder's dump leaves it open whether the rank waits, or for whom."""
+    last_call: int | None = None
+    """The `order` of the last call that it had made when it reported, or -1. `calls` are read later."""
 
     @property
     def patience_at_end(self) -> float:

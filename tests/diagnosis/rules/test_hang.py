@@ -95,3 +95,24 @@ def test_a_rank_that_was_slower_but_waited_with_the_others_is_not_late():
     for other in (lost(entered(9), still=8.3), lost(entered(9), still=8.0, seconds=11.0, has_timed_out=True)):
         [finding] = judged(timed_out, other, timed_out)
         assert (finding.evidence["reason"], finding.evidence["blamed"]) == ("all entered", [])
+
+
+def pipeline(first, middle_still=31):
+    """Rank 2 waits for a message from rank 1, which waits for one from rank 0."""
+    middle = overdue(entered(5, op="recv", peer=0), still=middle_still)
+    return brief(first, middle, overdue(entered(5, op="recv", peer=1)))
+
+
+@pytest.mark.parametrize(("still", "expected"), [(27, []), (31, [("hang", 0, 4)])])
+def test_a_rank_that_waits_itself_is_not_blamed_before_its_own_patience_has_run_out(still, expected):
+    assert pipeline(replace(LOADING, calls=[entered(4, op="send", peer=1)]), still) == expected
+
+
+@pytest.mark.parametrize("change", [{"still": 0.1}, {"state": "running", "step": 5}])
+def test_a_rank_whose_wait_has_just_ended_is_not_blamed_before_it_reports_again(change):
+    assert pipeline(replace(LOADING, calls=[entered(5, op="send", peer=1)], **change)) == []
+
+
+def test_a_rank_that_moves_in_another_group_hides_no_hang():
+    actor = overdue(entered(3, group="actors", members=""), still=0.1)
+    assert brief(WAITER, LOADING, WAITER, actor) == [("hang", 1, 4)]

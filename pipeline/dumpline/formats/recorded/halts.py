@@ -57,8 +57,11 @@ def _joined(own: Halt | Problem | None, report: Halt | Problem | None, *, is_ali
     if isinstance(report, Problem) or not isinstance(own, Halt):
         return report or own
     if report and (report.state == "raised" or (report.step == own.step and own.phase != "closed")):
-        if is_alive or report.state == "raised":  # its heartbeat would make each scan's record another
-            return replace(report, calls=own.calls, has_ended=report.state == "raised")
+        if report.state == "raised":
+            return replace(report, calls=own.calls)
+        if is_alive:  # its heartbeat would make each scan's record another
+            has_moved = report.last_call is not None and any(call.order > report.last_call for call in own.calls)
+            return replace(report, calls=own.calls, still=0.0 if has_moved else report.still)
         still = {"still": own.still, "uptime": own.uptime, "time": own.time, "phase": own.phase}
         return replace(report, calls=own.calls, has_ended=True, **still)  # type: ignore[arg-type]
     if own.phase == "closed":
