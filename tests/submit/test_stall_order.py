@@ -42,7 +42,8 @@ def test_a_rank_that_goes_on_after_a_long_wait_is_not_dead(start, order, work, b
 
 def test_a_rank_that_enters_a_collective_after_all_have_paused_has_not_waited_in_it(start):
     hosts = start()
-    assert [host.stands(45, last_call=56).send() for host in hosts] == [[], [], []]
+    for seconds in (3, 30, 45):
+        assert [host.stands(seconds, last_call=56).send() for host in hosts] == [[], [], []]
     hosts[0].pulse.note_call(entered(57))
     assert (hosts[0].send(), hosts[0].waits(31, last_call=57).send()) == ([], HANG)
 
