@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import logging
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -59,7 +60,10 @@ def test_a_hang_reaches_the_verdict_the_log_and_the_webhook_and_is_withdrawn(tmp
         ranks = stack.enter_context(running(tmp_path, pausing, 3, **options))
         if way == "watch":
             stack.enter_context(watched(tmp_path, store))
-        wait_for(lambda: hook.heard and "Hang at step 4: ranks 0 and 2 have waited" in log(), "the hang")
+        # The log is told once, which may be before the second rank's patience has run out.
+        wait_for(lambda: hook.heard and re.search(r"Hang at step 4: .* Rank 1 never entered it", log()), "the hang")
+        job = dumpline.open_run("job", store=store)
+        wait_for(lambda: "ranks 0 and 2 have waited" in job.verdict.findings[0].summary, "all who wait")
         assert (findings(store), all(rank.is_alive() for rank in ranks)) == ([("hang", 1, AT)], True)
         [summary] = dumpline.runs(store=store)
         assert abs(datetime.datetime.fromisoformat(summary.last_seen).timestamp() - time.time()) < 60
