@@ -13,7 +13,10 @@ _RUNNING = Halt("running")
 
 
 def with_signs_of_life(halts: Halts, tallies: list[Tally]) -> Halts:
-    """None is `resumed` in the result. While the others wait, one that has got beyond their step is `running`."""
+    """A rank with no report, or one that has `resumed`, is `running` if it has got beyond a wait that still goes on.
+
+    Otherwise it is silent, so the rules never see the state `resumed`.
+    """
     known = {rank: None if halt and halt.state == "resumed" else halt for rank, halt in halts.items()}
     reports = [halt for halt in known.values() if halt and halt.state in ("overdue", "raised")]
     if not reports or any(report.has_ended for report in reports) or all(known.values()):
